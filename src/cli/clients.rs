@@ -1,14 +1,13 @@
-//! `respbench clients`: `run`, with a client library in the engine's place.
+//! `respbench clients` works like `respbench run`, but sends through a client library such as fred.
 
 use crate::error::{Exit, Result, usage};
 use clap::{ArgMatches, Command};
 
-use super::output::with_output_flags;
+use super::output::{files, with_output_flags};
 use super::{parts, run};
 use crate::config::flags::{with_flags_under, with_plan_flags};
 use crate::config::settings::Heading;
 use crate::plan::clients::Trace;
-use crate::report::Format;
 
 const EXAMPLES: &str = "\
 By default each task sends INCR to a key of its own, 100,000 times in all; with --read-from replica, GET.
@@ -20,7 +19,7 @@ Examples:
   respbench clients -p 7000 --cluster --read-from replica --verify
   respbench compare -p 6379 --tasks 10000 --pool 15 --vary library=raw,fred,redis-rs,redis-rs-bb8";
 
-/// Flags of `run` that a library has no use for.
+/// Help hides these flags of `run`, since they do not apply to a client library.
 const ENGINE_ONLY: [&str; 17] = [
     "queue",
     "consumers",
@@ -56,24 +55,16 @@ pub fn commands() -> Vec<Command> {
 }
 
 pub fn execute(name: &str, matches: &ArgMatches) -> Result<Exit> {
-    let is_stdout = |flag: &&str| {
-        matches
-            .try_get_raw(flag)
-            .ok()
-            .flatten()
-            .is_some_and(|mut paths| paths.any(|path| path == "-"))
-    };
     let traces_to_stdout = matches
         .get_many::<String>("trace")
         .and_then(Iterator::last)
         .map(|text| text.parse())
         == Some(Ok(Trace::Stdout));
-    match Format::ALL
+    match files(matches)
         .iter()
-        .map(|format| format.name())
-        .find(is_stdout)
+        .find(|(_, path)| path.as_os_str() == "-")
     {
-        Some(format) if traces_to_stdout => Err(usage!(
+        Some((format, _)) if traces_to_stdout => Err(usage!(
             "--trace stdout and --{format} - both want stdout; give --{format} a file"
         )),
         _ => run::execute(name, matches),

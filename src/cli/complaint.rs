@@ -1,4 +1,4 @@
-//! What to say when the command line does not parse. Nothing here echoes a possible password.
+//! Error messages for a command line that does not parse. None of them echoes a possible password.
 
 use std::ffi::OsString;
 
@@ -10,8 +10,8 @@ use crate::plan::password::HIDDEN;
 use crate::plan::{builtin, names};
 use crate::report::streams;
 
-/// Our equivalent of another tool's flag, where the nearest spelling would be a wrong suggestion.
-fn known_elsewhere(flag: &str) -> Option<&'static str> {
+/// Translates a flag of another benchmark tool to ours, for flags where clap's nearest spelling would mislead.
+fn our_equivalent(flag: &str) -> Option<&'static str> {
     match flag {
         "--clients" | "--concurrency" => Some("--connections"),
         "--rps" | "--qps" | "--rate-limiting" => Some("--rate"),
@@ -31,10 +31,8 @@ pub fn explain(cause: &clap::Error, arguments: &[OsString]) -> Result<Exit> {
         .map(|word| word.to_string_lossy().into_owned())
         .collect();
     let context = |kind| cause.get(kind).map(ToString::to_string).unwrap_or_default();
-    let (flag, subcommand) = (
-        context(ContextKind::InvalidArg),
-        context(ContextKind::InvalidSubcommand),
-    );
+    let flag = context(ContextKind::InvalidArg);
+    let subcommand = context(ContextKind::InvalidSubcommand);
     let is_sensitive = |word: &String| {
         looks_like_uri(word)
             || word.starts_with("-a")
@@ -42,7 +40,7 @@ pub fn explain(cause: &clap::Error, arguments: &[OsString]) -> Result<Exit> {
                 .iter()
                 .any(|part| word.to_lowercase().contains(part))
     };
-    let has_secret = words.iter().any(is_sensitive);
+    let may_hold_password = words.iter().any(is_sensitive);
     let message = match cause.kind() {
         ErrorKind::DisplayHelp | ErrorKind::DisplayVersion => {
             return streams::print(&cause.render().ansi().to_string());
@@ -65,21 +63,21 @@ pub fn explain(cause: &clap::Error, arguments: &[OsString]) -> Result<Exit> {
                 .collect();
             names::unknown("command", &subcommand, &valid).to_string()
         }
-        ErrorKind::UnknownArgument if let Some(ours) = known_elsewhere(&flag) => {
+        ErrorKind::UnknownArgument if let Some(ours) = our_equivalent(&flag) => {
             format!("there is no {flag} here; use {ours}")
         }
-        ErrorKind::UnknownArgument if !has_secret && builtin::select(&flag).is_ok() => {
+        ErrorKind::UnknownArgument if !may_hold_password && builtin::select(&flag).is_ok() => {
             format!(
                 "'{flag}' belongs to no flag; list tests as -t set,get, and give a command as --command 'SET a 1'"
             )
         }
         ErrorKind::UnknownArgument if !flag.starts_with('-') => {
-            let place = words
+            let position = words
                 .iter()
                 .rposition(|word| *word == flag)
                 .map_or(0, |at| at + 1);
-            let stray = if has_secret {
-                format!("argument {place}")
+            let stray = if may_hold_password {
+                format!("argument {position}")
             } else {
                 format!("'{flag}'")
             };

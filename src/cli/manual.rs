@@ -41,7 +41,8 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     streams::print(&String::from_utf8_lossy(&text))
 }
 
-/// One page for everything: a section for each command, with the flags that no earlier one described.
+/// Writes one manual page, with a section for each command. A flag is described only in the first section that has
+/// it.
 fn write_manual(root: Command, to: &mut Vec<u8>) -> io::Result<()> {
     let page = Man::new(root.clone());
     page.render_title(to)?;
@@ -49,23 +50,23 @@ fn write_manual(root: Command, to: &mut Vec<u8>) -> io::Result<()> {
     page.render_synopsis_section(to)?;
     let mut described = HashSet::new();
     for command in root.get_subcommands() {
-        let mut repeats = false;
-        let mut own = command.clone().disable_help_flag(true).mut_args(|flag| {
+        let mut has_repeated_flags = false;
+        let mut trimmed = command.clone().disable_help_flag(true).mut_args(|flag| {
             let is_new = described.insert((
                 flag.get_id().clone(),
                 flag.get_help().map(ToString::to_string),
             ));
-            repeats |= !is_new && flag.get_id() != "help";
+            has_repeated_flags |= !is_new && flag.get_id() != "help";
             if is_new { flag } else { flag.hide(true) }
         });
-        own.build();
+        trimmed.build();
         let mut heading = Roff::new();
         heading.control("SH", [format!("respbench {}", command.get_name()).as_str()]);
         let about = command
             .get_about()
             .map(ToString::to_string)
             .unwrap_or_default();
-        let also = if repeats {
+        let also = if has_repeated_flags {
             " It also takes flags described above; its --help lists them."
         } else {
             ""
@@ -73,7 +74,7 @@ fn write_manual(root: Command, to: &mut Vec<u8>) -> io::Result<()> {
         heading.text([roman(format!("{about}.{also}"))]);
         to.write_all(heading.to_roff().as_bytes())?;
         let mut flags = Vec::new();
-        Man::new(own).render_options_section(&mut flags)?;
+        Man::new(trimmed).render_options_section(&mut flags)?;
         to.write_all(
             String::from_utf8_lossy(&flags)
                 .replace("\n.SH ", "\n.SS ")

@@ -1,4 +1,4 @@
-//! `respbench merge`: the parts of one run, from files or logs, as one result.
+//! `respbench merge` joins the results of a run that was divided among machines with `--part`.
 
 use crate::error::{Exit, Result, usage};
 use std::io::{self, IsTerminal};
@@ -10,6 +10,7 @@ use super::output::{protect_sources, with_output_flags};
 use crate::analysis::gate::exit_for;
 use crate::analysis::merge::merge;
 use crate::cli::output;
+use crate::config::flags::values_of;
 use crate::config::request::{annotated, with_annotation_flags};
 use crate::launch::saved_parts;
 use crate::report::streams;
@@ -42,38 +43,31 @@ pub fn commands() -> Vec<Command> {
 }
 
 pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
-    let mut paths: Vec<&Path> = matches
-        .get_many::<PathBuf>("files")
-        .into_iter()
-        .flatten()
-        .map(PathBuf::as_path)
-        .collect();
+    let files: Vec<PathBuf> = values_of(matches, "files");
+    let mut paths: Vec<&Path> = files.iter().map(PathBuf::as_path).collect();
     if paths.is_empty() {
         if io::stdin().is_terminal() {
             return Err(usage!("name the parts' files, or pipe their logs in"));
         }
         paths.push(Path::new("-"));
     }
-    protect_sources(matches.get_many("files").into_iter().flatten(), matches)?;
+    protect_sources(&files, matches)?;
     let outputs = output::outputs(matches)?;
     let saved = saved_parts::read_all(&paths)?;
     let result = merge(&saved.inputs)?;
     let mut warnings = result.runs.iter().flat_map(|run| &run.total.warnings);
-    let lacks_part = warnings.any(|it| it.code == Code::MissingPart);
+    let lacks_part = warnings.any(|warning| warning.code == Code::MissingPart);
     let result = annotated(result, matches)?;
     result.runs.iter().for_each(|run| outputs.show_run(run));
     outputs.finish(&result)?;
-    let fault = match result
-        .runs
-        .iter()
-        .any(|run| run.total.status == Status::Interrupted)
-    {
-        true => "a part was interrupted",
-        false if lacks_part && (matches.get_flag("all-parts") || saved.has_empty_file) => {
-            "a part saved no result"
-        }
-        false => return Ok(exit_for(&result.runs)),
+    let mut statuses = result.runs.iter().map(|run| &run.total.status);
+    let reason = if statuses.any(|status| *status == Status::Interrupted) {
+        "a part was interrupted"
+    } else if lacks_part && (matches.get_flag("all-parts") || saved.has_empty_file) {
+        "a part saved no result"
+    } else {
+        return Ok(exit_for(&result.runs));
     };
-    streams::error(&format!("{fault}, so this is not the whole run"));
+    streams::error(&format!("{reason}, so this is not the whole run"));
     Ok(Exit::Failed)
 }

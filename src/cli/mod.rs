@@ -1,4 +1,4 @@
-//! The command line: arguments in, calls to the layers below, and an exit code out.
+//! Parses the command line, runs the chosen subcommand and returns the exit code.
 
 pub mod clients;
 mod complaint;
@@ -23,10 +23,10 @@ use crate::compat;
 use crate::engine::Inputs;
 use crate::report::streams;
 
-type Family = (fn() -> Vec<Command>, fn(&str, &ArgMatches) -> Result<Exit>);
+type CommandModule = (fn() -> Vec<Command>, fn(&str, &ArgMatches) -> Result<Exit>);
 
 /// Each module's subcommands, and the function that carries them out.
-const FAMILIES: [Family; 8] = [
+const COMMAND_MODULES: [CommandModule; 8] = [
     (run::commands, run::execute),
     (experiment::commands, experiment::execute),
     (clients::commands, clients::execute),
@@ -55,7 +55,7 @@ pub fn command() -> Command {
         .arg_required_else_help(true)
         .disable_help_flag(true)
         .subcommands(
-            FAMILIES
+            COMMAND_MODULES
                 .iter()
                 .flat_map(|(commands, _)| commands())
                 .map(with_help),
@@ -64,7 +64,7 @@ pub fn command() -> Command {
     with_help(root)
 }
 
-/// Where -h is the host, as in redis-benchmark, help has only its long name.
+/// Adds `--help`, and also `-h` unless the command uses that for the host, as redis-benchmark does.
 fn with_help(command: Command) -> Command {
     let short = command
         .get_arguments()
@@ -79,7 +79,7 @@ fn with_help(command: Command) -> Command {
     )
 }
 
-/// Carries out a command line, the program's name first, and reports any error.
+/// Runs a command line and prints any error. `arguments` starts with the program's name.
 pub fn main(arguments: &[OsString]) -> Exit {
     crate::system::signals::survive_file_size_limit();
     dispatch(arguments).unwrap_or_else(|error| {
@@ -88,20 +88,22 @@ pub fn main(arguments: &[OsString]) -> Exit {
     })
 }
 
-/// Makes the one [`Inputs`] of a command. Only someone at a terminal is told that a recording takes long to read.
+/// Makes the cache of input files that a command uses throughout. Progress in reading a long recording is shown
+/// only if stderr is a terminal.
 fn new_inputs() -> Inputs {
-    let is_watched = std::io::stderr().is_terminal();
-    Inputs::new(is_watched.then_some(streams::err))
+    let is_terminal = std::io::stderr().is_terminal();
+    Inputs::new(is_terminal.then_some(streams::err))
 }
 
 fn dispatch(arguments: &[OsString]) -> Result<Exit> {
-    // A dialect is named by the link that was run, or by the subcommand.
-    for (at, word) in arguments.iter().enumerate().take(2) {
+    // respbench imitates another tool, such as redis-benchmark, if the program or the subcommand has that tool's
+    // name.
+    for (index, word) in arguments.iter().enumerate().take(2) {
         let name = Path::new(word)
             .file_name()
             .unwrap_or_default()
             .to_string_lossy();
-        if let Some(outcome) = compat::execute(&name, &arguments[at + 1..]) {
+        if let Some(outcome) = compat::execute(&name, &arguments[index + 1..]) {
             return outcome;
         }
     }
@@ -109,13 +111,12 @@ fn dispatch(arguments: &[OsString]) -> Result<Exit> {
         Ok(matches) => matches,
         Err(cause) => return complaint::explain(&cause, arguments),
     };
-    let chosen = matches.subcommand().and_then(|(name, matches)| {
-        let owns =
-            |(commands, _): &&Family| commands().iter().any(|command| command.get_name() == name);
-        FAMILIES
-            .iter()
-            .find(owns)
-            .map(|(_, execute)| execute(name, matches))
-    });
-    chosen.unwrap_or_else(|| Err(usage!("name a command first; respbench --help lists them")))
+    if let Some((name, matches)) = matches.subcommand() {
+        for (commands, execute) in COMMAND_MODULES {
+            if commands().iter().any(|command| command.get_name() == name) {
+                return execute(name, matches);
+            }
+        }
+    }
+    Err(usage!("name a command first; respbench --help lists them"))
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
+use crate::config::flags::values_of;
 use crate::config::settings::Heading;
 use crate::engine::Inputs;
 use crate::experiment::Runner;
@@ -61,13 +62,9 @@ pub fn protect_sources<'a>(
     sources: impl IntoIterator<Item = &'a PathBuf>,
     matches: &ArgMatches,
 ) -> Result<()> {
-    let real = |path: &Path| path.canonicalize().ok().filter(|real| real.is_file());
-    let sources: Vec<_> = sources
-        .into_iter()
-        .filter_map(|source| real(source))
-        .collect();
+    let sources: Vec<_> = sources.into_iter().filter(|path| path.is_file()).collect();
     for (format, path) in files(matches) {
-        if format != Format::Json && real(&path).is_some_and(|real| sources.contains(&real)) {
+        if format != Format::Json && sources.iter().any(|source| is_same_file(source, &path)) {
             return Err(usage!(
                 "--{format} would overwrite the result {}; give it another file",
                 path.display()
@@ -77,17 +74,19 @@ pub fn protect_sources<'a>(
     Ok(())
 }
 
+/// Returns true if both paths exist and lead to the same file.
+pub(super) fn is_same_file(a: &Path, b: &Path) -> bool {
+    matches!((a.canonicalize(), b.canonicalize()), (Ok(a), Ok(b)) if a == b)
+}
+
 pub fn files(matches: &ArgMatches) -> Vec<(Format, PathBuf)> {
-    FORMATS
-        .into_iter()
-        .flat_map(|(name, format, _)| {
-            matches
-                .get_many::<PathBuf>(name)
-                .into_iter()
-                .flatten()
-                .map(move |path| (format, path.clone()))
-        })
-        .collect()
+    let mut files = Vec::new();
+    for (name, format, _) in FORMATS {
+        for path in values_of(matches, name) {
+            files.push((format, path));
+        }
+    }
+    files
 }
 
 pub fn outputs(matches: &ArgMatches) -> Result<Outputs> {
@@ -97,23 +96,17 @@ pub fn outputs(matches: &ArgMatches) -> Result<Outputs> {
 }
 
 pub fn runner(matches: &ArgMatches, inputs: &Inputs) -> Result<Runner> {
-    let recordings = matches
-        .try_get_many::<String>(REPLAY.name())
-        .ok()
-        .flatten()
-        .into_iter()
-        .flatten();
-    let recordings: Vec<_> = recordings
-        .filter_map(|path| Path::new(path).canonicalize().ok())
-        .collect();
-    if let Some((format, path)) = files(matches).into_iter().find(|(_, path)| {
-        path.canonicalize()
-            .is_ok_and(|real| recordings.contains(&real))
-    }) {
-        return Err(usage!(
-            "--{format} would overwrite the recording {}; give it another file",
-            path.display()
-        ));
+    let recordings: Vec<String> = values_of(matches, REPLAY.name());
+    for (format, path) in files(matches) {
+        if recordings
+            .iter()
+            .any(|recording| is_same_file(Path::new(recording), &path))
+        {
+            return Err(usage!(
+                "--{format} would overwrite the recording {}; give it another file",
+                path.display()
+            ));
+        }
     }
     Runner::new(outputs(matches)?, inputs)
 }

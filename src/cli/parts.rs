@@ -1,4 +1,4 @@
-//! The flags for a run in parts.
+//! The flags for dividing a run among many machines, and for watching it through Prometheus.
 
 use crate::error::{Error, Result, usage};
 use clap::{Arg, ArgMatches, Command};
@@ -39,7 +39,7 @@ pub fn with_flags(command: Command) -> Command {
     ])
 }
 
-/// Starts serving metrics, if they were asked for.
+/// Starts serving metrics if `--prometheus` was given.
 pub fn observer(matches: &ArgMatches) -> Result<Option<impl Observer + use<>>> {
     matches
         .get_one::<String>("prometheus")
@@ -47,15 +47,15 @@ pub fn observer(matches: &ArgMatches) -> Result<Option<impl Observer + use<>>> {
         .transpose()
 }
 
-/// `None` without `--emit`.
+/// Reads `--emit` and the flags that go with it. Returns `None` if `--emit` was not given.
 pub fn emit_options(matches: &ArgMatches) -> Result<Option<EmitOptions>> {
     let value = |name: &str| matches.get_one::<String>(name).cloned();
-    let usage = |name: &'static str| move |cause| usage!("--{name}: {cause}");
+    let at_flag = |name: &'static str| move |cause| usage!("--{name}: {cause}");
     let refuse = |message: &str| Err(Error::Usage(message.into()));
     let scheduler = value("emit")
         .map(|text| text.parse::<Launcher>())
         .transpose()
-        .map_err(usage("emit"))?;
+        .map_err(at_flag("emit"))?;
     if value("image").is_some() && scheduler != Some(Launcher::Kubernetes) {
         return refuse("--image goes with --emit kubernetes");
     }
@@ -69,12 +69,12 @@ pub fn emit_options(matches: &ArgMatches) -> Result<Option<EmitOptions>> {
         }
         (Some(scheduler), Some(parts)) => (scheduler, parts),
     };
-    let first = units::count(&parts)
+    let first_part = units::count(&parts)
         .and_then(|of| format!("1/{of}").parse::<Part>())
-        .map_err(usage("parts"))?;
+        .map_err(at_flag("parts"))?;
     Ok(Some(EmitOptions {
         scheduler,
-        parts: first.of,
+        parts: first_part.of,
         image: value("image"),
         prometheus: value("prometheus"),
         files: super::output::files(matches),

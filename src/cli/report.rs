@@ -47,15 +47,8 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     } else if matches.get_flag("runs") || !text::has_answers(&result) {
         let gap = if text::has_answers(&result) { "\n" } else { "" };
         outputs.show_title(result.title());
-        outputs.show(
-            &(result
-                .runs
-                .iter()
-                .map(text::run)
-                .collect::<Vec<_>>()
-                .join("\n")
-                + gap),
-        );
+        let runs: Vec<_> = result.runs.iter().map(text::run).collect();
+        outputs.show(&(runs.join("\n") + gap));
     }
     streams::err(&text::run_warnings(&result));
     outputs.finish(&result).map(|()| Exit::Success)

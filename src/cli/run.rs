@@ -1,4 +1,4 @@
-//! `respbench run`: each plan in turn, shown as it ends.
+//! `respbench run` runs each plan in turn, and shows each result as soon as it is ready.
 
 use clap::{ArgMatches, Command};
 

@@ -1,4 +1,4 @@
-//! `respbench serve`: the embedded server alone.
+//! `respbench serve` runs the embedded server without generating any load.
 
 use crate::error::{Error, Exit, Result, failed, usage};
 use std::path::PathBuf;
@@ -14,7 +14,7 @@ use crate::plan::{Address, Data, Embedded, units};
 use crate::report::streams;
 use crate::server::{Config, Server};
 
-const SIGNAL_CHECK: Duration = Duration::from_millis(50);
+const SIGNAL_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 const EXAMPLES: &str = "\
 Examples:
   respbench serve -p 7000                      keep strings and counters, on loopback
@@ -120,14 +120,9 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     let mut signals = Signals::new(crate::system::signals::stopping())
         .map_err(|cause| failed!("cannot catch signals: {cause}"))?;
     // Raise the limit on open files. If that is refused, clients beyond the limit wait to be accepted.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: files.maximum,
-            ..files
-        },
-    );
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
     let mut server = Server::start(config)?;
     if !server.is_local() {
         streams::err("warning: the server has no password, and other machines may reach it\n");
@@ -140,7 +135,7 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
         if let Some(signal) = signals.pending().next() {
             return Ok(Exit::Signal(signal));
         }
-        std::thread::sleep(SIGNAL_CHECK);
+        std::thread::sleep(SIGNAL_CHECK_INTERVAL);
     }
     server.stop()?;
     Ok(Exit::Failed)

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
+use super::output::is_same_file;
+use crate::config::flags::values_of;
 use crate::config::request::{recorded_plan, with_recording_flags};
 use crate::plan::load::MAX_REQUESTS;
 use crate::plan::units::{self, grouped};
@@ -40,7 +42,7 @@ pub fn commands() -> Vec<Command> {
         .long("mask")
         .action(ArgAction::SetTrue)
         .help("Hide keys and values, and keep their sizes, equality and hash tags");
-    let most = Arg::new("requests")
+    let max_operations = Arg::new("requests")
         .short('n')
         .long("requests")
         .value_name("N")
@@ -64,7 +66,7 @@ pub fn commands() -> Vec<Command> {
             .num_args(1..)
             .required(true),
             output("Save the scenario, in place of printing it"),
-            most,
+            max_operations,
         ]),
     ]
 }
@@ -86,15 +88,16 @@ fn make_recording(matches: &ArgMatches, output: &Path) -> Result<Exit> {
     if output != Path::new("-") {
         check_writable(output)?;
     }
-    // A process that is suspended reads nothing, and the server would keep it all.
+    // Ctrl-Z ends the recording too. A suspended process reads nothing, so the server would buffer all its MONITOR
+    // output.
     let interrupt = Interrupt::install()?.also_for_suspension()?;
-    let has_begun = |nodes, limit| {
+    let announce_start = |nodes, limit| {
         streams::err(&format!(
             "Recording {} for up to {limit}. MONITOR makes a server write out every command, which can halve what a busy one serves.\n",
             plural(nodes as u64, "node")
         ))
     };
-    let summary = record::record(&plan, output, masks, &interrupt, has_begun)?;
+    let summary = record::record(&plan, output, masks, &interrupt, announce_start)?;
     let mut lines = Vec::new();
     if summary.commands > 0 {
         lines.push(format!(
@@ -137,32 +140,24 @@ fn make_recording(matches: &ArgMatches, output: &Path) -> Result<Exit> {
 }
 
 fn learn_scenario(matches: &ArgMatches, output: &Path) -> Result<Exit> {
-    let files: Vec<PathBuf> = matches
-        .get_many("files")
-        .into_iter()
-        .flatten()
-        .cloned()
-        .collect();
-    let most = matches
+    let files: Vec<PathBuf> = values_of(matches, "files");
+    let max_operations = matches
         .get_one::<String>("requests")
         .map(|text| units::positive(text, MAX_REQUESTS))
         .transpose();
-    let most = most.map_err(|cause| usage!("--requests: {cause}"))?;
+    let max_operations = max_operations.map_err(|cause| usage!("--requests: {cause}"))?;
     let is_printed = output == Path::new("-");
     if !is_printed {
         check_writable(output)?;
-        if files.iter().any(|file| {
-            file.canonicalize()
-                .is_ok_and(|file| output.canonicalize().is_ok_and(|output| output == file))
-        }) {
+        if files.iter().any(|file| is_same_file(file, output)) {
             return Err(usage!(
                 "{} is the recording; save the scenario under another name",
                 output.display()
             ));
         }
     }
-    let most = most.unwrap_or(learn::USUAL_OPERATIONS);
-    let learnt = learn::learn(files, most, &super::new_inputs().recordings)?;
+    let max_operations = max_operations.unwrap_or(learn::USUAL_OPERATIONS);
+    let learnt = learn::learn(files, max_operations, &super::new_inputs().recordings)?;
     if is_printed {
         return streams::print(&learnt.scenario);
     }

@@ -1,4 +1,4 @@
-//! A plan in the making: settings are applied to a [`PlanBuilder`], and finishing it fills in what follows from them.
+//! Settings are applied one by one to a [`PlanBuilder`]. Finishing it fills in the defaults and yields the plans.
 
 use crate::error::{Result, usage};
 use crate::plan::{
@@ -22,18 +22,19 @@ use crate::plan::{
 use crate::results::Code;
 use crate::target::spawn::{self, starts_memcached};
 
-const CLUSTER_NODES: u32 = 3;
-/// The most that is prefilled without being asked for, and a rough cost of a key beyond its value.
-const UNASKED_PREFILL_BYTES: u64 = 2 << 30;
+const DEFAULT_CLUSTER_NODES: u32 = 3;
+/// The default GET test prefills at most this much, unless the user gives `--prefill`.
+const MAX_DEFAULT_PREFILL_BYTES: u64 = 2 << 30;
+/// A server spends roughly this much memory on a key, besides its value.
 const KEY_OVERHEAD_BYTES: u64 = 64;
-/// A drawn seed stays exact in programs that read JSON numbers as floats.
+/// Random seeds stay below this limit, so that they are exact in programs that read JSON numbers as floats.
 const SEED_LIMIT: u64 = 1 << 48;
 
-/// A plan of one group in the making. Settings that depend on each other wait in the other fields
+/// Collects the settings of a plan with one group. Settings that depend on each other are held in separate fields
 /// until `finish`, so that the order of flags does not matter.
 #[derive(Default)]
 pub struct PlanBuilder {
-    /// The settings of the run as a whole. Its groups are replaced by `group` at the end.
+    /// Holds the settings of the run as a whole. `finish` replaces its groups with `group`.
     pub plan: Plan,
     pub(super) inputs: Inputs,
     pub(super) group: Group,
@@ -56,19 +57,19 @@ pub struct PlanBuilder {
     pub(super) uri: Option<Address>,
     pub(super) uri_port: Option<u16>,
     pub(super) shards: Vec<Uri>,
-    /// Names and values for the spawned server.
+    /// The name and value of each configuration option to pass to the spawned server.
     pub(super) server_settings: Vec<(String, String)>,
     pub(super) cluster: bool,
     pub(super) sentinel: Option<String>,
     pub(super) protocol: Option<Protocol>,
     pub(super) tests: Vec<&'static Test>,
-    /// The script of the last operation, while it can still take keys and arguments.
+    /// The latest `--script`, to which `--script-key` and `--script-arg` add. The next operation clears it.
     pub(super) script: Option<Lua>,
     pub(super) channels: Vec<String>,
     pub(super) queue_kind: Option<QueueKind>,
     pub(super) consumers: Option<u32>,
     pub(super) work: Option<Span>,
-    /// A replay was asked for only if this has files.
+    /// The replay settings, which apply only if `replay.files` is not empty.
     pub(super) replay: Replay,
     pub(super) prefill: Option<bool>,
     pub(super) seed: Option<u64>,
@@ -112,7 +113,7 @@ fn check_template(text: &str) -> Result<()> {
     }
 }
 
-/// A printed plan has its passwords taken out, and must not be run with the stand-in.
+/// Refuses text that holds the placeholder which a printed plan has in place of a password.
 pub(super) fn refuse_hidden(text: &str) -> Result<()> {
     if text
         .split([' ', '\t', '\n', '=', '\''])
@@ -163,7 +164,8 @@ impl PlanBuilder {
         self.seed.unwrap_or_else(random_seed)
     }
 
-    /// Settles the target. It comes before all else that follows from the settings.
+    /// Works out the target's address, protocol, layout and credentials. Call this first, since other defaults
+    /// depend on the target.
     pub(super) fn resolve_target(&mut self) -> Result<()> {
         self.resolve_server_settings()?;
         self.resolve_address()?;
@@ -172,10 +174,13 @@ impl PlanBuilder {
         Ok(())
     }
 
-    /// The schedule that `--idle`, `--rate` and `--arrivals` ask for. A replay may replace it with its recorded times.
+    /// Returns the schedule that `--idle`, `--rate` and `--arrivals` ask for. A replay may replace it with its
+    /// recorded times.
     pub(super) fn schedule(&self) -> Schedule {
+        if self.idle {
+            return Schedule::Idle;
+        }
         match self.rate {
-            _ if self.idle => Schedule::Idle,
             Some(per_second) => Schedule::Rate(Rate {
                 per_second,
                 profile: self.rate_profile.clone(),
@@ -185,8 +190,9 @@ impl PlanBuilder {
         }
     }
 
-    /// Moves the settings that need nothing more into the plan and its group.
-    pub(super) fn settle(&mut self) {
+    /// Moves the client library and the preparations (flush, functions, set-up and prefill) into the plan and its
+    /// group.
+    pub(super) fn move_settings_into_plan(&mut self) {
         self.plan.prepare.set(Prepare::Flush, self.flush);
         self.group.generator = self.clients.take().into();
         self.group.prepare = Preparations::of_settings(
@@ -197,7 +203,7 @@ impl PlanBuilder {
         );
     }
 
-    /// One plan for each built-in test, and then one for the mix of commands.
+    /// Returns one plan for each built-in test, and then one for the user's mix of commands.
     pub(super) fn finish(mut self) -> Result<Vec<Plan>> {
         if self.arrivals != Arrivals::Constant && self.rate.is_none() {
             return Err(match self.group.schedule {
@@ -207,7 +213,7 @@ impl PlanBuilder {
                 _ => usage!("{ARRIVALS} needs a {RATE}"),
             });
         }
-        self.settle();
+        self.move_settings_into_plan();
         if self.group.replay().is_some() {
             self.group.data.seed = self.seed();
             self.group.data.dataset = Default::default();
@@ -220,7 +226,7 @@ impl PlanBuilder {
             self.tests = builtin::select("set,get")?;
         }
         let sources = self.titled_sources();
-        let is_alone = sources.len() == 1;
+        let is_only_plan = sources.len() == 1;
         let implies_prefill = implies_prefill(&self.group.data);
         let mut plans = Vec::new();
         for (title, templates) in sources {
@@ -228,17 +234,18 @@ impl PlanBuilder {
             let mut group = self.group.clone();
             let is_default_get = is_default && title == "GET";
             if is_default_get && self.prefill.is_none() && !implies_prefill {
-                check_unasked_prefill(&group.data)?;
+                check_default_prefill(&group.data)?;
             }
             plan.name = match plan.name {
                 name if name.is_empty() => title,
-                name if is_alone => name,
+                name if is_only_plan => name,
                 name => format!("{name} {title}"),
             };
             group.source = Source::Templates(templates);
             let prefills = self.prefill.unwrap_or(implies_prefill || is_default_get);
             group.prepare.set(Prepare::Prefill, prefills);
-            // With one seed, a GET would replay the keys of the SET before it, and never miss.
+            // Each test gets a different seed. Otherwise a GET would draw the keys of the SET before it, and never
+            // miss.
             group.data.seed = match self.seed {
                 Some(seed) => seed.wrapping_add(plans.len() as u64),
                 None => random_seed(),
@@ -254,7 +261,7 @@ impl PlanBuilder {
         Ok(plans)
     }
 
-    /// The title and the commands of each built-in test, and then of the user's own mix.
+    /// Lists the title and the commands of each built-in test, and then of the user's mix.
     fn titled_sources(&self) -> Vec<(String, Templates)> {
         let mut sources = Vec::new();
         for test in &self.tests {
@@ -268,7 +275,7 @@ impl PlanBuilder {
         }
         let mut mix = self.templates.clone();
         if !mix.operations.is_empty() {
-            tell_apart(&mut mix.operations);
+            number_duplicate_names(&mut mix.operations);
             sources.push((mix_name(&mix.operations), mix));
         }
         sources
@@ -283,7 +290,7 @@ impl PlanBuilder {
             };
             spawn.command = spawn::with_setting(&spawn.command, &name, &value)
                 .map_err(|cause| usage!("server.{name}: {cause}"))?;
-            // Whoever varies a cache's size or policy means it to evict and to miss.
+            // A user who sets a cache's size or policy expects evictions and misses, so these cause no warning.
             if spawn::shapes_cache(&name) {
                 for code in [Code::Evictions, Code::HighMissRate].map(|code| code.name().to_owned())
                 {
@@ -298,22 +305,22 @@ impl PlanBuilder {
 
     fn resolve_address(&mut self) -> Result<()> {
         let target = &self.plan.target;
-        let by_network = [URI, HOST, PORT].into_iter().find(|&id| self.has(id));
-        let ways = [
-            by_network,
+        let network_setting = [URI, HOST, PORT].into_iter().find(|&id| self.has(id));
+        let choices = [
+            network_setting,
             self.socket.as_ref().map(|_| SOCKET),
             self.shards.first().map(|_| SHARD),
             target.embedded.map(|_| EMBEDDED),
             self.has(SPAWN).then_some(SPAWN),
         ];
-        if let [first, second, ..] = ways.into_iter().flatten().collect::<Vec<_>>()[..] {
+        if let [first, second, ..] = choices.into_iter().flatten().collect::<Vec<_>>()[..] {
             return Err(usage!(
                 "{first} and {second} each say which server to load; keep one"
             ));
         }
         self.resolve_protocol()?;
         let target = &mut self.plan.target;
-        let usual_port = match target.protocol {
+        let default_port = match target.protocol {
             Protocol::Memcache => MEMCACHE_PORT,
             _ if self.sentinel.is_some() => SENTINEL_PORT,
             _ => REDIS_PORT,
@@ -330,7 +337,7 @@ impl PlanBuilder {
             }
             (Some(path), _) | (None, Address::Unix(path)) => vec![Address::Unix(path)],
             (None, Address::Tcp { host, .. }) => {
-                let port = self.port.or(self.uri_port).unwrap_or(usual_port);
+                let port = self.port.or(self.uri_port).unwrap_or(default_port);
                 vec![Address::tcp(self.host.as_ref().unwrap_or(&host), port)]
             }
         };
@@ -339,13 +346,17 @@ impl PlanBuilder {
 
     fn resolve_protocol(&mut self) -> Result<()> {
         let target = &mut self.plan.target;
-        let access = |uri: &Uri| Uri {
+        let login_of = |uri: &Uri| Uri {
             address: Address::default(),
             port: None,
             ..uri.clone()
         };
         if let Some(first) = self.shards.first() {
-            if self.shards.iter().any(|uri| access(uri) != access(first)) {
+            if self
+                .shards
+                .iter()
+                .any(|uri| login_of(uri) != login_of(first))
+            {
                 return Err(usage!(
                     "every --shard must have the same scheme, user, password and database"
                 ));
@@ -380,17 +391,13 @@ impl PlanBuilder {
             if spawn.replicas > 0 && (self.cluster || self.sentinel.is_some()) {
                 spawn.down_after.get_or_insert(Spawn::DOWN_AFTER);
             }
-        }
-        if let Some(spawn) = target
-            .spawn
-            .as_mut()
-            .filter(|_| self.cluster && !has_node_count)
-        {
-            spawn.nodes = CLUSTER_NODES;
+            if self.cluster && !has_node_count {
+                spawn.nodes = DEFAULT_CLUSTER_NODES;
+            }
         }
         let spawns_several = target.spawn.as_ref().is_some_and(|spawn| spawn.nodes > 1);
         target.layout = match (self.cluster, self.sentinel.take(), !self.shards.is_empty()) {
-            (false, None, listed) if listed || spawns_several => Layout::Shards,
+            (false, None, has_shards) if has_shards || spawns_several => Layout::Shards,
             (false, None, _) => Layout::Single,
             (true, None, false) => Layout::Cluster,
             (false, Some(name), false) => Layout::Sentinel(name),
@@ -412,14 +419,15 @@ pub fn random_seed() -> u64 {
     rand::random_range(0..SEED_LIMIT)
 }
 
-/// Takes missing credentials from the environment, except for servers that cannot want them.
+/// Takes missing credentials from the environment. It skips memcached, the embedded server and a server spawned
+/// without a password.
 pub fn adopt_environment(target: &mut Target) {
     let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let spawns_open = target
+    let needs_no_password = target
         .spawn
         .as_ref()
         .is_some_and(|spawn| secrets::in_shell_line(&spawn.command).is_empty());
-    if target.protocol == Protocol::Memcache || target.embedded.is_some() || spawns_open {
+    if target.protocol == Protocol::Memcache || target.embedded.is_some() || needs_no_password {
         return;
     }
     if target.password.is_none() {
@@ -436,10 +444,10 @@ pub fn adopt_environment(target: &mut Target) {
     }
 }
 
-fn check_unasked_prefill(data: &Data) -> Result<()> {
+fn check_default_prefill(data: &Data) -> Result<()> {
     let count = data.keys.count;
     let bytes = count.saturating_mul(data.sizes.mean() + KEY_OVERHEAD_BYTES);
-    if bytes <= UNASKED_PREFILL_BYTES {
+    if bytes <= MAX_DEFAULT_PREFILL_BYTES {
         return Ok(());
     }
     Err(usage!(
@@ -451,30 +459,30 @@ fn check_unasked_prefill(data: &Data) -> Result<()> {
 }
 
 /// Numbers operations that share a name, since results are kept by name.
-fn tell_apart(operations: &mut [Operation]) {
+fn number_duplicate_names(operations: &mut [Operation]) {
     loop {
-        let mut places: HashMap<String, Vec<usize>> = HashMap::new();
-        for (at, operation) in operations.iter().enumerate() {
-            places.entry(operation.name.clone()).or_default().push(at);
+        let mut indices: HashMap<String, Vec<usize>> = HashMap::new();
+        for (position, operation) in operations.iter().enumerate() {
+            indices
+                .entry(operation.name.clone())
+                .or_default()
+                .push(position);
         }
-        if places.len() == operations.len() {
+        if indices.len() == operations.len() {
             return;
         }
-        for (name, places) in places.iter().filter(|(_, places)| places.len() > 1) {
-            for (index, &at) in places.iter().enumerate() {
-                operations[at].name = format!("{name} #{}", index + 1);
+        for (name, indices) in indices.iter().filter(|(_, indices)| indices.len() > 1) {
+            for (index, &position) in indices.iter().enumerate() {
+                operations[position].name = format!("{name} #{}", index + 1);
             }
         }
     }
 }
 
 fn mix_name(operations: &[Operation]) -> String {
-    match operations.len() {
-        ..=4 => operations
-            .iter()
-            .map(|operation| operation.name.as_str())
-            .collect::<Vec<_>>()
-            .join(", "),
+    let names: Vec<_> = operations.iter().map(|it| it.name.as_str()).collect();
+    match names.len() {
+        ..=4 => names.join(", "),
         count => format!("mix of {count} commands"),
     }
 }

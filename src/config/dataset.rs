@@ -8,60 +8,65 @@ use crate::plan::requirement::Metric;
 use crate::plan::{Dataset, Plan, Span, Streams};
 use crate::plan::{Group, Prepare, Schedule, Warmup};
 
-/// `plans` are the tests that one set of settings gives, each of one group. `seed` is the user's.
+/// Adjusts each plan's dataset settings to its commands. `plans` come from one set of settings and have one group
+/// each. `seed` is the value of `--seed`, if it was given.
 pub fn fit(plans: &mut [Plan], seed: Option<u64>, datasets: &Datasets) -> Result<()> {
     let any_measures_recall = plans.iter().any(|plan| plan.groups[0].measures_recall());
     let any_searches = plans.iter().any(|plan| plan.groups[0].needs_vector_set());
     for plan in plans {
         let group = &mut plan.groups[0];
-        group.data.dataset = in_use(group, seed);
+        group.data.dataset = used_settings(group, seed);
         if any_measures_recall && !group.measures_recall() {
             group
                 .requirements
                 .retain(|limit| limit.metric != Metric::Recall);
         }
         if group.builds_vector_set() {
-            add_each_once(plan, any_searches, datasets)?;
+            add_each_vector_once(plan, any_searches, datasets)?;
         }
     }
     Ok(())
 }
 
-/// Only what its commands use, so that one file can serve some tests or groups and not others.
-fn in_use(group: &Group, seed: Option<u64>) -> Dataset {
-    let (given, has_set) = (group.data.dataset.clone(), group.uses(Input::VectorSet));
-    let has_vectors = has_set || group.uses(Input::Vector) || group.uses(Input::Query);
-    let has_table = !group.columns().is_empty() || (group.uses(Input::Row) && !has_vectors);
-    let scores = group.measures_recall();
-    let mut vectors = given.vectors.or(has_set.then_some(Vectors::USUAL));
-    if let Some(Vectors::Generated { seed: own, .. }) = &mut vectors {
-        own.get_or_insert(seed.unwrap_or(0));
+/// Returns the dataset settings that the group's commands use. The others are cleared, so that one file can serve
+/// some tests or groups and not others.
+fn used_settings(group: &Group, seed: Option<u64>) -> Dataset {
+    let given = group.data.dataset.clone();
+    let has_vector_set = group.uses(Input::VectorSet);
+    let names_vectors = has_vector_set || group.uses(Input::Vector) || group.uses(Input::Query);
+    let has_table = !group.columns().is_empty() || (group.uses(Input::Row) && !names_vectors);
+    let has_vectors = names_vectors || (group.uses(Input::Row) && given.file.is_none());
+    let has_rows = has_table || has_vectors;
+    let measures_recall = group.measures_recall();
+    let mut vectors = given.vectors.or(has_vector_set.then_some(Vectors::USUAL));
+    if let Some(Vectors::Generated {
+        seed: vector_seed, ..
+    }) = &mut vectors
+    {
+        vector_seed.get_or_insert(seed.unwrap_or(0));
     }
-    let has_vectors = has_vectors || (group.uses(Input::Row) && given.file.is_none());
     Dataset {
-        file: given.file.filter(|_| has_table),
-        order: given
-            .order
-            .filter(|_| (has_table || has_vectors) && !group.builds_vector_set()),
-        rows: given.rows.filter(|_| has_table || has_vectors),
-        vectors: vectors.filter(|_| has_vectors),
-        queries: given.queries.filter(|_| has_vectors),
-        hold_out: given.hold_out.filter(|_| has_vectors),
-        neighbours: given.neighbours.filter(|_| scores),
-        top: given.top.filter(|_| scores || group.uses(Input::Top)),
-        ef: given.ef.filter(|_| group.uses(Input::Ef)),
-        index: if has_set {
-            given.index
-        } else {
-            Default::default()
-        },
-        recall_prefix: given.recall_prefix.filter(|_| scores),
+        file: keep_if(has_table, given.file),
+        order: keep_if(has_rows && !group.builds_vector_set(), given.order),
+        rows: keep_if(has_rows, given.rows),
+        vectors: keep_if(has_vectors, vectors),
+        queries: keep_if(has_vectors, given.queries),
+        hold_out: keep_if(has_vectors, given.hold_out),
+        neighbours: keep_if(measures_recall, given.neighbours),
+        top: keep_if(measures_recall || group.uses(Input::Top), given.top),
+        ef: keep_if(group.uses(Input::Ef), given.ef),
+        index: keep_if(has_vector_set, given.index),
+        recall_prefix: keep_if(measures_recall, given.recall_prefix),
     }
 }
 
-/// A second VADD of a vector is an update, which costs something else. A search needs them all, so
-/// before one the run's length and pace are the search's alone.
-fn add_each_once(plan: &mut Plan, is_searched: bool, datasets: &Datasets) -> Result<()> {
+fn keep_if<T: Default>(is_used: bool, setting: T) -> T {
+    if is_used { setting } else { T::default() }
+}
+
+/// By default, makes a VADD test add each vector once, since adding it again is an update with a different cost. If
+/// a search follows (`is_searched`), it needs every vector, so the user's length and rate apply to the search only.
+fn add_each_vector_once(plan: &mut Plan, is_searched: bool, datasets: &Datasets) -> Result<()> {
     let group = &mut plan.groups[0];
     let count = datasets
         .vectors(&group.data.dataset)?

@@ -10,7 +10,7 @@ use super::settings::{self, Arity, Heading, SettingValue, ValueType};
 use crate::plan::line;
 use crate::plan::setting::*;
 
-/// What help lists first.
+/// Help lists these settings first, under the heading "Common".
 const COMMON: [SettingId; 15] = [
     HOST,
     PORT,
@@ -29,7 +29,7 @@ const COMMON: [SettingId; 15] = [
     PREFILL,
 ];
 
-/// Adds the flags of every setting but a client library's, and those for scenario files.
+/// Adds the flags for scenario files and for all settings, except those of a client library.
 pub fn with_plan_flags(command: Command) -> Command {
     let common = COMMON
         .into_iter()
@@ -84,31 +84,41 @@ pub fn with_plan_flags(command: Command) -> Command {
 }
 
 pub fn with_flags_under(command: Command, heading: Heading) -> Command {
-    let members = settings::all()
+    let under_heading = settings::all()
         .filter(|setting| setting.heading == heading && !COMMON.contains(&setting.id));
-    command.args(members.flat_map(|setting| setting.flags()))
+    command.args(under_heading.flat_map(|setting| setting.flags()))
 }
 
+/// Returns every value that was given for a flag, or none if the command has no such flag.
+pub fn values_of<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> Vec<T> {
+    match matches.try_get_many(name) {
+        Ok(Some(values)) => values.cloned().collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// Returns the settings that were typed, in their order on the command line.
 pub(super) fn given_in_order(matches: &ArgMatches) -> Vec<SettingValue> {
-    let mut placed = Vec::new();
+    let mut indexed = Vec::new();
     for setting in settings::all() {
         for id in [setting.name.to_owned(), format!("no-{}", setting.name)] {
             if let Ok(Some(values)) = matches.try_get_many::<String>(&id) {
-                let places = matches.indices_of(&id).into_iter().flatten();
-                placed.extend(places.zip(values.map(|value| SettingValue {
+                let indices = matches.indices_of(&id).into_iter().flatten();
+                indexed.extend(indices.zip(values.map(|value| SettingValue {
                     setting,
                     value: value.clone(),
                 })));
             }
         }
     }
-    placed.sort_by_key(|&(place, _)| place);
-    placed.into_iter().map(|(_, given)| given).collect()
+    indexed.sort_by_key(|&(index, _)| index);
+    indexed.into_iter().map(|(_, given)| given).collect()
 }
 
-/// Refuses flags that swallowed the next flag, those that describe no command, and placeholders that do not exist.
+/// Refuses three mistakes: a flag that took the next flag as its value, a modifier such as `--weight` without a
+/// command to itself, and a placeholder that does not exist.
 pub(super) fn check_flags(given: &[SettingValue]) -> Result<()> {
-    let mut described: Option<Vec<SettingId>> = None;
+    let mut modifiers_of_command: Option<Vec<SettingId>> = None;
     for SettingValue { setting, value } in given {
         let id = setting.id;
         let is_flag = match value.as_bytes() {
@@ -132,8 +142,8 @@ pub(super) fn check_flags(given: &[SettingValue]) -> Result<()> {
                 &typed[1..]
             ));
         }
-        match &mut described {
-            _ if matches!(id, COMMAND | SCRIPT) => described = Some(Vec::new()),
+        match &mut modifiers_of_command {
+            _ if matches!(id, COMMAND | SCRIPT) => modifiers_of_command = Some(Vec::new()),
             _ if setting.arity != Arity::Modifier || matches!(id, SCRIPT_KEY | SCRIPT_ARG) => {}
             Some(seen) if !seen.contains(&id) => seen.push(id),
             _ => {
@@ -147,7 +157,7 @@ pub(super) fn check_flags(given: &[SettingValue]) -> Result<()> {
     Ok(())
 }
 
-/// Reads flags that were given as one text, as a side's or a group's are.
+/// Parses flags that were given as one string, as in `--side '-P 16'` or `--group '-t get'`.
 pub(super) fn parse_text(flags: &str) -> Result<ArgMatches> {
     let words = shlex::split(flags).ok_or_else(|| usage!("a quote is not closed"))?;
     let command = Command::new("flags")

@@ -1,4 +1,5 @@
-//! Named groups: which settings each has, and the plan that they make together.
+//! Builds a plan from named groups (`--group` or `[[group]]`), which are workloads that run at the same time.
+//! Settings given outside any group are called outer settings, and serve as the groups' defaults.
 
 use crate::error::{Result, usage};
 use crate::plan::load::MAX_GROUPS;
@@ -18,11 +19,12 @@ use crate::plan::setting::*;
 use crate::plan::{Plan, Span, names};
 use crate::traffic::Horizon;
 
-/// Keeps the groups' seeds apart, whatever later phases and trials add to them.
+/// The groups' seeds differ by this much, so that they stay distinct when later phases and trials add to them.
 const GROUP_SEED_STEP: u64 = 1 << 32;
 
-/// An outer setting is a default only for the groups that have a setting that it goes with.
-const GOES_WITH: [(SettingId, SettingId); 10] = [
+/// A group inherits the first setting of a pair from the outer settings only if it has the second. A setting that
+/// is in several pairs needs only one of them.
+const DEPENDS_ON: [(SettingId, SettingId); 10] = [
     (SPEED, REPLAY),
     (LOOP, REPLAY),
     (REPLAY_ALL, REPLAY),
@@ -35,13 +37,14 @@ const GOES_WITH: [(SettingId, SettingId); 10] = [
     (PATTERN, SUBSCRIBERS),
 ];
 
-/// What the layers say of one group.
+/// The settings of one group, from scenario files and flags.
 pub struct GroupEntries {
     name: Option<String>,
-    /// Where it was first given.
+    /// The flag or the file's line that first defined the group, for error messages.
     origin: String,
     layers: Vec<Vec<Entry>>,
-    /// It still has its say in the names, lengths and seeds, so that the others stay as they would be.
+    /// True if `--without` names the group. It still counts when names, durations and seeds are chosen, so that
+    /// leaving it out does not change the other groups.
     is_left_out: bool,
 }
 
@@ -49,26 +52,27 @@ fn refuse<T>(origin: &str, cause: impl std::fmt::Display) -> Result<T> {
     Err(usage!("{origin}: {cause}"))
 }
 
-fn is_same(a: &str, b: &str) -> bool {
+fn is_same_name(a: &str, b: &str) -> bool {
     names::normalize(a) == names::normalize(b)
 }
 
-/// A later layer's group adds to the earlier ones or, if it has the name of one, changes that.
+/// Collects the groups from all layers of settings. A group with the name of one in an earlier layer changes that
+/// group; any other is added.
 pub fn gather(layers: &[Vec<&Entry>], inputs: &Inputs) -> Result<Vec<GroupEntries>> {
     let mut groups: Vec<GroupEntries> = Vec::new();
     for layer in layers {
-        let mut seen: Vec<String> = Vec::new();
+        let mut seen_names: Vec<String> = Vec::new();
         for (number, entry) in (1..).zip(layer.iter().filter(|entry| entry.is(GROUP))) {
             let group = GroupEntries::read(entry, number, inputs)?;
-            let has_its_name =
-                |other: &str| group.name.as_ref().is_some_and(|name| is_same(name, other));
-            if seen.iter().any(|other| has_its_name(other)) {
+            let name = group.name.as_deref();
+            let has_its_name = |other: &str| name.is_some_and(|name| is_same_name(name, other));
+            if seen_names.iter().any(|other| has_its_name(other)) {
                 return refuse(
                     &group.origin,
                     "another group has this name; give each its own",
                 );
             }
-            seen.extend(group.name.clone());
+            seen_names.extend(group.name.clone());
             match groups
                 .iter()
                 .position(|other| other.name.as_deref().is_some_and(has_its_name))
@@ -88,21 +92,21 @@ pub fn gather(layers: &[Vec<&Entry>], inputs: &Inputs) -> Result<Vec<GroupEntrie
     for entry in entries.iter().filter(|entry| entry.is(GROUP_SETTING)) {
         let (name, given) =
             split_setting(entry.text()).or_else(|cause| refuse(&entry.origin, cause))?;
-        let own = Entry {
+        let setting = Entry {
             origin: format!("{name}.{}", given.setting.name),
             ..Entry::from(&given)
         };
-        check_belongs(&own)?;
-        let place = find(&groups, name).or_else(|cause| refuse(&own.origin, cause))?;
-        groups[place].layers.push(vec![own]);
+        refuse_run_wide(&setting)?;
+        let index = find(&groups, name).or_else(|cause| refuse(&setting.origin, cause))?;
+        groups[index].layers.push(vec![setting]);
     }
 
     for entry in entries
         .iter()
-        .filter(|entry| entry.is(WITHOUT) && !is_same(entry.text(), "none"))
+        .filter(|entry| entry.is(WITHOUT) && !is_same_name(entry.text(), "none"))
     {
-        let place = find(&groups, entry.text()).or_else(|cause| refuse(&entry.origin, cause))?;
-        groups[place].is_left_out = true;
+        let index = find(&groups, entry.text()).or_else(|cause| refuse(&entry.origin, cause))?;
+        groups[index].is_left_out = true;
         if groups.iter().all(|group| group.is_left_out) {
             return Err(usage!("{WITHOUT} leaves no group; keep one"));
         }
@@ -120,43 +124,41 @@ pub fn split_setting(text: &str) -> Result<(&str, SettingValue)> {
     Ok((group, SettingValue::new(option, value)?))
 }
 
-/// The place of the group with this name, or this number from 1.
+/// Returns the index of the group that `typed` names, by its name or by its number, counted from 1.
 fn find(groups: &[GroupEntries], typed: &str) -> Result<usize> {
-    let named = groups.iter().position(|group| {
-        group
-            .name
-            .as_deref()
-            .is_some_and(|name| is_same(name, typed))
-    });
-    let numbered = typed
-        .trim()
-        .parse()
-        .ok()
-        .filter(|number| (1..=groups.len()).contains(number));
-    named.or(numbered.map(|number| number - 1)).ok_or_else(|| {
-        match groups
-            .iter()
-            .filter_map(|group| group.name.as_deref())
-            .collect::<Vec<_>>()[..]
-        {
-            [] => usage!("no group is called '{typed}'; give one that {NAME}"),
-            ref valid => names::unknown("group", typed, valid),
-        }
-    })
+    let is_typed = |name: &str| is_same_name(name, typed);
+    let group_names = groups.iter().map(|group| group.name.as_deref());
+    if let Some(index) = group_names
+        .clone()
+        .position(|name| name.is_some_and(is_typed))
+    {
+        return Ok(index);
+    }
+    if let Ok(number) = typed.trim().parse::<usize>()
+        && (1..=groups.len()).contains(&number)
+    {
+        return Ok(number - 1);
+    }
+    let valid: Vec<_> = group_names.flatten().collect();
+    if valid.is_empty() {
+        return Err(usage!("no group is called '{typed}'; give one that {NAME}"));
+    }
+    Err(names::unknown("group", typed, &valid))
 }
 
-fn check_belongs(entry: &Entry) -> Result<()> {
-    match entry.setting.is_run_wide() {
-        true => refuse(
+fn refuse_run_wide(entry: &Entry) -> Result<()> {
+    if entry.setting.is_run_wide() {
+        return refuse(
             &entry.origin,
             "this holds for the whole run, so it cannot belong to one group; give it outside the groups",
-        ),
-        false => Ok(()),
+        );
     }
+    Ok(())
 }
 
 impl GroupEntries {
-    /// `number` counts those of its layer.
+    /// Reads one `--group` or `[[group]]`. `number` is its position among the groups of its layer, for error
+    /// messages.
     fn read(entry: &Entry, number: usize, inputs: &Inputs) -> Result<GroupEntries> {
         let (origin, layers) = match &entry.value {
             Value::Group(entries) => (entry.origin.clone(), vec![entries.clone()]),
@@ -166,7 +168,7 @@ impl GroupEntries {
                 (origin, layers)
             }
         };
-        layers.iter().flatten().try_for_each(check_belongs)?;
+        layers.iter().flatten().try_for_each(refuse_run_wide)?;
         let name = layers.iter().flatten().rfind(|entry| entry.is(NAME));
         let name = name.map(|entry| entry.text().trim().to_owned());
         Ok(GroupEntries {
@@ -179,27 +181,26 @@ impl GroupEntries {
         })
     }
 
-    fn own(&self) -> impl Iterator<Item = Vec<&Entry>> {
-        self.layers.iter().map(|layer| layer.iter().collect())
+    /// Iterates over the settings that were given inside this group.
+    fn inner_entries(&self) -> impl Iterator<Item = &Entry> {
+        self.layers.iter().flatten()
     }
 
-    /// Its own settings over the outer ones.
+    /// Returns the settings in effect for this group: those given inside it, and the outer ones that it inherits.
     fn entries<'a>(&'a self, outer: &[&'a Entry]) -> Vec<&'a Entry> {
-        let is_default = |entry: &&Entry| {
-            ![NAME, SEED, SETUP, AT, FLUSH, TITLE, REQUIRE]
-                .iter()
-                .any(|&id| entry.is(id))
-        };
+        let not_inherited = [NAME, SEED, SETUP, AT, FLUSH, TITLE, REQUIRE];
+        let is_default = |entry: &&Entry| !entry.is_any(&not_inherited);
         let defaults = outer.iter().copied().filter(is_default).collect();
-        let entries = layers::flatten([defaults].into_iter().chain(self.own()));
+        let inner = self.layers.iter().map(|layer| layer.iter().collect());
+        let entries = layers::flatten([defaults].into_iter().chain(inner));
         let has = |id| {
             entries
                 .iter()
                 .rfind(|entry| entry.is(id))
-                .is_some_and(|entry| !is_same(entry.text(), "none"))
+                .is_some_and(|entry| !is_same_name(entry.text(), "none"))
         };
-        let is_pointless = |entry: &Entry| {
-            let mut pairs = GOES_WITH.iter().filter(|(id, _)| entry.is(*id)).peekable();
+        let lacks_dependency = |entry: &Entry| {
+            let mut pairs = DEPENDS_ON.iter().filter(|(id, _)| entry.is(*id)).peekable();
             pairs.peek().is_some()
                 && !pairs.any(|&(_, needed)| has(needed))
                 && outer.iter().any(|&other| std::ptr::eq(other, entry))
@@ -207,18 +208,18 @@ impl GroupEntries {
         entries
             .iter()
             .copied()
-            .filter(|entry| !is_pointless(entry))
+            .filter(|entry| !lacks_dependency(entry))
             .collect()
     }
 
     fn plan(
         &self,
         outer: &[&Entry],
-        usual_duration: Option<Span>,
+        default_duration: Option<Span>,
         inputs: &Inputs,
     ) -> Result<Plan> {
         let entries = self.entries(outer);
-        let sends = [
+        let sources = [
             TESTS,
             COMMAND,
             SCRIPT,
@@ -231,10 +232,7 @@ impl GroupEntries {
             LIBRARY,
             USE_LIBRARY,
         ];
-        if !entries
-            .iter()
-            .any(|entry| sends.iter().any(|&id| entry.is(id)))
-        {
+        if !entries.iter().any(|entry| entry.is_any(&sources)) {
             return refuse(
                 &self.origin,
                 format_args!("it has nothing to send; give it {TESTS} or a {COMMAND}"),
@@ -245,8 +243,8 @@ impl GroupEntries {
         if builder.tests.len() == 2 && builder.tests.iter().all(|test| test.command == "PING") {
             builder.tests.retain(|test| !test.is_inline());
         }
-        let mut plans =
-            layers::finish(builder, usual_duration).or_else(|cause| refuse(&self.origin, cause))?;
+        let mut plans = layers::finish(builder, default_duration)
+            .or_else(|cause| refuse(&self.origin, cause))?;
         if plans.len() > 1 {
             return refuse(
                 &self.origin,
@@ -263,7 +261,7 @@ impl GroupEntries {
     }
 }
 
-/// The layers of `--group 'FLAGS'`: those of any scenario file that it names, and then the flags.
+/// Reads `--group 'FLAGS'` into layers: one for each scenario file that it names, and then one for the flags.
 fn read_flags(text: &str, origin: &str, inputs: &Inputs) -> Result<Vec<Vec<Entry>>> {
     let matches = flags::parse_text(text).or_else(|cause| {
         refuse(origin, format_args!("{cause}; it takes load and workload flags, with a command in quotes of its own, as in {GROUP} '--name web -t get --rate 5k'"))
@@ -285,15 +283,15 @@ fn read_flags(text: &str, origin: &str, inputs: &Inputs) -> Result<Vec<Vec<Entry
         }
         layers.push(scenario.shared);
     }
-    let placed = |entry: Entry| Entry {
+    let with_origin = |entry: Entry| Entry {
         origin: format!("{origin}: {}", entry.origin),
         ..entry
     };
-    layers.push(given.iter().map(Entry::from).map(placed).collect());
+    layers.push(given.iter().map(Entry::from).map(with_origin).collect());
     Ok(layers)
 }
 
-/// The plan of these groups. `varied` are the entries that set an experiment's runs apart.
+/// Builds the plan that runs these groups together. `varied` holds the settings that an experiment varies.
 pub fn plan(
     outer: &[&Entry],
     groups: &[GroupEntries],
@@ -303,7 +301,7 @@ pub fn plan(
     let mut builder = layers::applied(outer, inputs)?;
     check_used(outer, groups, varied)?;
     builder.resolve_target()?;
-    builder.settle();
+    builder.move_settings_into_plan();
     builder.group.data.seed = builder.seed();
     let PlanBuilder {
         mut plan,
@@ -311,26 +309,19 @@ pub fn plan(
         ..
     } = builder;
 
-    let mut alone = plan_each(outer, groups, inputs)?;
-    add_outer_limits(&mut alone, &defaults.requirements, inputs)?;
-    let names = numbered_apart(alone.iter().map(|plan| plan.name.clone()));
+    let mut solo = plan_each(outer, groups, inputs)?;
+    add_outer_limits(&mut solo, &defaults.requirements, inputs)?;
+    let names = numbered_apart(solo.iter().map(|plan| plan.name.clone()));
     let mut kept = Vec::new();
-    for (index, (mut alone, name)) in alone.into_iter().zip(names).enumerate() {
+    for (index, (mut solo, name)) in solo.into_iter().zip(names).enumerate() {
         let mut group = Group {
             name,
-            login: Some(alone.target.login()),
-            ..alone.groups.remove(0)
+            login: Some(solo.target.login()),
+            ..solo.groups.remove(0)
         };
-        if !groups[index]
-            .layers
-            .iter()
-            .flatten()
-            .any(|entry| entry.is(SEED))
-        {
-            group.data.seed = defaults
-                .data
-                .seed
-                .wrapping_add(GROUP_SEED_STEP * index as u64);
+        if !groups[index].inner_entries().any(|entry| entry.is(SEED)) {
+            let offset = GROUP_SEED_STEP * index as u64;
+            group.data.seed = defaults.data.seed.wrapping_add(offset);
         }
         if !groups[index].is_left_out {
             kept.push(group);
@@ -347,7 +338,8 @@ pub fn plan(
     Ok(plan)
 }
 
-/// A plan for each group as if it ran alone. A group without a length of its own lasts as long as the others.
+/// Builds a plan for each group as if it ran alone. A group without a duration or a count lasts as long as the
+/// longest of the others.
 fn plan_each(outer: &[&Entry], groups: &[GroupEntries], inputs: &Inputs) -> Result<Vec<Plan>> {
     let drafts: Vec<_> = groups
         .iter()
@@ -361,27 +353,29 @@ fn plan_each(outer: &[&Entry], groups: &[GroupEntries], inputs: &Inputs) -> Resu
     };
     let longest = drafts.iter().filter_map(length).max();
     let needs_end = drafts.iter().any(Plan::is_idle) && !drafts.iter().all(Plan::is_idle);
-    let usual = longest.or(needs_end.then_some(DEFAULT_DURATION));
-    if usual.is_none() && drafts.len() == groups.len() {
+    let default_duration = longest.or(needs_end.then_some(DEFAULT_DURATION));
+    if default_duration.is_none() && drafts.len() == groups.len() {
         return Ok(drafts);
     }
     groups
         .iter()
-        .map(|it| it.plan(outer, usual, inputs))
+        .map(|it| it.plan(outer, default_duration, inputs))
         .collect()
 }
 
-/// Gives each group the limits from outside the groups that it can judge, unless it limits the same figure itself.
-/// Outages and lost writes are the whole run's, so no group's own limit takes the place of one on those.
+/// Copies each outer `--require` to the groups that can measure its figure, except those that limit that figure
+/// themselves. Outages and lost writes concern the whole run, so outer limits on them are always copied.
 fn add_outer_limits(plans: &mut [Plan], limits: &[Requirement], inputs: &Inputs) -> Result<()> {
-    let own: Vec<_> = plans
+    let group_limits: Vec<_> = plans
         .iter()
         .map(|plan| plan.groups[0].requirements.clone())
         .collect();
     for limit in limits {
         let (mut is_judged, mut refusal) = (false, None);
-        for (plan, own) in plans.iter_mut().zip(&own) {
-            if !limit.metric.is_of_drill() && own.iter().any(|own| own.limits_same_as(limit)) {
+        for (plan, group_limits) in plans.iter_mut().zip(&group_limits) {
+            if !limit.metric.is_of_drill()
+                && group_limits.iter().any(|other| other.limits_same_as(limit))
+            {
                 continue;
             }
             match engine::check_limit(&plan.group(0), limit, inputs) {
@@ -404,7 +398,7 @@ fn add_outer_limits(plans: &mut [Plan], limits: &[Requirement], inputs: &Inputs)
     Ok(())
 }
 
-/// How long a replay at recorded times takes.
+/// Returns how long the group takes, if it replays a recording at its recorded times for a fixed number of passes.
 fn recorded_length(group: &GroupPlan, inputs: &Inputs) -> Option<Span> {
     let replay = group.replay()?;
     let (speed, passes) = group.schedule.speed().zip(replay.passes)?;
@@ -413,42 +407,34 @@ fn recorded_length(group: &GroupPlan, inputs: &Inputs) -> Option<Span> {
     Some(Span::from(length.as_seconds() * passes as f64 / speed))
 }
 
-/// Refuses outer settings that would seem to act and do not: commands, and what an experiment varies.
+/// Refuses outer settings that would silently have no effect: commands that no group inherits, and a varied setting
+/// that does not reach every group.
 fn check_used(outer: &[&Entry], groups: &[GroupEntries], varied: &[Entry]) -> Result<()> {
     let used: Vec<_> = groups.iter().map(|group| group.entries(outer)).collect();
     for &entry in outer {
         let name = entry.setting.name;
-        let is_it = |other: &Entry| std::ptr::eq(other, entry);
-        let takers = used
-            .iter()
-            .filter(|own| own.iter().any(|other| is_it(other)))
-            .count();
-        let has_own = |group: &&GroupEntries| {
-            group
-                .layers
-                .iter()
-                .flatten()
-                .any(|own| own.setting.overrides(entry.setting))
+        let is_this_entry = |other: &Entry| std::ptr::eq(other, entry);
+        let is_used = used.iter().flatten().any(|other| is_this_entry(other));
+        let overrides_it = |group: &&GroupEntries| {
+            let mut inner = group.inner_entries();
+            inner.any(|inner| inner.setting.overrides(entry.setting))
         };
-        let is_shared = entry.setting.is_run_wide()
-            || [NAME, SEED, SETUP, REQUIRE].iter().any(|&id| entry.is(id));
-        if takers == 0
-            && [TESTS, COMMAND, SCRIPT, REPLAY]
-                .iter()
-                .any(|&id| entry.is(id))
-        {
+        let is_shared = entry.setting.is_run_wide() || entry.is_any(&[NAME, SEED, SETUP, REQUIRE]);
+        if !is_used && entry.is_any(&[TESTS, COMMAND, SCRIPT, REPLAY]) {
             return refuse(
                 &entry.origin,
                 format_args!(
                     "outside the groups this is only a default, and each has its own commands; to send it, make it a {GROUP}"
                 ),
             );
-        } else if !is_shared
-            && varied.iter().any(is_it)
-            && let Some(group) = groups
-                .iter()
-                .find(has_own)
-                .or(groups.first().filter(|_| takers == 0))
+        }
+        let mut unaffected = groups.iter().find(overrides_it);
+        if !is_used {
+            unaffected = unaffected.or(groups.first());
+        }
+        if !is_shared
+            && varied.iter().any(is_this_entry)
+            && let Some(group) = unaffected
         {
             let group = group.name.as_deref().unwrap_or("GROUP");
             return refuse(

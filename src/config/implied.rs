@@ -1,4 +1,4 @@
-//! What follows from some settings for others: the commands of a queue or of subscribers, and a profile's length.
+//! Fills in the settings that others imply, such as the commands of a queue or the duration of a run with stages.
 
 use super::builder::PlanBuilder;
 use crate::error::{Result, usage};
@@ -12,12 +12,13 @@ const DEFAULT_CHANNEL: &str = "respbench";
 const MESSAGE_BYTES: u64 = 32;
 const QUEUE_PREFIX: &str = "respbench:queue:";
 const JOB_BYTES: u64 = 200;
-/// Unless told otherwise, each recorded client has a connection, up to this many.
-const MOST_CLIENT_CONNECTIONS: u64 = 1000;
-/// A recorded client may have pipelined, and what it sent at once must not wait for replies.
-const TIMED_PIPELINE: u32 = 1000;
+/// By default, a replay opens a connection for each recorded client, up to this many.
+const MAX_REPLAY_CONNECTIONS: u64 = 1000;
+/// A paced replay allows a deep pipeline, so that commands which a client sent together do not wait for each
+/// other's replies.
+const PACED_REPLAY_PIPELINE: u32 = 1000;
 
-/// How long a drill goes on after its last fault could be noticed.
+/// By default, a run with faults goes on for this long after the servers could have noticed the last fault.
 const TIME_TO_RECOVER: Span = Span::seconds(4);
 
 /// Supplies the commands that `--queue`, `--subscribers`, `--vectors` and `--idle` imply.
@@ -57,11 +58,11 @@ fn add_queue(builder: &mut PlanBuilder) -> Result<()> {
             "{QUEUE} brings its own commands; to send others beside them, give each load a {GROUP}"
         ));
     }
-    let usual = Queue::default();
+    let defaults = Queue::default();
     let queue = Queue {
         kind,
-        consumers: builder.consumers.unwrap_or(usual.consumers),
-        work: builder.work.unwrap_or(usual.work),
+        consumers: builder.consumers.unwrap_or(defaults.consumers),
+        work: builder.work.unwrap_or(defaults.work),
     };
     let prefix = if builder.has(KEY_PREFIX) {
         builder.group.data.keys.prefix.clone()
@@ -86,7 +87,8 @@ fn add_queue(builder: &mut PlanBuilder) -> Result<()> {
     Ok(())
 }
 
-/// Reads the recording through, for its rate and its clients.
+/// Makes the recording the group's source, if there is one. It reads the recording to learn its rate and its number
+/// of clients.
 fn add_replay(builder: &mut PlanBuilder) -> Result<()> {
     let mut replay = std::mem::take(&mut builder.replay);
     if replay.files.is_empty() {
@@ -146,14 +148,15 @@ fn add_replay(builder: &mut PlanBuilder) -> Result<()> {
         && !builder.has(CONNECTIONS)
     {
         let load = &mut builder.group.load;
-        // Spread over several nodes, a connection for each client would not be one to each.
-        let fewest = if builder.plan.target.layout.is_partitioned() {
+        // With several nodes, connections no longer match clients one to one, so at least the default number is
+        // kept.
+        let min_connections = if builder.plan.target.layout.is_partitioned() {
             load.connections
         } else {
             1
         };
-        load.connections = (clients.min(MOST_CLIENT_CONNECTIONS) as u32)
-            .max(fewest)
+        load.connections = (clients.min(MAX_REPLAY_CONNECTIONS) as u32)
+            .max(min_connections)
             .max(builder.plan.own_part().of);
     }
     let recorded_rate = survey.rate(&builder.plan.target, &builder.group.load);
@@ -161,7 +164,7 @@ fn add_replay(builder: &mut PlanBuilder) -> Result<()> {
         *mean_rate = recorded_rate.map(|rate| (*speed * rate).clamp(0.001, MAX_RATE));
     }
     if builder.group.schedule.is_paced() && !builder.has(PIPELINE) {
-        builder.group.load.pipeline = TIMED_PIPELINE;
+        builder.group.load.pipeline = PACED_REPLAY_PIPELINE;
     }
     if builder.plan.name.is_empty() {
         builder.plan.name = "replay".into();
@@ -198,7 +201,7 @@ fn add_publishing(builder: &mut PlanBuilder) -> Result<()> {
                 "{LISTEN} invalidations brings its own writes; to send others beside them, give each load a {GROUP}"
             ));
         }
-        builder.templates.operations = vec![invalidating(&builder.group.data.keys.prefix)?];
+        builder.templates.operations = vec![invalidating_write(&builder.group.data.keys.prefix)?];
         builder.prefill = Some(false);
         return Ok(());
     }
@@ -222,9 +225,10 @@ fn add_publishing(builder: &mut PlanBuilder) -> Result<()> {
     Ok(())
 }
 
-/// An invalidation holds only a key, so the key holds the time. Within one transaction, writing and
-/// deleting it make one invalidation and leave nothing behind.
-fn invalidating(prefix: &str) -> Result<Operation> {
+/// Builds the write that triggers a client-side cache invalidation. The message carries only a key, so the send
+/// time goes into the key. Setting and deleting the key in one transaction causes one invalidation and leaves
+/// nothing behind.
+fn invalidating_write(prefix: &str) -> Result<Operation> {
     let mut key = vec![Piece::Text(prefix.into())];
     key.extend(line::words("{__id__}:__timestamp__")?.remove(0));
     let key = line::write_word(&key);
@@ -234,8 +238,9 @@ fn invalidating(prefix: &str) -> Result<Operation> {
     })
 }
 
-/// Settles how long the run and its stages last. `usual` is for a run that does not say.
-pub fn fit_profiles(builder: &mut PlanBuilder, usual: Option<Span>) -> Result<()> {
+/// Decides how long the run and the stages of its rate and connections last. `default_duration` applies if the user
+/// gave no length.
+pub fn fit_profiles(builder: &mut PlanBuilder, default_duration: Option<Span>) -> Result<()> {
     let has_timeout = builder.has(TIMEOUT);
     let Plan { drill, target, .. } = &builder.plan;
     let load = &mut builder.group.load;
@@ -245,25 +250,28 @@ pub fn fit_profiles(builder: &mut PlanBuilder, usual: Option<Span>) -> Result<()
         .and_then(|spawn| spawn.down_after)
         .unwrap_or_default();
     let faults = drill.faults.first().zip(drill.faults.last());
-    let usual = faults
+    let default_duration = faults
         .map(|(_, last)| last.at + down_after * 2 + TIME_TO_RECOVER)
-        .max(usual);
-    // A run gives up on a server that is away for the whole timeout, which must not end a drill.
-    if let Some((first, last)) = faults.filter(|_| !has_timeout) {
+        .max(default_duration);
+    // A run gives up on a server that is away for the whole timeout, so the default timeout must outlast the
+    // faults.
+    if let Some((first, last)) = faults
+        && !has_timeout
+    {
         load.timeout = load
             .timeout
             .max(last.at - first.at + down_after * 2 + TIME_TO_RECOVER);
     }
-    let of_stages = builder
+    let stages_length = builder
         .rate_profile
         .iter()
         .chain(&load.connections_profile)
         .filter_map(Profile::length)
         .max();
-    load.duration = load
-        .duration
-        .or(of_stages)
-        .or(usual.filter(|_| load.requests.is_none()));
+    load.duration = load.duration.or(stages_length);
+    if load.requests.is_none() {
+        load.duration = load.duration.or(default_duration);
+    }
     if builder.rate_profile.is_some() && !builder.replay.files.is_empty() {
         load.duration.get_or_insert(DEFAULT_DURATION);
     }
@@ -274,8 +282,13 @@ pub fn fit_profiles(builder: &mut PlanBuilder, usual: Option<Span>) -> Result<()
         (CONNECTIONS, &mut load.connections_profile),
     ] {
         let Some(profile) = profile else { continue };
-        let is_known = !is_open_ended || profile.stages().len() == 1;
-        *profile = profile.fitted_to(duration).filter(|_| is_known).ok_or_else(|| {
+        let has_end = !is_open_ended || profile.stages().len() == 1;
+        let fitted = if has_end {
+            profile.fitted_to(duration)
+        } else {
+            None
+        };
+        *profile = fitted.ok_or_else(|| {
             usage!("the last stage of {setting} has no time; add one, as in 'for 10s', or a {DURATION} that reaches past the others")
         })?;
     }

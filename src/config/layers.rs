@@ -1,4 +1,5 @@
-//! Settings come in layers: a file, its phase, the flags, an experiment's values. Later ones win.
+//! Settings come in layers: a scenario file, its phase, the flags, and the values that an experiment varies. A
+//! later layer overrides an earlier one.
 
 use super::builder::PlanBuilder;
 use super::implied;
@@ -14,9 +15,9 @@ use crate::plan::{KeySpace, Operation, Plan, Span};
 pub struct Entry {
     pub setting: &'static Setting,
     pub value: Value,
-    /// Starts any error about it: a flag, or a file's line and key.
+    /// The flag, or the file's line and key, with which any error about this entry begins.
     pub origin: String,
-    /// The named key space that it describes, if not the default one.
+    /// The name of the key space that this entry applies to, or `None` for the default key space.
     pub space: Option<String>,
 }
 
@@ -49,7 +50,11 @@ impl Entry {
         self.setting.id == id
     }
 
-    /// Empty for a table.
+    pub fn is_any(&self, ids: &[SettingId]) -> bool {
+        ids.contains(&self.setting.id)
+    }
+
+    /// Returns the value as text, or an empty string for a `[[command]]` or `[[group]]` table.
     pub fn text(&self) -> &str {
         match &self.value {
             Value::Text(text) => text,
@@ -62,48 +67,35 @@ impl Entry {
             (Value::Group(_), _) => Ok(()),
             (Value::Operation(operation), _) => builder.add(operation.clone()),
             (Value::Text(text), None) => (self.setting.apply)(builder, text),
-            (Value::Text(text), Some(name)) => {
-                // The settings of the default key space serve the named ones too.
-                let fresh = || KeySpace {
-                    prefix: format!("{name}:"),
-                    ..KeySpace::default()
-                };
-                let space = builder
-                    .group
-                    .data
-                    .keyspaces
-                    .entry(name.clone())
-                    .or_insert_with(fresh);
-                let mut scratch = PlanBuilder::default();
-                scratch.group.data.keys = space.clone();
-                (self.setting.apply)(&mut scratch, text).map(|()| {
-                    let data = scratch.group.data;
-                    *space = KeySpace {
-                        elements: self
-                            .is(ELEMENTS)
-                            .then_some(data.elements)
-                            .or(space.elements),
-                        sizes: self
-                            .is(VALUE_SIZE)
-                            .then_some(data.sizes)
-                            .or(space.sizes.take()),
-                        prefill_type: match self.is(PREFILL_TYPE) {
-                            true => data.prefill_type,
-                            false => space.prefill_type,
-                        },
-                        skips_prefill: scratch
-                            .prefill
-                            .map_or(space.skips_prefill, |prefills| !prefills),
-                        ..data.keys
-                    };
-                })
-            }
+            (Value::Text(text), Some(name)) => self.apply_to_keyspace(builder, name, text),
         };
         builder.given.push(self.setting.id);
         outcome.map_err(|cause| usage!("{}: {}", self.origin, self.without_uri(cause)))
     }
 
-    /// Most errors quote the value, which must not happen to a URI given to the wrong flag.
+    /// Reads the value as if it were for the default key space, and copies the result to the named one.
+    fn apply_to_keyspace(&self, builder: &mut PlanBuilder, name: &str, text: &str) -> Result<()> {
+        let spaces = &mut builder.group.data.keyspaces;
+        let space = spaces.entry(name.into()).or_insert_with(|| KeySpace {
+            prefix: format!("{name}:"),
+            ..KeySpace::default()
+        });
+        let mut scratch = PlanBuilder::default();
+        scratch.group.data.keys = space.clone();
+        (self.setting.apply)(&mut scratch, text)?;
+        let data = scratch.group.data;
+        *space = data.keys;
+        match self.setting.id {
+            ELEMENTS => space.elements = Some(data.elements),
+            VALUE_SIZE => space.sizes = Some(data.sizes),
+            PREFILL_TYPE => space.prefill_type = data.prefill_type,
+            PREFILL => space.skips_prefill = scratch.prefill == Some(false),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Replaces an error that might quote a URI given to the wrong flag, since the URI may hold a password.
     fn without_uri(&self, cause: Error) -> Error {
         let never_quotes = matches!(
             self.setting.value_type,
@@ -122,17 +114,17 @@ impl Entry {
     }
 }
 
-/// What is left when each layer cancels what it overrides in those before it.
+/// Merges the layers into one list, without the entries that a later layer overrides.
 pub fn flatten<'a>(layers: impl IntoIterator<Item = Vec<&'a Entry>>) -> Vec<&'a Entry> {
     let mut kept: Vec<&Entry> = Vec::new();
     for layer in layers {
-        let mut kinds: Vec<_> = layer
+        let mut settings_in_layer: Vec<_> = layer
             .iter()
             .map(|entry| (entry.setting, &entry.space))
             .collect();
-        kinds.dedup();
+        settings_in_layer.dedup();
         kept.retain(|earlier| {
-            !kinds.iter().any(|&(setting, space)| {
+            !settings_in_layer.iter().any(|&(setting, space)| {
                 *space == earlier.space && setting.overrides(earlier.setting)
             })
         });
@@ -161,11 +153,11 @@ pub fn applied(entries: &[&Entry], inputs: &Inputs) -> Result<PlanBuilder> {
     Ok(builder)
 }
 
-/// `usual_duration` is for runs that say nothing of their length.
-pub fn finish(mut builder: PlanBuilder, usual_duration: Option<Span>) -> Result<Vec<Plan>> {
+/// Fills in the implied settings and returns the plans. `default_duration` applies if the user gave no length.
+pub fn finish(mut builder: PlanBuilder, default_duration: Option<Span>) -> Result<Vec<Plan>> {
     builder.resolve_target()?;
     super::settings::clients::fill_in(&mut builder)?;
-    implied::fit_profiles(&mut builder, usual_duration)?;
+    implied::fit_profiles(&mut builder, default_duration)?;
     implied::add_commands(&mut builder)?;
     builder.finish()
 }

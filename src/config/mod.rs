@@ -1,4 +1,4 @@
-//! From settings, as flags and scenario files give them, to plans.
+//! Turns the settings from flags and scenario files into plans.
 
 pub mod builder;
 mod contender;

@@ -1,4 +1,4 @@
-//! Reads `--part`, which a scheduler's environment may fill in.
+//! Parses `--part I/N`. For `--part auto`, the numbers come from the environment variables of Kubernetes or Slurm.
 
 use crate::error::{Result, usage};
 use crate::plan::{Part, names, units};
@@ -23,7 +23,7 @@ fn parse_with(text: &str, variables: Variables) -> Result<Option<Part>> {
 }
 
 fn from_scheduler(typed_count: Option<u64>, variables: Variables) -> Result<Part> {
-    let (index, count) = place(variables)?;
+    let (index, count) = index_and_count(variables)?;
     let count = match (typed_count, count) {
         (Some(typed), Some(count)) if typed != count => {
             return Err(usage!(
@@ -39,8 +39,8 @@ fn from_scheduler(typed_count: Option<u64>, variables: Variables) -> Result<Part
     format!("{}/{count}", index.saturating_add(1)).parse()
 }
 
-/// This process's index from 0, and how many there are if the scheduler says.
-fn place(variables: Variables) -> Result<(u64, Option<u64>)> {
+/// Returns this process's index among the parts, from 0, and the number of parts if the scheduler gives it.
+fn index_and_count(variables: Variables) -> Result<(u64, Option<u64>)> {
     let number = |name: &str| {
         let parse =
             |text: String| units::count(&text).map_err(|cause| usage!("in {name}, {cause}"));
@@ -50,8 +50,11 @@ fn place(variables: Variables) -> Result<(u64, Option<u64>)> {
         return Ok((index, number("JOB_COMPLETIONS")?));
     }
     let tasks = number("SLURM_STEP_NUM_TASKS")?.or(number("SLURM_NTASKS")?);
-    // Each job of an array is also task 0 of 1; several tasks in a job are a run of their own.
-    if let Some(id) = number("SLURM_ARRAY_TASK_ID")?.filter(|_| tasks.unwrap_or(1) == 1) {
+    // Slurm also reports each job of an array as task 0 of 1, so the array index is used. If the job has several
+    // tasks, those are the parts.
+    if let Some(id) = number("SLURM_ARRAY_TASK_ID")?
+        && tasks.unwrap_or(1) == 1
+    {
         let first = number("SLURM_ARRAY_TASK_MIN")?.unwrap_or(0);
         let step = number("SLURM_ARRAY_TASK_STEP")?.unwrap_or(1).max(1);
         return Ok((
@@ -133,13 +136,8 @@ mod tests {
             ("auto/2", "SLURM_PROCID=0 SLURM_NTASKS=3", "started 3 parts"),
             ("0/2", "", "from 1/2"),
         ] {
-            assert!(
-                part(text, environment)
-                    .unwrap_err()
-                    .to_string()
-                    .contains(advice),
-                "{text} {environment}"
-            );
+            let refusal = part(text, environment).unwrap_err().to_string();
+            assert!(refusal.contains(advice), "{text} {environment}");
         }
     }
 }

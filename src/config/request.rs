@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use clap::{ArgMatches, Command};
 
-use super::flags::{check_flags, given_in_order};
+use super::flags::{check_flags, given_in_order, values_of};
 use super::layers::{Entry, Value};
 use super::scenario::Scenario;
 use super::settings::{Heading, PlanBuilder, Setting, SettingValue};
@@ -38,7 +38,7 @@ pub fn annotated(mut file: ResultFile, matches: &ArgMatches) -> Result<ResultFil
     Ok(file.without_expected_warnings())
 }
 
-/// The flags that name a running server, and that bound a recording of it.
+/// Adds the flags of `respbench record` that name the server and limit the length of the recording.
 pub fn with_recording_flags(command: Command) -> Command {
     const NOT_FOR_RECORDING: [SettingId; 11] = [
         DB,
@@ -82,7 +82,7 @@ pub fn with_recording_flags(command: Command) -> Command {
     )
 }
 
-/// Only its target and its bounds count.
+/// Builds the plan for `respbench record`, which uses only its target, duration, request count and timeout.
 pub fn recorded_plan(matches: &ArgMatches, inputs: &Inputs) -> Result<Plan> {
     let given = given_in_order(matches);
     check_flags(&given)?;
@@ -100,29 +100,24 @@ pub fn recorded_plan(matches: &ArgMatches, inputs: &Inputs) -> Result<Plan> {
 #[derive(Clone, Default)]
 pub struct Request {
     pub inputs: Inputs,
-    /// Set by the commands that can run a suite.
+    /// The function that reads `--suite` files, or `None` if the command cannot run a suite.
     pub read_suite: Option<suite::Read>,
-    /// Their plans run one file after another.
+    /// The scenario files, whose plans run one file after another.
     pub files: Vec<PathBuf>,
-    /// In command-line order.
+    /// The settings that were given as flags, in command-line order.
     pub given: Vec<SettingValue>,
     pub allow_spawn: bool,
-    /// Whether to print the plans with `scenario::print` rather than run them.
+    /// True if `--print-plan` asks to print the plans rather than run them.
     pub print_plan: bool,
-    /// Whether the plans are only written out, perhaps for another machine.
-    is_for_later: bool,
-    /// Each file is read once, as it may be a pipe.
+    /// True under `--print-plan` or `--emit`, where the plans may later run on another machine.
+    is_only_printed: bool,
+    /// The contents of `files`. Each file is read only once, as it may be a pipe.
     scenarios: HashMap<PathBuf, Scenario>,
 }
 
 impl Request {
     pub fn from_matches(matches: &ArgMatches, inputs: &Inputs) -> Result<Request> {
-        let files: Vec<PathBuf> = matches
-            .get_many("file")
-            .into_iter()
-            .flatten()
-            .cloned()
-            .collect();
+        let files: Vec<PathBuf> = values_of(matches, "file");
         let mut scenarios = HashMap::new();
         for path in &files {
             if !scenarios.contains_key(path) {
@@ -131,11 +126,9 @@ impl Request {
         }
         let given = given_in_order(matches);
         check_flags(&given)?;
-        let (allow_spawn, print_plan) = (
-            matches.get_flag("allow-spawn"),
-            matches.get_flag("print-plan"),
-        );
-        let is_for_later = print_plan || matches.try_contains_id("emit").unwrap_or(false);
+        let allow_spawn = matches.get_flag("allow-spawn");
+        let print_plan = matches.get_flag("print-plan");
+        let is_only_printed = print_plan || matches.try_contains_id("emit").unwrap_or(false);
         Ok(Request {
             inputs: inputs.clone(),
             read_suite: None,
@@ -143,12 +136,12 @@ impl Request {
             given,
             allow_spawn,
             print_plan,
-            is_for_later,
+            is_only_printed,
             scenarios,
         })
     }
 
-    /// Every run that was asked for, checked and seeded. `overrides` win over flags and files.
+    /// Returns a checked and seeded plan for every run that was asked for. `overrides` win over flags and files.
     pub fn plans(&self, overrides: &[SettingValue]) -> Result<Vec<Plan>> {
         self.plans_for(overrides, false)
     }
@@ -161,15 +154,11 @@ impl Request {
             self.add_plans(&Scenario::default(), &flags, is_experiment, &mut plans)?;
         }
         for path in &self.files {
-            match self.scenarios.get(path) {
-                Some(scenario) => self.add_plans(scenario, &flags, is_experiment, &mut plans)?,
-                None => self.add_plans(
-                    &Scenario::read(path, &self.inputs)?,
-                    &flags,
-                    is_experiment,
-                    &mut plans,
-                )?,
-            }
+            let scenario = match self.scenarios.get(path) {
+                Some(scenario) => scenario,
+                None => &Scenario::read(path, &self.inputs)?,
+            };
+            self.add_plans(scenario, &flags, is_experiment, &mut plans)?;
         }
         if plans
             .iter()
@@ -179,7 +168,8 @@ impl Request {
                 "a {SUITE} runs on its own; leave out the other files or phases"
             ));
         }
-        // A scenario without any of them would run the default tests.
+        // If no specification of the suite can run, the printed scenario would be empty, and so would run the
+        // default tests.
         if self.print_plan
             && let Some(reasons) = plans.iter().map(Plan::obstacle).collect::<Option<Vec<_>>>()
             && let Some(reason) = reasons.first()
@@ -194,23 +184,22 @@ impl Request {
         Ok(plans)
     }
 
-    /// A setting that no command takes up would seem to have been measured.
+    /// Refuses a data or vector setting that no command uses, since the user would believe that it had been
+    /// measured.
     fn check_data_is_used(&self, plans: &[Plan], overrides: &[SettingValue]) -> Result<()> {
-        let (of_set, of_vectors) = (
-            "the tests vadd and vsim",
-            "the tests vadd and vsim, __vector__ and __query__",
-        );
+        let vector_set_users = "the tests vadd and vsim";
+        let vector_users = "the tests vadd and vsim, __vector__ and __query__";
         let users = [
             (DATA, "commands with a __field:NAME__"),
             (DATA_ROWS, "a data file and vectors"),
-            (VECTORS, of_vectors),
-            (QUERIES, of_vectors),
+            (VECTORS, vector_users),
+            (QUERIES, vector_users),
             (NEIGHBOURS, "a search whose recall is measured"),
             (TOP, "the test vsim and __top__"),
             (EF, "the test vsim and __ef__"),
-            (QUANTISATION, of_set),
-            (BUILD_EF, of_set),
-            (LINKS, of_set),
+            (QUANTISATION, vector_set_users),
+            (BUILD_EF, vector_set_users),
+            (LINKS, vector_set_users),
             (RECALL_PREFIX, "a search of your own index with a __query__"),
         ];
         for (id, users) in users {
@@ -237,7 +226,7 @@ impl Request {
         self.given.iter().any(|given| given.is(id))
     }
 
-    /// Whether a flag or a file gives this setting.
+    /// Returns true if a flag or a scenario file gives this setting. [`Request::has`] looks only at flags.
     pub fn mentions(&self, id: SettingId) -> bool {
         let layers = self.scenarios.values().flat_map(|scenario| {
             scenario
@@ -249,7 +238,7 @@ impl Request {
         self.has(id) || layers.flatten().any(|entry| entry.is(id))
     }
 
-    /// Whether the warm-up is the user's own choice.
+    /// Returns true if a flag, a scenario file or one of `overrides` sets the warm-up.
     pub fn sets_warmup(&self, overrides: &[SettingValue]) -> bool {
         self.mentions(WARMUP) || overrides.iter().any(|given| given.is(WARMUP))
     }
@@ -267,7 +256,8 @@ impl Request {
         Ok(plans)
     }
 
-    /// The one test of a search or an explanation. Of the default two, that is GET.
+    /// Returns the single plan that `search` and `explain` work on. Of the default tests, SET and GET, it picks
+    /// GET.
     pub fn only_plan(&self, overrides: &[SettingValue]) -> Result<Plan> {
         let mut plans = self.experiment_plans(overrides)?;
         let first = plans.remove(0);
@@ -295,61 +285,57 @@ impl Request {
     ) -> Result<()> {
         for (index, phase) in scenario.phases.iter().enumerate() {
             // A phase's own set-up follows the scenario's, and does not replace it.
-            let (setup, own): (Vec<_>, Vec<_>) =
+            let (setup, phase_entries): (Vec<_>, Vec<_>) =
                 phase.entries.iter().partition(|entry| entry.is(SETUP));
-            let from_file = [for_run(&scenario.shared, index == 0), own];
-            let from_flags = flags.iter().map(|layer| for_run(layer, plans.is_empty()));
+            let from_file = [entries_for_run(&scenario.shared, index == 0), phase_entries];
+            let from_flags = flags
+                .iter()
+                .map(|layer| entries_for_run(layer, plans.is_empty()));
             let all_layers: Vec<_> = from_file.into_iter().chain(from_flags).collect();
             let groups = groups::gather(&all_layers, &self.inputs)?;
             let mut entries = layers::flatten(all_layers);
             entries.extend(setup);
             self.check_spawn(&entries, flags)?;
-            if entries
-                .iter()
-                .any(|entry| entry.is(SUITE) || entry.is(ONLY))
-            {
-                let read = self
-                    .read_suite
-                    .filter(|_| self.print_plan || !self.is_for_later);
+            if entries.iter().any(|entry| entry.is_any(&[SUITE, ONLY])) {
+                let is_emitted = self.is_only_printed && !self.print_plan;
+                let read = if is_emitted { None } else { self.read_suite };
                 let base = suite::base(&entries, self.print_plan, &self.inputs)?;
                 self.check(&base)?;
-                plans.extend(suite::plans(
-                    &entries,
-                    read,
-                    suite::SuiteRun {
-                        base: &base,
-                        is_experiment,
-                        inputs: &self.inputs,
-                    },
-                )?);
+                let run = suite::SuiteRun {
+                    base: &base,
+                    is_experiment,
+                    inputs: &self.inputs,
+                };
+                plans.extend(suite::plans(&entries, read, run)?);
                 continue;
             }
             let at_phase = |cause: Error| match &phase.origin {
                 Some(origin) => usage!("{origin}: {cause}"),
                 None => cause,
             };
-            let mut checked = if groups.is_empty() {
-                layers::finish(layers::applied(&entries, &self.inputs)?, None).map_err(at_phase)?
+            let mut phase_plans = if groups.is_empty() {
+                let builder = layers::applied(&entries, &self.inputs)?;
+                layers::finish(builder, None).map_err(at_phase)?
             } else {
                 vec![groups::plan(&entries, &groups, &flags[1], &self.inputs)?]
             };
             let has_seed = |entries: &Vec<Entry>| entries.iter().any(|entry| entry.is(SEED));
             if !has_seed(&phase.entries) || flags.iter().any(has_seed) {
                 // Runs that share a seed must not repeat each other's keys.
-                checked
-                    .iter_mut()
-                    .for_each(|plan| plan.shift_seeds(plans.len() as u64));
+                for plan in &mut phase_plans {
+                    plan.shift_seeds(plans.len() as u64);
+                }
             }
-            for plan in &checked {
+            for plan in &phase_plans {
                 self.check(plan).map_err(at_phase)?;
             }
-            plans.extend(checked);
+            plans.extend(phase_plans);
         }
         Ok(())
     }
 
     fn check(&self, plan: &Plan) -> Result<()> {
-        if !self.is_for_later {
+        if !self.is_only_printed {
             return engine::check(plan, &self.inputs);
         }
         // This machine's cores, certificates and programs say nothing of the one that will run it.
@@ -368,7 +354,7 @@ impl Request {
         let is_allowed = self.allow_spawn || self.print_plan;
         match entries
             .iter()
-            .find(|entry| (entry.is(SPAWN) || entry.is(SERVER_SETTING)) && !is_typed(entry))
+            .find(|entry| entry.is_any(&[SPAWN, SERVER_SETTING]) && !is_typed(entry))
         {
             Some(entry) if !is_allowed => Err(usage!(
                 "{}: the file asks to start a program; add --allow-spawn if you trust it, \
@@ -380,8 +366,8 @@ impl Request {
     }
 }
 
-/// A layer, without its flush and set-up unless this is the first run that it covers.
-fn for_run(layer: &[Entry], is_first: bool) -> Vec<&Entry> {
+/// Returns the entries of a layer that apply to one run. `--flush` and `--setup` apply only to the first run.
+fn entries_for_run(layer: &[Entry], is_first: bool) -> Vec<&Entry> {
     let happens_once = |entry: &Entry| match &entry.value {
         Value::Text(text) if entry.is(FLUSH) => units::switch(text) == Ok(true),
         _ => entry.is(SETUP),

@@ -16,11 +16,12 @@ use crate::experiment::sides::numbered_apart;
 use crate::plan::setting::*;
 use crate::plan::{Plan, Secret, names};
 
-const TARGETS: [SettingId; 4] = [URI, SOCKET, SPAWN, EMBEDDED];
+/// Each of these flags names a server by itself, so several of them make several sides.
+const TARGET_FLAGS: [SettingId; 4] = [URI, SOCKET, SPAWN, EMBEDDED];
 
-/// The options that say what the sides are, besides repeated servers and files.
+/// The options of `respbench compare` that define its sides. Repeated servers and repeated files also define sides.
 pub struct SideOptions {
-    /// The flags of each side, as one text.
+    /// The value of each `--side`, which is a string of flags.
     pub flags: Vec<String>,
     pub varied: Vec<Varied>,
     pub are_phases: bool,
@@ -28,15 +29,15 @@ pub struct SideOptions {
 }
 
 impl SideOptions {
-    /// The names that were given, or else the usual ones.
-    pub fn names(&self, usual: Vec<String>) -> Result<Vec<String>> {
+    /// Returns the sides' names from `--names`, or else `default_names`. Equal names are numbered.
+    pub fn names(&self, default_names: Vec<String>) -> Result<Vec<String>> {
         match &self.names {
-            Some(names) if names.len() != usual.len() => refuse(format!(
+            Some(names) if names.len() != default_names.len() => refuse(format!(
                 "--names has {} for {} sides; give one for each",
                 names.len(),
-                usual.len()
+                default_names.len()
             )),
-            names => Ok(numbered_apart(names.clone().unwrap_or(usual))),
+            names => Ok(numbered_apart(names.clone().unwrap_or(default_names))),
         }
     }
 }
@@ -45,7 +46,7 @@ fn refuse<T>(message: impl Into<String>) -> Result<T> {
     Err(Error::Usage(message.into()))
 }
 
-/// What sets one side apart from what all share.
+/// The scenario files and flags that one side has on top of those that all sides share.
 #[derive(Default)]
 struct Variant {
     files: Vec<PathBuf>,
@@ -114,7 +115,7 @@ impl Variant {
     }
 }
 
-/// Takes the flags that name servers out of `shared`, if there are several.
+/// If `shared` names several servers, removes those flags from it and returns a variant for each server.
 fn take_targets(shared: &mut Request) -> Result<Vec<Variant>> {
     let count = |names: &[SettingId]| {
         shared
@@ -123,13 +124,13 @@ fn take_targets(shared: &mut Request) -> Result<Vec<Variant>> {
             .filter(|given| names.contains(&given.setting.id))
             .count()
     };
-    let repeated: Vec<&[SettingId]> = [&TARGETS[..], &[HOST], &[PORT]]
+    let repeated: Vec<&[SettingId]> = [&TARGET_FLAGS[..], &[HOST], &[PORT]]
         .into_iter()
         .filter(|names| count(names) > 1)
         .collect();
     let names = match repeated[..] {
         [] => return Ok(Vec::new()),
-        [names] if names != TARGETS || count(&[HOST, PORT, SHARD]) == 0 => names,
+        [names] if names != TARGET_FLAGS || count(&[HOST, PORT, SHARD]) == 0 => names,
         _ => {
             return refuse(
                 "it is unclear which flags belong to which server; give each as -u host:port, or with --side",
@@ -143,7 +144,8 @@ fn take_targets(shared: &mut Request) -> Result<Vec<Variant>> {
         .collect())
 }
 
-/// Flags are not tied to the server that they follow, so the last value would go to every side.
+/// Refuses a single-valued flag that is given twice with different values. The user may mean one for each server,
+/// but the last value would apply to every side.
 fn refuse_repeats(shared: &[SettingValue]) -> Result<()> {
     for (at, given) in shared.iter().enumerate() {
         let is_single = matches!(given.setting.arity, Arity::Single | Arity::List)
@@ -169,7 +171,8 @@ fn phases_as_sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>
     if plans.len() < 2 {
         return refuse("--phases needs a scenario with two or more phases, or as many --tests");
     }
-    // The first plan holds the shared set-up and its own as one list, so the others cannot be given theirs.
+    // The first plan holds the shared set-up commands and its phase's in one list, so the shared ones cannot be
+    // copied to the other sides.
     if !plans[0].outer_group().prepare.setup().is_empty() {
         return refuse(
             "with --phases, set-up commands would reach the first side only; give each side its own file",
@@ -190,7 +193,7 @@ fn phases_as_sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>
     Ok(names.into_iter().zip(plans).map(side).collect())
 }
 
-/// Names the sides that each leave out a group, or none.
+/// Names the sides of `--vary without=...`, as in "without batch" and "with batch".
 fn with_and_without(left_out: &[String]) -> Vec<String> {
     let is_none = |group: &String| names::normalize(group) == "none";
     let name = |group| match (is_none(group), left_out) {
@@ -207,33 +210,24 @@ pub fn sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>> {
     }
     let mut shared = request.clone();
     let varied = &options.varied;
-    let mut ways = vec![take_targets(&mut shared)?];
-    ways.push(
-        options
-            .flags
-            .iter()
-            .map(|flags| Variant::parse(flags, &request.inputs))
-            .collect::<Result<_>>()?,
-    );
+    let of_targets = take_targets(&mut shared)?;
+    let parse_side = |flags: &String| Variant::parse(flags, &request.inputs);
+    let of_flags = options.flags.iter().map(parse_side);
+    let mut variant_lists = vec![of_targets, of_flags.collect::<Result<_>>()?];
     if request.files.len() > 1 {
-        ways.push(
-            request
-                .files
-                .iter()
-                .map(|path| Variant {
-                    files: vec![path.clone()],
-                    ..Variant::default()
-                })
-                .collect(),
-        );
+        let of_file = |path: &PathBuf| Variant {
+            files: vec![path.clone()],
+            ..Variant::default()
+        };
+        variant_lists.push(request.files.iter().map(of_file).collect());
     }
-    ways.extend(varied.iter().map(|axis| {
+    variant_lists.extend(varied.iter().map(|axis| {
         (0..axis.values.len())
-            .map(|place| Variant::of(axis.at(place)))
+            .map(|index| Variant::of(axis.at(index)))
             .collect()
     }));
-    ways.retain(|variants| !variants.is_empty());
-    let variants = match &ways[..] {
+    variant_lists.retain(|variants| !variants.is_empty());
+    let variants = match &variant_lists[..] {
         [variants] if variants.len() > 1 => variants,
         [_, _, ..] => {
             return refuse(
@@ -256,22 +250,21 @@ pub fn sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>> {
         .zip(plans)
         .map(|(variant, plans)| variant.side(plans))
         .collect();
-    let usual = match &varied[..] {
+    let default_names = match &varied[..] {
         [axis] if axis.at(0).setting.id == WITHOUT => with_and_without(&axis.values),
         _ => sides.iter().map(|side| side.name.clone()).collect(),
     };
-    let names = options.names(usual)?;
+    let names = options.names(default_names)?;
     for ((side, name), variant) in sides.iter_mut().zip(names).zip(variants) {
         side.name = name;
-        let given = variant.given.iter().filter(|_| !varied.is_empty());
-        side.labels = given
-            .map(|given| {
-                (
-                    OptionName::of(given).0.to_string(),
-                    vary::label(given, &secrets(&side.plans)),
-                )
-            })
-            .collect();
+        if !varied.is_empty() {
+            let secrets = secrets(&side.plans);
+            let label = |given| {
+                let (option, _) = OptionName::of(given);
+                (option.to_string(), vary::label(given, &secrets))
+            };
+            side.labels = variant.given.iter().map(label).collect();
+        }
     }
     Ok(sides)
 }

@@ -1,4 +1,4 @@
-//! `search --for option=low..high`, and the plans that a search is made on.
+//! Builds the plans that `respbench search` tries, and parses its `--for OPTION=LOW..HIGH`.
 
 use super::request::Request;
 use super::settings::{SettingValue, ValueType};
@@ -12,7 +12,7 @@ use crate::plan::setting::{FOR, GROUP, GROUP_SETTING, RAISE, RATE, VALUE_SIZE, W
 use crate::plan::{Plan, Protocol, Span, names, units};
 use crate::results::answers::Unit;
 
-const MOST_SEARCHES: usize = 100;
+const MAX_SEARCHES: usize = 100;
 
 #[derive(Clone)]
 pub struct Range {
@@ -65,7 +65,8 @@ impl Range {
     }
 }
 
-/// A search for each combination of the varied options.
+/// Describes one search for each combination of the `--vary` values. `range` is from `--for`, and `raise` from
+/// `--raise`.
 pub fn subjects(
     request: &Request,
     varied: &[Varied],
@@ -83,7 +84,7 @@ pub fn subjects(
             "the search sets {sought} itself; leave it out of --vary"
         ));
     }
-    let combinations = vary::combinations(varied, MOST_SEARCHES)?;
+    let combinations = vary::combinations(varied, MAX_SEARCHES)?;
     let subject = |overrides: &Vec<SettingValue>| match range {
         Some(range) => for_value(request, overrides, range),
         None => for_rate(request, overrides, raise),
@@ -93,37 +94,38 @@ pub fn subjects(
         .map(subject)
         .collect::<Result<Vec<_>>>()?;
     let (_, labels) = vary::axes(varied, subjects.iter().map(|subject| &subject.plan));
-    subjects
-        .iter_mut()
-        .zip(labels)
-        .for_each(|(subject, labels)| subject.labels = labels);
+    for (subject, labels) in subjects.iter_mut().zip(labels) {
+        subject.labels = labels;
+    }
     Ok(subjects)
 }
 
-/// The place of the group whose rate rises: the one named, or else the only one without a rate.
+/// Returns the index of the group whose rate the search raises: the one that `--raise` names, or else the only one
+/// without a rate.
 fn raised_group(plan: &Plan, typed: Option<&str>) -> Result<usize> {
-    let all: Vec<_> = plan
+    let group_names: Vec<_> = plan
         .groups
         .iter()
         .map(|group| group.name.as_str())
         .collect();
-    let open = (0..all.len())
-        .filter(|&index| all.len() == 1 || plan.groups[index].schedule == Schedule::ClosedLoop);
-    match (typed, &open.collect::<Vec<_>>()[..]) {
+    let candidates = (0..group_names.len()).filter(|&index| {
+        group_names.len() == 1 || plan.groups[index].schedule == Schedule::ClosedLoop
+    });
+    match (typed, &candidates.collect::<Vec<_>>()[..]) {
         (Some(_), _) if !plan.has_named_groups() => Err(usage!(
             "{RAISE} names a group, and there is none; leave it out"
         )),
         (Some(typed), _) => {
-            let place = all
+            let index = group_names
                 .iter()
                 .position(|name| names::normalize(name) == names::normalize(typed));
-            place.ok_or_else(|| usage!("{RAISE}: {}", names::unknown("group", typed, &all)))
+            index.ok_or_else(|| usage!("{RAISE}: {}", names::unknown("group", typed, &group_names)))
         }
 
         (None, &[only]) => Ok(only),
         (None, _) => Err(usage!(
             "say whose rate to raise while the other groups hold theirs, as in {RAISE} {}",
-            shlex::try_quote(all[0]).unwrap_or_default()
+            shlex::try_quote(group_names[0]).unwrap_or_default()
         )),
     }
 }
@@ -131,18 +133,16 @@ fn raised_group(plan: &Plan, typed: Option<&str>) -> Result<usize> {
 fn for_rate(request: &Request, overrides: &[SettingValue], raise: Option<&str>) -> Result<Subject> {
     let mut plan = match request.only_plan(overrides) {
         // `--arrivals` and `--linger` are refused without a rate, which here the search supplies.
-        Err(_) if !request.has(RATE) && !request.mentions(GROUP) => request.only_plan(
-            &[
-                overrides,
-                &[SettingValue::new(RATE.name(), FIRST_RATE.to_string())?],
-            ]
-            .concat(),
-        ),
+        Err(_) if !request.has(RATE) && !request.mentions(GROUP) => {
+            let rate = SettingValue::new(RATE.name(), FIRST_RATE.to_string())?;
+            request.only_plan(&[overrides, &[rate]].concat())
+        }
         plan => plan,
     }?;
     let raised = raised_group(&plan, raise)?;
     if plan.has_named_groups() && !plan.groups[raised].schedule.is_paced() {
-        // With a rate, the group also takes the outer `--arrivals`.
+        // Build the plan again with a rate for this group, since only then does it inherit an `--arrivals` from
+        // outside the groups.
         let with_rate = |group: &str| {
             let rate =
                 SettingValue::new(GROUP_SETTING.name(), format!("{group}.rate={FIRST_RATE}"))?;
@@ -160,12 +160,14 @@ fn for_rate(request: &Request, overrides: &[SettingValue], raise: Option<&str>) 
 }
 
 fn for_value(request: &Request, overrides: &[SettingValue], range: &Range) -> Result<Subject> {
-    let (request, overrides, own) = (request.clone(), overrides.to_vec(), range.clone());
+    let request = request.clone();
+    let overrides = overrides.to_vec();
+    let Range { option, unit, .. } = range.clone();
     let has_warmup = request.sets_warmup(&overrides) || range.option.setting.id == WARMUP;
     let plan_at = move |value: f64| -> Result<Plan> {
-        let mut plan = request
-            .only_plan(&[&overrides[..], &[own.option.with(own.unit.write(value))]].concat())?;
-        // Each step begins with a cold cache, whose hit rate says nothing of its size.
+        let setting = option.with(unit.write(value));
+        let mut plan = request.only_plan(&[&overrides[..], &[setting]].concat())?;
+        // Each step of the search begins with a cold cache, whose hit rate says nothing about its size.
         if !has_warmup && plan.requires_hit_rate() {
             plan.warmup = Warmup::UNTIL_SETTLED;
         }

@@ -7,12 +7,13 @@ use jiff::civil::DateTime;
 
 use crate::plan::Span;
 
-/// A smaller number is more likely a delay or a time of day than a date before 2001.
+/// This Unix time is in 2001. A smaller number was more likely meant as a delay or a time of day.
 const EARLIEST_UNIX_TIME: f64 = 1e9;
 const LONGEST_WAIT_SECONDS: f64 = 7.0 * 86_400.0;
 const FORMS: &str = "write 2030-01-31T12:00:00Z, a Unix time in seconds, or +30s";
 
-/// A delay is counted from `now`, which is in the same unit as the result.
+/// Parses a date, a Unix time, or a delay such as `+30s` from `now`. Both `now` and the result are Unix times in
+/// seconds.
 pub fn parse(text: &str, now: f64) -> Result<f64> {
     let text = text.trim();
     let time = match (delay(text), text.trim_start_matches('@').parse::<f64>()) {
@@ -29,12 +30,12 @@ pub fn parse(text: &str, now: f64) -> Result<f64> {
     Ok(time)
 }
 
-/// The wait, if the text is of the form `+30s`.
+/// Parses a delay such as `+30s`. Returns `None` if the text does not start with `+`.
 pub fn delay(text: &str) -> Option<Result<Span>> {
     text.trim().strip_prefix('+').map(str::parse)
 }
 
-/// RFC 3339. The zone is required, since the machines of one run may be set to different ones.
+/// Parses an RFC 3339 time. The zone is required, since the machines of one run may be set to different ones.
 fn date_and_time(text: &str) -> Result<f64> {
     // `date` and git print a space before the zone.
     let joined = match text.rsplit_once(' ') {

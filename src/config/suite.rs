@@ -1,4 +1,4 @@
-//! What the user's own settings mean beside a suite of specifications.
+//! Combines the user's settings with `--suite`, which runs Redis's benchmark specifications from YAML files.
 
 use crate::error::{Result, usage};
 use std::path::PathBuf;
@@ -9,13 +9,15 @@ use crate::engine::Inputs;
 use crate::plan::Plan;
 use crate::plan::setting::*;
 
-/// Besides the target and the output, a specification leaves only these to the user.
-const LEFT_OPEN: [SettingId; 8] = [DURATION, WARMUP, THREADS, CPUS, IO, TIMEOUT, FLUSH, SEED];
+/// The user may give these settings with a suite, besides those for the target and the output. The specifications
+/// decide the rest.
+const ALLOWED_SETTINGS: [SettingId; 8] =
+    [DURATION, WARMUP, THREADS, CPUS, IO, TIMEOUT, FLUSH, SEED];
 
-/// What a suite's specifications are run on, and how.
+/// The context in which a suite's specifications are turned into plans.
 #[derive(Clone, Copy)]
 pub struct SuiteRun<'a> {
-    /// Has the user's settings.
+    /// The plan with the user's settings, from which each specification's plan starts.
     pub base: &'a Plan,
     pub is_experiment: bool,
     pub inputs: &'a Inputs,
@@ -24,30 +26,30 @@ pub struct SuiteRun<'a> {
 /// Gives the plans of the specifications at these paths that match these globs.
 pub type Read = fn(&[PathBuf], &[&str], SuiteRun) -> Result<Vec<Plan>>;
 
-/// The plan of the user's own settings.
+/// Builds the plan with only the user's settings, and refuses those that a specification decides.
 pub(super) fn base(entries: &[&Entry], is_only_printed: bool, inputs: &Inputs) -> Result<Plan> {
     if !entries.iter().any(|entry| entry.is(SUITE)) {
         return Err(usage!("{ONLY} picks specifications; add {SUITE}"));
     }
-    let is_open = |entry: &Entry| {
+    let is_allowed = |entry: &Entry| {
         matches!(
             entry.setting.heading,
             Heading::Target | Heading::Tls | Heading::Suite | Heading::Output
-        ) || LEFT_OPEN.contains(&entry.setting.id)
+        ) || ALLOWED_SETTINGS.contains(&entry.setting.id)
     };
-    if let Some(closed) = entries.iter().find(|entry| !is_open(entry)) {
+    if let Some(refused) = entries.iter().find(|entry| !is_allowed(entry)) {
         return Err(usage!(
             "{}: a specification says what to send; to change one, edit what --print-plan gives",
-            closed.origin
+            refused.origin
         ));
     }
     let base = layers::plans(entries, inputs)?.remove(0);
-    match base.target.is_private() || base.flushes() || is_only_printed {
-        true => Ok(base),
-        false => Err(usage!(
-            "each specification begins by emptying the server's database; add {FLUSH} to allow that, or use {SPAWN}"
-        )),
+    if base.target.is_private() || base.flushes() || is_only_printed {
+        return Ok(base);
     }
+    Err(usage!(
+        "each specification begins by emptying the server's database; add {FLUSH} to allow that, or use {SPAWN}"
+    ))
 }
 
 pub(super) fn plans(entries: &[&Entry], read: Option<Read>, run: SuiteRun) -> Result<Vec<Plan>> {

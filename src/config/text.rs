@@ -9,7 +9,8 @@ use crate::system::text::decode;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
-/// How errors name a file.
+/// Returns a file's name for error messages. A missing path that looks like a URI is not shown, as it may hold a
+/// password.
 pub fn display(path: &Path) -> String {
     match path.to_string_lossy().as_ref() {
         "-" => "stdin".into(),
@@ -18,7 +19,7 @@ pub fn display(path: &Path) -> String {
     }
 }
 
-/// The text of a file, or of stdin for `-`, with `\n` ending each line.
+/// Reads a text file, or stdin for `-`, and converts its line endings to `\n`.
 pub fn read(path: &Path) -> Result<String> {
     let name = display(path);
     let mut bytes = Vec::new();
@@ -44,7 +45,7 @@ pub fn read(path: &Path) -> Result<String> {
         .replace('\r', "\n"))
 }
 
-/// The text of a Lua file.
+/// Reads a Lua file, which must not be empty.
 pub fn read_source(path: &Path) -> Result<String> {
     let source = read(path)?;
     if source.trim().is_empty() {
@@ -53,7 +54,7 @@ pub fn read_source(path: &Path) -> Result<String> {
     Ok(source)
 }
 
-/// Whether text may carry a password, as a URI does, and so must not be quoted in an error.
+/// Returns true if the text may carry a password, as a URI does. Errors must not quote such text.
 pub fn looks_like_uri(text: &str) -> bool {
     text.contains("://") || text.contains('@')
 }

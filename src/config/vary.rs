@@ -1,4 +1,4 @@
-//! `--vary option=a,b,c`, and the grid that several of them span.
+//! Parses `--vary option=a,b,c`, and builds the grid of all combinations when several options are varied.
 
 use crate::error::Error;
 use crate::error::{Result, usage};
@@ -23,7 +23,8 @@ pub struct Varied {
     pub values: Vec<String>,
 }
 
-/// One of our settings; as `GROUP.NAME`, one of a group's; or as `server.NAME`, one of a spawned server's.
+/// The name of an option to vary: a respbench setting, a group's setting (`GROUP.NAME`), or a spawned server's
+/// (`server.NAME`).
 #[derive(Clone, PartialEq)]
 pub struct OptionName {
     pub setting: &'static Setting,
@@ -40,16 +41,20 @@ impl OptionName {
         let server_setting = server_setting
             .map(|(_, name)| spawn::setting_name(name))
             .transpose()?;
-        let (group, own) = match typed.rsplit_once('.') {
+        let (group, option_name) = match typed.rsplit_once('.') {
             _ if server_setting.is_some() => (None, SERVER_SETTING.name()),
-            Some((group, own)) => (Some(group.to_owned()), own),
+            Some((group, option_name)) => (Some(group.to_owned()), option_name),
             None => (None, typed),
         };
-        let setting = settings::find(own).map_err(|cause| match own.trim_start_matches('-') {
-            name if name.starts_with("maxmemory") || name.starts_with("append") => {
-                usage!("that is a setting of the server; write {SERVER_PREFIX}{name}, with {SPAWN}")
+        let setting = settings::find(option_name).map_err(|cause| {
+            match option_name.trim_start_matches('-') {
+                name if name.starts_with("maxmemory") || name.starts_with("append") => {
+                    usage!(
+                        "that is a setting of the server; write {SERVER_PREFIX}{name}, with {SPAWN}"
+                    )
+                }
+                _ => cause,
             }
-            _ => cause,
         })?;
         Ok(OptionName {
             setting,
@@ -58,21 +63,24 @@ impl OptionName {
         })
     }
 
-    /// The option that `given` sets, and its value.
+    /// Splits a setting into the option that it sets and that option's value. This is the inverse of
+    /// [`OptionName::with`].
     pub fn of(given: &SettingValue) -> (OptionName, &str) {
-        let named = given.value.split_once('=');
-        if let Some((name, value)) = named.filter(|_| given.is(GROUP_SETTING))
-            && let Ok(option) = OptionName::parse(name)
-        {
-            return (option, value);
-        }
-        let named = named.filter(|_| given.is(SERVER_SETTING));
-        let option = OptionName {
+        let mut option = OptionName {
             setting: given.setting,
-            server_setting: named.map(|(name, _)| name.into()),
+            server_setting: None,
             group: None,
         };
-        (option, named.map_or(&given.value, |(_, value)| value))
+        match (given.setting.id, given.value.split_once('=')) {
+            (GROUP_SETTING, Some((name, value))) if let Ok(of_group) = OptionName::parse(name) => {
+                (of_group, value)
+            }
+            (SERVER_SETTING, Some((name, value))) => {
+                option.server_setting = Some(name.into());
+                (option, value)
+            }
+            _ => (option, &given.value),
+        }
     }
 
     pub fn with(&self, value: String) -> SettingValue {
@@ -192,16 +200,19 @@ pub fn split(list: &str) -> Result<Vec<String>> {
     Ok(values)
 }
 
-/// The numbers of `1..400` or `100..400+100`, with both ends; none if it is no range.
+/// Expands a range, with both its ends: `1..400` doubles, and `100..400+100` steps by 100. Returns `None` if
+/// `value` is not a range.
 fn expand(value: &str, unit: Unit) -> Result<Option<Vec<String>>> {
-    let is_time = unit == Unit::Seconds;
-    // With a time, it is a stage of a profile.
-    let Some((first, rest)) = value.split_once("..").filter(|_| !value.contains(" for ")) else {
+    // A value such as `5k..20k for 10s` is a ramp within one run, and not a range to vary over.
+    if value.contains(" for ") {
+        return Ok(None);
+    }
+    let Some((first, rest)) = value.split_once("..") else {
         return Ok(None);
     };
-    let amount = |text: &str| match is_time {
-        true => text.parse::<Span>().map(Span::as_nanos),
-        false => units::count(text).or_else(|_| units::size(text)),
+    let amount = |text: &str| match unit {
+        Unit::Seconds => text.parse::<Span>().map(Span::as_nanos),
+        _ => units::count(text).or_else(|_| units::size(text)),
     };
     let Ok(first) = amount(first) else {
         return Ok(None);
@@ -209,19 +220,23 @@ fn expand(value: &str, unit: Unit) -> Result<Option<Vec<String>>> {
     let (last, step) = rest
         .split_once('+')
         .map_or((rest, None), |(last, step)| (last, Some(step)));
-    let (last, step) = (amount(last)?, step.map(amount).transpose()?);
+    let last = amount(last)?;
+    let step = step.map(amount).transpose()?;
     if last < first || step == Some(0) {
         return Err(usage!(
             "'{value}' does not rise; write it as 1..400, or as 100..400+100"
         ));
     }
-    let least = if is_time {
-        Span::MILLISECOND.as_nanos()
-    } else {
-        1
+    let min_step = match unit {
+        Unit::Seconds => Span::MILLISECOND.as_nanos(),
+        _ => 1,
     };
-    let next =
-        |&at: &u64| (at < last).then(|| at.saturating_add(step.unwrap_or(at.max(least))).min(last));
+    let next = |&at: &u64| {
+        (at < last).then(|| {
+            at.saturating_add(step.unwrap_or(at.max(min_step)))
+                .min(last)
+        })
+    };
     let numbers: Vec<_> = std::iter::successors(Some(first), next)
         .take(MAX_CELLS + 1)
         .collect();
@@ -243,7 +258,7 @@ fn too_many(limit: usize) -> Error {
     )
 }
 
-/// A value as it may be shown and saved: without any password that it, or the plans, hold.
+/// Returns a value in a form that is safe to show and save, without `secrets` or any password that it holds.
 pub fn label(given: &SettingValue, secrets: &[Secret]) -> String {
     let (option, value) = OptionName::of(given);
     let text = match given.setting {
@@ -257,21 +272,22 @@ pub fn label(given: &SettingValue, secrets: &[Secret]) -> String {
         .fold(text, |text, secret| secret.scrub(&text))
 }
 
-/// For every combination of values, the place of each. The last option changes fastest.
-fn places(varied: &[Varied]) -> impl Iterator<Item = Vec<usize>> {
+/// Yields each combination as a list of indices, one into each option's values. The last option changes fastest.
+fn value_indices(varied: &[Varied]) -> impl Iterator<Item = Vec<usize>> {
     let cells = varied.iter().map(|axis| axis.values.len()).product();
     (0..cells).map(move |mut cell: usize| {
-        let mut places = vec![0; varied.len()];
-        for (place, axis) in places.iter_mut().zip(varied).rev() {
-            (*place, cell) = (cell % axis.values.len(), cell / axis.values.len());
+        let mut indices = vec![0; varied.len()];
+        for (index, axis) in indices.iter_mut().zip(varied).rev() {
+            *index = cell % axis.values.len();
+            cell /= axis.values.len();
         }
-        places
+        indices
     })
 }
 
 impl Varied {
-    pub fn at(&self, place: usize) -> SettingValue {
-        self.option.with(self.values[place].clone())
+    pub fn at(&self, index: usize) -> SettingValue {
+        self.option.with(self.values[index].clone())
     }
 }
 
@@ -282,17 +298,18 @@ pub(super) fn combinations(varied: &[Varied], limit: usize) -> Result<Vec<Vec<Se
     if cells.is_none_or(|cells| cells > limit) {
         return Err(usage!("--vary: {}", too_many(limit)));
     }
-    let values = |places: Vec<usize>| {
+    let values = |indices: Vec<usize>| {
         varied
             .iter()
-            .zip(places)
-            .map(|(axis, place)| axis.at(place))
+            .zip(indices)
+            .map(|(axis, index)| axis.at(index))
             .collect()
     };
-    Ok(places(varied).map(values).collect())
+    Ok(value_indices(varied).map(values).collect())
 }
 
-/// The axes and each combination's labels, without the passwords that the plans hold.
+/// Returns an axis for each varied option and the labels of each combination, without the passwords that the plans
+/// hold.
 pub(super) fn axes<'a>(
     varied: &[Varied],
     plans: impl Iterator<Item = &'a Plan>,
@@ -306,17 +323,17 @@ pub(super) fn axes<'a>(
     let axis_of = |axis: &Varied| Axis {
         name: axis.option.to_string(),
         values: numbered_apart(
-            (0..axis.values.len()).map(|place| label(&axis.at(place), &secrets)),
+            (0..axis.values.len()).map(|index| label(&axis.at(index), &secrets)),
         ),
     };
     let axes: Vec<_> = varied.iter().map(axis_of).collect();
-    let labels = |places: Vec<usize>| {
+    let labels = |indices: Vec<usize>| {
         axes.iter()
-            .zip(places)
-            .map(|(axis, place)| (axis.name.clone(), axis.values[place].clone()))
+            .zip(indices)
+            .map(|(axis, index)| (axis.name.clone(), axis.values[index].clone()))
             .collect()
     };
-    let labels = places(varied).map(labels).collect();
+    let labels = value_indices(varied).map(labels).collect();
     (axes, labels)
 }
 

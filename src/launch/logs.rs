@@ -6,24 +6,25 @@ use serde::de::IgnoredAny;
 
 use crate::results::FORMAT;
 
-/// The text of one result.
-pub struct Found {
-    /// Where it starts in the log, from 1.
+/// The JSON text of one result that was found in a log.
+pub struct LoggedResult {
+    /// The log's line on which the result starts, counted from 1.
     pub line: usize,
     pub json: String,
 }
 
-/// What one writer printed that may be JSON.
+/// The lines that may be JSON among those printed by one writer, which is a pod or a job of GNU parallel.
 #[derive(Default)]
-struct Stream {
+struct WriterOutput {
     text: String,
-    /// The offset and the log's line number of each line that opens an object at the margin.
+    /// For each line that starts with `{`, this holds its offset in `text` and its line number in the log.
     openings: Vec<(usize, usize)>,
 }
 
-/// A result that is damaged is returned as it stands, so that reading it says what is wrong.
-pub fn find_results(log: &str) -> Vec<Found> {
-    let mut streams: BTreeMap<&str, Stream> = BTreeMap::new();
+/// Returns the results in the order of the log. A damaged one is included, so that parsing it can report what is
+/// wrong.
+pub fn find_results(log: &str) -> Vec<LoggedResult> {
+    let mut streams: BTreeMap<&str, WriterOutput> = BTreeMap::new();
     for (number, line) in (1..).zip(log.lines()) {
         let (writer, line) = split_prefix(line);
         let Some(json) = json_in(line) else { continue };
@@ -33,13 +34,13 @@ pub fn find_results(log: &str) -> Vec<Found> {
         }
         stream.text.extend([json, "\n"]);
     }
-    let mut found: Vec<Found> = streams.values().flat_map(Stream::results).collect();
+    let mut found: Vec<LoggedResult> = streams.values().flat_map(WriterOutput::results).collect();
     found.sort_by_key(|found| found.line);
     found
 }
 
-impl Stream {
-    fn results(&self) -> Vec<Found> {
+impl WriterOutput {
+    fn results(&self) -> Vec<LoggedResult> {
         let mut found = Vec::new();
         let mut read_to = 0;
         for (index, &(opening, line)) in self.openings.iter().enumerate() {
@@ -53,7 +54,7 @@ impl Stream {
                 read_to = value_length(&self.text[start..]).map_or(next, |length| start + length);
                 let json = &self.text[start..read_to];
                 if is_result(json) {
-                    found.push(Found {
+                    found.push(LoggedResult {
                         line,
                         json: json.into(),
                     });
@@ -71,35 +72,35 @@ fn value_length(text: &str) -> Option<usize> {
 }
 
 fn is_result(json: &str) -> bool {
-    let marks_it = |(at, _)| {
+    let follows_format_key = |(at, _)| {
         json[..at]
             .trim_end_matches([' ', '"', ':'])
             .ends_with("\"format")
     };
-    json.match_indices(FORMAT).any(marks_it)
+    json.match_indices(FORMAT).any(follows_format_key)
 }
 
-/// Takes off what `kubectl logs --prefix --timestamps` and `parallel --tag` add, and names the writer.
+/// Strips the prefixes of `kubectl logs --prefix --timestamps` and `parallel --tag`. Returns the writer's name and
+/// the rest of the line.
 fn split_prefix(line: &str) -> (&str, &str) {
     let is_tag = |tag: &str| !tag.is_empty() && !tag.starts_with(['{', '}', '"', ' ']);
-    let (writer, line) = (line
-        .split_once("] ")
-        .filter(|(pod, _)| pod.starts_with("[pod/")))
-    .or_else(|| line.split_once('\t').filter(|(tag, _)| is_tag(tag)))
-    .unwrap_or(("", line));
-    let is_stamp = |word: &str| {
+    let (writer, line) = match (line.split_once("] "), line.split_once('\t')) {
+        (Some((pod, rest)), _) if pod.starts_with("[pod/") => (pod, rest),
+        (_, Some((tag, rest))) if is_tag(tag) => (tag, rest),
+        _ => ("", line),
+    };
+    let is_timestamp = |word: &str| {
         word.get(..19)
             .is_some_and(|time| humantime::parse_rfc3339_weak(time).is_ok())
     };
-    (
-        writer,
-        line.split_once(' ')
-            .filter(|(word, _)| is_stamp(word))
-            .map_or(line, |(_, rest)| rest),
-    )
+    match line.split_once(' ') {
+        Some((word, rest)) if is_timestamp(word) => (writer, rest),
+        _ => (writer, line),
+    }
 }
 
-/// The part of a line that can belong to a result. Warnings on stderr may land in the middle of one.
+/// Returns the part of a line that could belong to a JSON result. This drops warnings from stderr, which may land
+/// in the middle of one.
 fn json_in(line: &str) -> Option<&str> {
     let line = line.trim_start_matches('\u{feff}').trim_end();
     let bare = line.trim_start().trim_end_matches(',');

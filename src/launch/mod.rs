@@ -1,4 +1,5 @@
-//! One run from many machines: what a scheduler runs, its live metrics, and its results among logs.
+//! Supports one run from many machines: writes what a scheduler runs, serves live metrics, and finds the results in
+//! logs.
 
 pub mod emit;
 mod logs;

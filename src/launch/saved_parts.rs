@@ -1,6 +1,6 @@
-//! Reads the results that parts saved, from files or from logs.
+//! Reads the results that the parts of a distributed run saved, from files or from logs.
 
-use crate::error::{Error, Result, usage};
+use crate::error::{Result, usage};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -11,7 +11,7 @@ use crate::report::file;
 
 const STDIN: &str = "-";
 const MAX_INPUT_BYTES: u64 = 2 << 30;
-/// An input that starts with this many zero bytes is a device or a disk image, and is not read on.
+/// Reading stops if an input starts with this many zero bytes, since it must be a device or a disk image.
 const SAMPLE_BYTES: u64 = 1 << 16;
 
 pub struct SavedParts {
@@ -38,16 +38,13 @@ pub fn read_all(paths: &[&Path]) -> Result<SavedParts> {
         .iter()
         .find(|(_, is_empty)| !is_empty || inputs.is_empty())
     {
-        return Err(Error::Usage(match is_empty {
-            true => {
-                format!("{name} is empty, so no part saved a result; see the parts' own errors")
-            }
-            false => {
-                format!(
-                    "{name} holds no result; run each part with --json, and give kubectl logs --tail=-1"
-                )
-            }
-        }));
+        return Err(if *is_empty {
+            usage!("{name} is empty, so no part saved a result; see the parts' own errors")
+        } else {
+            usage!(
+                "{name} holds no result; run each part with --json, and give kubectl logs --tail=-1"
+            )
+        });
     }
     Ok(SavedParts {
         inputs,
@@ -81,7 +78,7 @@ fn results_in(bytes: &[u8], name: &str) -> Result<Vec<Input>> {
             result,
         }]);
     }
-    let read = |found: logs::Found| {
+    let read = |found: logs::LoggedResult| {
         let origin = format!("{name} (line {})", found.line);
         match file::parse(found.json.as_bytes()) {
             Ok(result) => Ok(Input { origin, result }),

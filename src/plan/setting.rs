@@ -3,12 +3,13 @@
 
 use std::fmt;
 
-/// Names a setting. `Display` gives respbench's flag for it, which a dialect may respell afterwards.
+/// Identifies a setting. `Display` writes respbench's flag for it. When respbench imitates another tool, that flag
+/// may later be replaced with the other tool's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SettingId(&'static str);
 
 impl SettingId {
-    /// Its key in a scenario file, and its flag without the dashes.
+    /// Returns the setting's key in a scenario file, which is also its flag without the dashes.
     pub const fn name(self) -> &'static str {
         self.0
     }
@@ -174,7 +175,7 @@ settings! {
     OWN_KEYS = "own-keys";
     USE_LIBRARY = "use-library";
 
-    // Options of commands, which no plan holds.
+    // These options belong to commands such as `sweep` and `search`, and are not stored in a plan.
     JSON = "json";
     TRIALS = "trials";
     TURN = "turn";

@@ -1,4 +1,4 @@
-//! `respbench compare`: its flags, and the calls that they stand for.
+//! `respbench compare` compares servers or settings, either by running them or from saved results.
 
 use std::path::PathBuf;
 
@@ -6,11 +6,12 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use super::{
-    HEADING, experiment, flag, method, option, percentage, print_plans, turn_flag, varied,
-    vary_flag,
+    HEADING, experiment_command, flag, method, parse_flag, percentage, print_plans, turn_flag,
+    varied, vary_flag,
 };
 use crate::analysis::gate;
 use crate::cli::output;
+use crate::config::flags::values_of;
 use crate::config::request::{ANNOTATIONS, Request, annotated};
 use crate::config::sides::{SideOptions, sides};
 use crate::config::vary;
@@ -41,7 +42,7 @@ pub fn command() -> Command {
         .long("side")
         .value_name("FLAGS")
         .help_heading(HEADING);
-    let own = vec![
+    let compare_flags = vec![
         saved
             .help("Saved results to compare: a file, or a folder of them, for each side")
             .value_parser(value_parser!(PathBuf))
@@ -88,11 +89,11 @@ pub fn command() -> Command {
             .help_heading(HEADING)
             .action(ArgAction::SetTrue),
     ];
-    experiment(
+    experiment_command(
         "compare",
         "Tell whether one server or setting is really faster",
         EXAMPLES,
-        own,
+        compare_flags,
     )
 }
 
@@ -101,8 +102,8 @@ fn refuse<T>(message: impl Into<String>) -> Result<T> {
 }
 
 pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
-    let tolerance = option(matches, "tolerance", percentage)?.unwrap_or(TOLERANCE);
-    let limit = option(matches, "fail-if-worse", percentage)?;
+    let tolerance = parse_flag(matches, "tolerance", percentage)?.unwrap_or(TOLERANCE);
+    let limit = parse_flag(matches, "fail-if-worse", percentage)?;
     let fails_if_unsure = matches.get_flag("fail-if-unsure");
     if fails_if_unsure && limit.is_none() {
         return refuse("--fail-if-unsure needs a limit; add one such as --fail-if-worse 5%");
@@ -121,10 +122,8 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         }
         runner = output::runner(matches, &request.inputs)?;
     } else {
-        let (sides, method) = (
-            sides(request, &side_options(matches)?)?,
-            method(request, matches)?,
-        );
+        let sides = sides(request, &side_options(matches)?)?;
+        let method = method(request, matches)?;
         if limit.is_some() && method.trials == Some(1) {
             return refuse("--fail-if-worse could never fail on one trial; raise --trials");
         }
@@ -134,20 +133,15 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         runner = output::runner(matches, &request.inputs)?;
         file = compare::live(&mut runner, &sides, method, Question { tolerance, limit })?;
     }
-    let regressions = limit
-        .map(|worse| {
-            regression::apply(
-                &mut file,
-                Limit {
-                    worse,
-                    fails_if_unsure,
-                },
-            )
-        })
-        .unwrap_or_default();
+    let limit = limit.map(|worse| Limit {
+        worse,
+        fails_if_unsure,
+    });
+    let regressions = limit.map_or(Vec::new(), |limit| regression::apply(&mut file, limit));
     let exit = match gate::exit_for(&file.runs) {
         Exit::Success if !regressions.is_empty() => Exit::GateFailed,
-        // A candidate that cannot take some of the traffic is a finding, and no failure of the measurement.
+        // If a side failed only by skipping work that its server cannot do, report the regression rather than a
+        // failed measurement.
         Exit::Failed
             if !regressions.is_empty() && file.runs.iter().all(gate::only_skipped_work) =>
         {
@@ -157,29 +151,24 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     };
     let exit = runner.conclude(&file, &file.runs, exit);
     if exit == Ok(Exit::GateFailed) {
-        regressions
-            .iter()
-            .for_each(|regression| streams::error(regression));
+        for regression in &regressions {
+            streams::error(regression);
+        }
     }
     exit
 }
 
 fn side_options(matches: &ArgMatches) -> Result<SideOptions> {
     Ok(SideOptions {
-        flags: matches
-            .get_many("side")
-            .into_iter()
-            .flatten()
-            .cloned()
-            .collect(),
+        flags: values_of(matches, "side"),
         varied: varied(matches)?,
         are_phases: matches.get_flag("phases"),
-        names: option(matches, "names", vary::split)?,
+        names: parse_flag(matches, "names", vary::split)?,
     })
 }
 
 fn read_saved(request: &Request, matches: &ArgMatches) -> Result<Vec<(String, ResultFile)>> {
-    let own = [
+    let live_only = [
         "file",
         "vary",
         "side",
@@ -188,9 +177,10 @@ fn read_saved(request: &Request, matches: &ArgMatches) -> Result<Vec<(String, Re
         "budget",
         "turn",
         "print-plan",
-    ]
-    .into_iter();
-    let typed = own.filter(|name| matches.value_source(name) == Some(ValueSource::CommandLine));
+    ];
+    let typed = live_only
+        .into_iter()
+        .filter(|name| matches.value_source(name) == Some(ValueSource::CommandLine));
     if let Some(name) = request
         .given
         .iter()
@@ -203,22 +193,18 @@ fn read_saved(request: &Request, matches: &ArgMatches) -> Result<Vec<(String, Re
             "--{name} is for a live comparison, but a word without a flag names a saved result; leave out one of them"
         ));
     }
-    let paths: Vec<&PathBuf> = matches.get_many("saved").into_iter().flatten().collect();
+    let paths: Vec<PathBuf> = values_of(matches, "saved");
     if paths
         .iter()
         .any(|path| !path.exists() && path.to_string_lossy().contains(':'))
     {
         return refuse("a word without a flag names a saved result; give each server with -u");
     }
-    let names = side_options(matches)?.names(
-        paths
-            .iter()
-            .map(|path| path.display().to_string())
-            .collect(),
-    )?;
+    let default_names = paths.iter().map(|path| path.display().to_string());
+    let names = side_options(matches)?.names(default_names.collect())?;
     names
         .into_iter()
-        .zip(paths)
+        .zip(&paths)
         .map(|(name, path)| Ok((name, saved::read(path)?)))
         .collect()
 }

@@ -48,17 +48,17 @@ Examples:
   respbench explain --spawn redis-server --command 'LRANGE list:__rand_int__ 0 99' --elements 100 -r 1k --prefill
   respbench explain --spawn './my-server --port {port}' -t set";
 
-fn experiment(
+fn experiment_command(
     name: &'static str,
     about: &'static str,
     examples: &'static str,
-    own: Vec<Arg>,
+    flags: Vec<Arg>,
 ) -> Command {
     let command = with_plan_flags(
         Command::new(name)
             .about(about)
             .after_help(examples)
-            .args(own),
+            .args(flags),
     );
     with_output_flags(if name == "explain" {
         command
@@ -67,7 +67,8 @@ fn experiment(
     })
 }
 
-/// Values are read by [`option`], so that errors sound like those of the settings.
+/// Declares a flag whose value clap keeps as text. [`parse_flag`] parses it, so that errors read like those of the
+/// settings.
 fn flag(name: &'static str, value_name: &'static str, help: &'static str) -> Arg {
     let flag = Arg::new(name)
         .long(name)
@@ -130,20 +131,20 @@ pub fn commands() -> Vec<Command> {
         ),
     ];
     vec![
-        experiment(
+        experiment_command(
             "sweep",
             "See how the result changes with any option",
             SWEEP_EXAMPLES,
             sweep,
         ),
         compare::command(),
-        experiment(
+        experiment_command(
             "search",
             "Find the highest rate, or the smallest setting, that keeps your limits",
             SEARCH_EXAMPLES,
             search,
         ),
-        experiment(
+        experiment_command(
             "explain",
             "Find where the time of one request goes",
             EXPLAIN_EXAMPLES,
@@ -163,7 +164,7 @@ pub fn execute(name: &str, matches: &ArgMatches) -> Result<Exit> {
     }
 }
 
-fn option<T>(
+fn parse_flag<T>(
     matches: &ArgMatches,
     name: &str,
     read: impl Fn(&str) -> Result<T>,
@@ -174,7 +175,8 @@ fn option<T>(
     value.map_err(|cause| usage!("--{name}: {cause}"))
 }
 
-/// A bare `1` could mean 1% or 100%, and a gate set to the wrong one would never fail.
+/// Parses `5%` or `0.05` as a fraction. A bare number from 0.5 up is refused: `1` could mean 1% or 100%, and a gate
+/// set to the wrong one would never fail.
 fn percentage(text: &str) -> Result<f64> {
     match text.trim().strip_suffix('%') {
         Some(percent) => Ok(units::number(percent)? / 100.0),
@@ -189,7 +191,7 @@ fn turn_flag() -> Arg {
     flag("turn", "TIME", help)
 }
 
-fn turn(text: &str) -> Result<Turn> {
+fn parse_turn(text: &str) -> Result<Turn> {
     match names::normalize(text).as_str() {
         "run" => Ok(Turn::WholeRun),
         "auto" => Ok(Turn::Chosen),
@@ -201,16 +203,17 @@ fn turn(text: &str) -> Result<Turn> {
     }
 }
 
-/// Cores are left alone if the user says anything of them, even `none`.
+/// Returns true if respbench may pin the generator and the servers to different cores. It may not if the user gave
+/// `--cpus` or `--spawn-cpus`, even as `none`.
 fn separates_cores(request: &Request) -> bool {
     !request.mentions(CPUS) && !request.mentions(SPAWN_CPUS)
 }
 
 fn method(request: &Request, matches: &ArgMatches) -> Result<Method> {
-    let trials = option(matches, "trials", |text| {
+    let trials = parse_flag(matches, "trials", |text| {
         units::positive(text, MAX_TRIALS.into())
     })?;
-    let budget = option(matches, "budget", str::parse::<Span>)?;
+    let budget = parse_flag(matches, "budget", str::parse::<Span>)?;
     if trials.is_some() && budget.is_some() {
         return Err(usage!(
             "--trials and --budget each say when to stop; keep one"
@@ -219,7 +222,7 @@ fn method(request: &Request, matches: &ArgMatches) -> Result<Method> {
     Ok(Method {
         trials: trials.map(|trials| trials as u32),
         budget,
-        turn: option(matches, "turn", turn)?.unwrap_or_default(),
+        turn: parse_flag(matches, "turn", parse_turn)?.unwrap_or_default(),
         separates_cores: separates_cores(request),
     })
 }
@@ -240,9 +243,8 @@ fn varied(matches: &ArgMatches) -> Result<Vec<Varied>> {
 }
 
 fn print_plans<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> Result<Exit> {
-    streams::print(&scenario::print(
-        &plans.into_iter().cloned().collect::<Vec<_>>(),
-    ))
+    let plans: Vec<_> = plans.into_iter().cloned().collect();
+    streams::print(&scenario::print(&plans))
 }
 
 fn run_sweep(request: &Request, matches: &ArgMatches) -> Result<Exit> {
@@ -262,13 +264,11 @@ fn run_search(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         rate if (0.001..=MAX_RATE).contains(&rate) => Ok(rate),
         _ => Err(usage!("it must be from 0.001 to 10^9 a second")),
     };
-    let precision =
-        option(matches, "precision", percentage)?.unwrap_or(search::Bounds::default().precision);
-    let (min_rate, max_rate) = (
-        option(matches, "min-rate", rate)?,
-        option(matches, "max-rate", rate)?,
-    );
-    let range = option(matches, "for", Range::parse)?;
+    let precision = parse_flag(matches, "precision", percentage)?
+        .unwrap_or(search::Bounds::default().precision);
+    let min_rate = parse_flag(matches, "min-rate", rate)?;
+    let max_rate = parse_flag(matches, "max-rate", rate)?;
+    let range = parse_flag(matches, "for", Range::parse)?;
     let raise = matches.get_one::<String>("raise").map(String::as_str);
     let subjects = sought::subjects(request, &varied(matches)?, range.as_ref(), raise)?;
     if request.print_plan {
@@ -287,7 +287,7 @@ fn run_search(request: &Request, matches: &ArgMatches) -> Result<Exit> {
 
 fn run_explain(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     let plan = request.only_plan(&[])?;
-    let noop = option(matches, "noop", |text| {
+    let noop = parse_flag(matches, "noop", |text| {
         line::literal_words(text).map(|_| text.to_owned())
     })?;
     let method = method(request, matches)?;

@@ -29,7 +29,7 @@ const STEP_KEYS: [&str; 16] = [
     "pause",
 ];
 
-/// A command holds `steps`, or the keys of its only step.
+/// Reads a `[[command]]` table, which holds either a list of `steps` or the keys of a single step.
 pub fn operation(table: &Field) -> Result<Operation> {
     let fields = table.fields()?;
     check_keys(
@@ -64,7 +64,7 @@ pub fn operation(table: &Field) -> Result<Operation> {
             }
         }
     }
-    check_names(&steps).map_err(|cause| table.error(cause))?;
+    check_saved_names(&steps).map_err(|cause| table.error(cause))?;
     let mut operation = Operation::of(steps);
     if let Some(field) = get("name").or(get("script")) {
         let text = field.parse(|text| settings::nonempty(text).map(String::from))?;
@@ -87,13 +87,17 @@ pub fn operation(table: &Field) -> Result<Operation> {
     Ok(operation)
 }
 
-/// A step that only pauses, perhaps on a condition.
+/// Returns the pause if these fields hold only `pause`, perhaps with `if-hit` or `if-miss`.
 fn lone_pause(fields: &[Field]) -> Result<Option<Pause>> {
     let get = |name: &str| fields.iter().find(|field| field.name == name);
-    let is_of_pause = |field: &Field| ["pause", "if-hit", "if-miss"].contains(&field.name.as_str());
-    let Some(time) = get("pause").filter(|_| fields.iter().all(is_of_pause)) else {
+    let is_pause_key =
+        |field: &Field| ["pause", "if-hit", "if-miss"].contains(&field.name.as_str());
+    let Some(time) = get("pause") else {
         return Ok(None);
     };
+    if !fields.iter().all(is_pause_key) {
+        return Ok(None);
+    }
     let name = |key| {
         get(key)
             .map(|field| field.text().map(|text| names::normalize(&text)))
@@ -134,7 +138,7 @@ fn check_keys(fields: &[Field], table: &str, valid: &[&str]) -> Result<()> {
     }
 }
 
-/// One step, or several where `send` holds a sequence.
+/// Reads a step's table. It gives several steps if `send` holds a sequence of commands.
 fn steps_of(table: &Field, fields: &[Field]) -> Result<Vec<Step>> {
     let get = |name: &str| fields.iter().find(|field| field.name == name);
     let source = match (get("lua"), get("script")) {
@@ -164,40 +168,35 @@ fn steps_of(table: &Field, fields: &[Field]) -> Result<Vec<Step>> {
             vec![lua.step().map_err(|cause| table.error(cause))?]
         }
         (Some(send), None, None) => send.parse(parse_command)?.steps,
-        (Some(send), Some(source), None) => vec![send.parse(|text| calling(text, source))?],
+        (Some(send), Some(source), None) => vec![send.parse(|text| evalsha_step(text, source))?],
     };
     for field in fields {
-        let step = match (field.name.as_str(), &mut steps[..]) {
-            ("inline" | "if-miss" | "if-hit", _) => None,
-            ("pause", _) => {
+        match field.name.as_str() {
+            "inline" | "if-miss" | "if-hit" => {
+                for step in &mut steps {
+                    apply_field(step, field)?;
+                }
+            }
+            "pause" => {
                 return Err(field.error(
                     "a pause is a step of its own; write it as { pause = \"5ms\" } among the steps",
                 ));
             }
-            (
-                "save" | "pick" | "until" | "carry" | "carry-limit" | "carried-name" | "delivery",
-                [only],
-            ) => Some(only),
-            (
-                "save" | "pick" | "until" | "carry" | "carry-limit" | "carried-name" | "delivery",
-                _,
-            ) => {
-                return Err(field
-                    .error("this describes one reply; make each command of the sequence a step"));
+            "save" | "pick" | "until" | "carry" | "carry-limit" | "carried-name" | "delivery" => {
+                let [step] = &mut steps[..] else {
+                    return Err(field.error(
+                        "this describes one reply; make each command of the sequence a step",
+                    ));
+                };
+                apply_field(step, field)?;
             }
-            _ => continue,
-        };
-        match step {
-            Some(step) => describe(step, field)?,
-            None => steps
-                .iter_mut()
-                .try_for_each(|step| describe(step, field))?,
+            _ => {}
         }
     }
     Ok(steps)
 }
 
-fn describe(step: &mut Step, field: &Field) -> Result<()> {
+fn apply_field(step: &mut Step, field: &Field) -> Result<()> {
     let name = || field.text().map(|text| Some(names::normalize(&text)));
     match field.name.as_str() {
         "inline" => step.inline = field.parse(units::switch)?,
@@ -215,18 +214,15 @@ fn describe(step: &mut Step, field: &Field) -> Result<()> {
 }
 
 fn pick(field: &Field) -> Result<Pick> {
-    let place = |item: &Field| {
-        item.parse(|text| match text.contains('.') {
-            true => Err(usage!("write a path as a list, such as [0, 1, 0]")),
-            false => units::count(text).map(|place| place as usize),
-        })
+    let parse_index = |text: &str| {
+        if text.contains('.') {
+            return Err(usage!("write a path as a list, such as [0, 1, 0]"));
+        }
+        Ok(units::count(text)? as usize)
     };
-    match field
-        .items()
-        .iter()
-        .map(place)
-        .collect::<Result<Vec<_>>>()?[..]
-    {
+    let items = field.items();
+    let indices = items.iter().map(|item| item.parse(parse_index));
+    match indices.collect::<Result<Vec<_>>>()?[..] {
         [] => {
             Err(field
                 .error("the path is empty; give a place such as 0, or a list such as [0, 1, 0]"))
@@ -236,8 +232,8 @@ fn pick(field: &Field) -> Result<Pick> {
     }
 }
 
-/// An EVALSHA that is written out in full, beside the script that it runs.
-fn calling(send: &str, source: String) -> Result<Step> {
+/// Makes the step of a table that has both `send` and a script. `send` must then be an EVALSHA of that script.
+fn evalsha_step(send: &str, source: String) -> Result<Step> {
     parse_command(send)?;
     let digest = sha1_smol::Sha1::from(&source).digest().to_string();
     if !send.contains(&digest) {
@@ -252,7 +248,7 @@ fn calling(send: &str, source: String) -> Result<Step> {
 }
 
 /// Every reply that a step uses must be saved by some step of the same command.
-fn check_names(steps: &[Step]) -> Result<()> {
+fn check_saved_names(steps: &[Step]) -> Result<()> {
     let saved: Vec<_> = steps
         .iter()
         .filter_map(|step| step.save.as_deref())
@@ -270,24 +266,20 @@ fn check_names(steps: &[Step]) -> Result<()> {
                 "carry-limit and carried-name go with carry; add that to the step"
             ));
         }
-        let in_text =
-            line::words(&step.send)?
-                .into_iter()
-                .flatten()
-                .filter_map(|piece| match piece {
-                    Piece::Reply { name, .. } => Some(name),
-                    _ => None,
-                });
-        let mut used = in_text
-            .chain(step.if_miss.clone())
-            .chain(step.if_hit.clone())
-            .chain(
-                step.pause
-                    .iter()
-                    .flat_map(|pause| pause.if_hit.iter().chain(&pause.if_miss))
-                    .cloned(),
-            );
-        match used.find(|name| !saved.contains(&name.as_str())) {
+        let mut used = Vec::new();
+        for piece in line::words(&step.send)?.into_iter().flatten() {
+            if let Piece::Reply { name, .. } = piece {
+                used.push(name);
+            }
+        }
+        used.extend(step.if_miss.iter().chain(&step.if_hit).cloned());
+        if let Some(pause) = &step.pause {
+            used.extend(pause.if_hit.iter().chain(&pause.if_miss).cloned());
+        }
+        match used
+            .into_iter()
+            .find(|name| !saved.contains(&name.as_str()))
+        {
             Some(name) if saved.is_empty() => {
                 return Err(usage!(
                     "no step saves a reply as '{name}'; add save = \"{name}\" to one"

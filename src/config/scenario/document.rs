@@ -1,4 +1,4 @@
-//! A TOML document as named fields that know their line.
+//! Reads a TOML document as fields that remember their line, for error messages.
 
 use crate::error::{Error, Result, usage};
 use std::ops::Range;
@@ -21,11 +21,11 @@ pub struct Document {
 #[derive(Clone)]
 pub struct Field<'a> {
     document: &'a Document,
-    /// The key, without regard to case, dashes or underscores.
+    /// The key in lower case, with dashes between its words. `typed` is the key as it was written.
     pub name: String,
     pub typed: &'a str,
     value: &'a DeValue<'a>,
-    at: usize,
+    offset: usize,
 }
 
 impl Document {
@@ -33,7 +33,7 @@ impl Document {
         let text = text::read(path)?;
         let line_starts = [0]
             .into_iter()
-            .chain(text.match_indices('\n').map(|(at, _)| at + 1))
+            .chain(text.match_indices('\n').map(|(offset, _)| offset + 1))
             .collect();
         let folder = path.parent().unwrap_or(Path::new("")).into();
         Ok(Document {
@@ -57,14 +57,14 @@ impl Document {
                     .unwrap_or_default();
                 usage!(
                     "{}: {}{}",
-                    self.place(start),
+                    self.location(start),
                     cause.message(),
                     hint(line, cause.message())
                 )
             })
     }
 
-    /// A table's fields in the order written.
+    /// Returns a table's fields in the order in which they were written.
     pub fn fields<'a>(&'a self, table: &'a DeTable<'a>) -> Result<Vec<Field<'a>>> {
         let field = |(key, value): (
             &'a Spanned<toml::de::DeString<'a>>,
@@ -74,20 +74,20 @@ impl Document {
             name: names::normalize(key.get_ref()).replace(' ', "-"),
             typed: key.get_ref(),
             value: value.get_ref(),
-            at: key.span().start,
+            offset: key.span().start,
         };
         let mut fields: Vec<_> = table.iter().map(field).collect();
-        fields.sort_by_key(|field| field.at);
+        fields.sort_by_key(|field| field.offset);
         refuse_repeats(fields.iter().map(|field| (field.name.as_str(), field)))?;
         Ok(fields)
     }
 
-    fn line(&self, at: usize) -> usize {
-        self.line_starts.partition_point(|&start| start <= at)
+    fn line(&self, offset: usize) -> usize {
+        self.line_starts.partition_point(|&start| start <= offset)
     }
 
-    fn place(&self, at: usize) -> String {
-        format!("{}, line {}", self.name, self.line(at))
+    fn location(&self, offset: usize) -> String {
+        format!("{}, line {}", self.name, self.line(offset))
     }
 }
 
@@ -96,7 +96,7 @@ pub fn refuse_repeats<'a>(named: impl IntoIterator<Item = (&'a str, &'a Field<'a
     let mut seen = std::collections::HashMap::new();
     for (name, field) in named {
         if let Some(first) = seen.insert(name, field) {
-            let line = first.document.line(first.at);
+            let line = first.document.line(first.offset);
             return Err(field.error(format!(
                 "line {line} already gives this as '{}'; keep one",
                 first.typed
@@ -106,7 +106,7 @@ pub fn refuse_repeats<'a>(named: impl IntoIterator<Item = (&'a str, &'a Field<'a
     Ok(())
 }
 
-/// The likely fix for a line that is not TOML.
+/// Suggests a fix for a line that is not valid TOML, to append to the parser's `message`.
 fn hint(line: &str, message: &str) -> &'static str {
     let value = line.split_once('=').map(|(_, value)| value.trim());
     match value {
@@ -131,12 +131,12 @@ fn hint(line: &str, message: &str) -> &'static str {
 }
 
 impl<'a> Field<'a> {
-    pub fn place(&self) -> String {
-        self.document.place(self.at)
+    pub fn location(&self) -> String {
+        self.document.location(self.offset)
     }
 
     pub fn origin(&self) -> String {
-        format!("{}: {}", self.place(), self.typed)
+        format!("{}: {}", self.location(), self.typed)
     }
 
     pub fn error(&self, cause: impl std::fmt::Display) -> Error {
@@ -157,7 +157,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// The items of an array, or any other value as the only item.
+    /// Returns the items of an array. Any other value counts as an array of one item.
     pub fn items(&self) -> Vec<Field<'a>> {
         let DeValue::Array(items) = self.value else {
             return vec![self.clone()];
@@ -166,13 +166,13 @@ impl<'a> Field<'a> {
             .iter()
             .map(|item| Field {
                 value: item.get_ref(),
-                at: item.span().start,
+                offset: item.span().start,
                 ..self.clone()
             })
             .collect()
     }
 
-    /// A single value as it would be typed after a flag, so that quoting a number changes nothing.
+    /// Returns the value as it would be typed after a flag, so that `16` and `"16"` mean the same.
     pub fn text(&self) -> Result<String> {
         match self.value {
             DeValue::String(text) => Ok(text.to_string()),
@@ -199,7 +199,7 @@ impl<'a> Field<'a> {
         parse(&self.text()?).map_err(|cause| self.error(cause))
     }
 
-    /// A path counts from the scenario's folder.
+    /// Returns the value as a path. A relative path starts from the scenario's folder.
     pub fn path(&self) -> Result<PathBuf> {
         match self.text()?.trim() {
             "" => Err(self.error("the value is empty")),

@@ -20,8 +20,8 @@ use crate::plan::{names, units};
 use crate::report::Format;
 
 pub const VERSION: u64 = 1;
-/// The default size of values, as a printed scenario has it.
-const PRINTED_SIZE: &str = "3";
+/// This is how a printed scenario writes the default value size.
+const PRINTED_DEFAULT_SIZE: &str = "3";
 
 /// The settings that a named key space can hold.
 const KEYSPACE_SETTINGS: [SettingId; 10] = [
@@ -40,13 +40,13 @@ const KEYSPACE_SETTINGS: [SettingId; 10] = [
 #[derive(Clone)]
 pub(super) struct Scenario {
     pub shared: Vec<Entry>,
-    /// Never empty.
+    /// There is always a phase: a file without `[[phase]]` tables gets an empty one.
     pub phases: Vec<Phase>,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Phase {
-    /// Where it starts, for errors about its plan as a whole.
+    /// The file and line where the phase starts, for errors about its plan as a whole.
     pub origin: Option<String>,
     pub entries: Vec<Entry>,
 }
@@ -77,12 +77,12 @@ impl Scenario {
             field.parse(check_version)?;
         }
         let mut phases = Vec::new();
-        let listed: Vec<_> = fields
+        let phase_fields: Vec<_> = fields
             .extract_if(.., |field| ["phase", "phases"].contains(&&*field.name))
             .collect();
-        refuse_repeats(listed.iter().map(|field| ("phase", field)))?;
+        refuse_repeats(phase_fields.iter().map(|field| ("phase", field)))?;
         let mut shared = entries(&fields, inputs)?;
-        for phase in listed.iter().flat_map(Field::items) {
+        for phase in phase_fields.iter().flat_map(Field::items) {
             phases.push(Phase {
                 origin: Some(phase.origin()),
                 entries: entries(&phase.fields()?, inputs)?,
@@ -97,24 +97,27 @@ impl Scenario {
         if is_printed
             && !shared
                 .iter()
-                .any(|entry| entry.is(VALUE_SIZE) && entry.text() != PRINTED_SIZE)
+                .any(|entry| entry.is(VALUE_SIZE) && entry.text() != PRINTED_DEFAULT_SIZE)
         {
-            let of_phases = phases.iter_mut().map(|phase| &mut phase.entries);
-            of_phases.chain([&mut shared]).for_each(drop_printed_size);
+            let phase_entries = phases.iter_mut().map(|phase| &mut phase.entries);
+            phase_entries
+                .chain([&mut shared])
+                .for_each(drop_printed_size);
         }
         Ok(Scenario { shared, phases })
     }
 }
 
-/// A replay takes its sizes from its recording unless one is given, and a printed scenario of one may list the default
-/// size although none was. So the bare default is left out, which changes no other load. A given size is printed with its unit.
+/// Removes `value-size = 3` from a printed scenario, which may list that default although the user gave no size. A
+/// replay would otherwise use it in place of the recorded sizes; for other workloads nothing changes. A size that
+/// the user did give is printed with its unit, so it stays.
 fn drop_printed_size(entries: &mut Vec<Entry>) {
     entries.retain(|entry| {
-        !(entry.is(VALUE_SIZE) && entry.space.is_none() && entry.text() == PRINTED_SIZE)
+        !(entry.is(VALUE_SIZE) && entry.space.is_none() && entry.text() == PRINTED_DEFAULT_SIZE)
     });
     for entry in entries {
-        if let Value::Group(own) = &mut entry.value {
-            drop_printed_size(own);
+        if let Value::Group(group_entries) = &mut entry.value {
+            drop_printed_size(group_entries);
         }
     }
 }
@@ -164,7 +167,7 @@ fn setting_of(field: &Field) -> Result<&'static Setting> {
         Err(_) if field.name == "version" => Err(field.error("this goes at the top of the file")),
         Err(_) => {
             let unknown = settings::unknown(field.typed, &["version", "phase", "keyspaces"]);
-            Err(usage!("{}: {unknown}", field.place()))
+            Err(usage!("{}: {unknown}", field.location()))
         }
     }
 }
@@ -229,20 +232,17 @@ fn keyspace(space: &Field, inputs: &Inputs) -> Result<Vec<Entry>> {
             misplaced(field, "key space", &KEYSPACE_SETTINGS.map(SettingId::name))
         })?;
         named.push((setting.name, field));
-        entries.extend(
-            values(setting, field, inputs)?
-                .into_iter()
-                .map(|entry| Entry {
-                    space: Some(name.clone()),
-                    ..entry
-                }),
-        );
+        for mut entry in values(setting, field, inputs)? {
+            entry.space = Some(name.clone());
+            entries.push(entry);
+        }
     }
     refuse_repeats(named)?;
     Ok(entries)
 }
 
-/// The error for a key that a table cannot hold. In TOML a setting written below a table falls into it.
+/// Makes the error for a key that a table cannot hold. The key may be a top-level setting, since TOML puts
+/// everything that is written below a table's heading into that table.
 fn misplaced(field: &Field, table: &str, valid: &[&str]) -> Error {
     if settings::find(field.typed).is_ok()
         && names::nearest(field.typed, valid.iter().copied()).is_none()
@@ -253,7 +253,7 @@ fn misplaced(field: &Field, table: &str, valid: &[&str]) -> Error {
     }
     usage!(
         "{}: {}",
-        field.place(),
+        field.location(),
         names::unknown(&format!("{table} key"), field.typed, valid)
     )
 }

@@ -12,8 +12,8 @@ use crate::plan::setting::*;
 use crate::plan::{KeySpace, Operation, Plan, Step, builtin, line};
 use crate::plan::{Listen, Pause};
 
-/// Printed even at their defaults, which later versions may change.
-const ALWAYS: [SettingId; 7] = [
+/// These settings are printed even at their defaults, since a later version may change the defaults.
+const ALWAYS_PRINTED: [SettingId; 7] = [
     HOST,
     PORT,
     CONNECTIONS,
@@ -22,29 +22,29 @@ const ALWAYS: [SettingId; 7] = [
     VALUE_SIZE,
     SEED,
 ];
-/// Always printed within each phase. At the top of a file they would hold unchanged only for the
-/// first phase, or be cancelled by a phase's commands.
+/// These settings are printed in each phase, even if all phases agree. At the top of the file they would apply
+/// unchanged only to the first phase, or a phase's commands would cancel them.
 const PER_PHASE: [SettingId; 6] = [NAME, TESTS, BUILTIN, FLUSH, SETUP, SEED];
 
 type Assignment = (&'static Setting, Vec<String>);
 
-/// Passwords are left out. Several plans become phases, with what they share at the top.
+/// Writes the plans as a TOML scenario, without passwords. Several plans become phases, with their shared settings
+/// at the top.
 pub fn print(plans: &[Plan]) -> String {
-    let skipped = |plan: &Plan| {
-        Some(
-            format!("# {} is left out, as {}", plan.name, plan.obstacle()?)
-                .replace(char::is_control, " ")
-                + "\n",
-        )
-    };
-    let skipped: String = plans.iter().filter_map(skipped).collect();
+    let mut skipped = String::new();
+    for plan in plans {
+        if let Some(obstacle) = plan.obstacle() {
+            let note = format!("# {} is left out, as {obstacle}", plan.name);
+            skipped += &(note.replace(char::is_control, " ") + "\n");
+        }
+    }
     let plans = &plans.iter().flat_map(Plan::as_phases).collect::<Vec<_>>()[..];
     let mut text = format!("version = {VERSION}\n{skipped}");
-    let has_own_password = |plan: &Plan| {
+    let has_group_password = |plan: &Plan| {
         plan.group_plans()
             .any(|group| group.target.password != plan.target.password)
     };
-    if plans.iter().any(has_own_password) {
+    if plans.iter().any(has_group_password) {
         text += "# The groups' own passwords are left out: give each a password-file.\n";
     }
     if plans.iter().any(|plan| plan.target.password.is_some()) {
@@ -63,11 +63,11 @@ pub fn print(plans: &[Plan]) -> String {
     }
     let shared = shared_lines(&lines);
     text += &write_lines(&shared);
-    for (plan, mut own) in plans.iter().zip(lines) {
-        own.retain(|line| !shared.contains(line));
+    for (plan, mut unshared) in plans.iter().zip(lines) {
+        unshared.retain(|line| !shared.contains(line));
         text += &format!(
             "\n[[phase]]\n{}{}",
-            write_lines(&own),
+            write_lines(&unshared),
             plan_tables(plan, "phase.")
         );
     }
@@ -76,8 +76,8 @@ pub fn print(plans: &[Plan]) -> String {
 
 fn lines(plan: &Plan) -> Vec<Assignment> {
     let outer = plan.outer_group();
-    let mut lines = lines_beyond(&GroupPlan::new(plan, &outer), &Plan::default().group(0));
-    // The rest of its load is only the sum of its groups'.
+    let mut lines = lines_that_differ(&GroupPlan::new(plan, &outer), &Plan::default().group(0));
+    // With named groups, the other settings are printed in each group's table.
     lines.retain(|(setting, _)| {
         !plan.has_named_groups()
             || setting.is_run_wide()
@@ -95,19 +95,19 @@ fn group_table(group: &GroupPlan, parent: &str) -> String {
             ..Group::default()
         })
     };
-    let mut lines = lines_beyond(group, &defaults.group(0));
+    let mut lines = lines_that_differ(group, &defaults.group(0));
     lines.retain(|(setting, _)| !setting.is_run_wide());
     lines.sort_by_key(|(setting, _)| setting.id != NAME);
-    let own = format!("{parent}group.");
+    let prefix = format!("{parent}group.");
     format!(
         "\n[[{parent}group]]\n{}{}",
         write_lines(&lines),
-        tables(group, &own)
+        tables(group, &prefix)
     )
 }
 
-/// The settings in which the group differs from `usual`, and those that are always printed.
-fn lines_beyond(group: &GroupPlan, usual: &GroupPlan) -> Vec<Assignment> {
+/// Lists the settings in which `group` differs from `defaults`, and those that are always printed.
+fn lines_that_differ(group: &GroupPlan, defaults: &GroupPlan) -> Vec<Assignment> {
     let test = test_name(group);
     let line = |setting: &'static Setting| {
         let values = match setting.id {
@@ -117,33 +117,36 @@ fn lines_beyond(group: &GroupPlan, usual: &GroupPlan) -> Vec<Assignment> {
         };
         let is_implied = (setting.id == PREFILL && implies_prefill(&group.data))
             || (setting.id == DB && group.replay().is_some_and(|replay| replay.has_database));
-        let matters = ALWAYS.contains(&setting.id) || is_implied || values != (setting.show)(usual);
+        let matters = ALWAYS_PRINTED.contains(&setting.id)
+            || is_implied
+            || values != (setting.show)(defaults);
         (matters && !values.is_empty()).then_some((setting, values))
     };
     settings::all().filter_map(line).collect()
 }
 
-/// The lines that every phase has and that none of them would cancel.
+/// Returns the lines that can move to the top of the file: every phase has them, and no line left in a phase
+/// overrides them.
 fn shared_lines(phases: &[Vec<Assignment>]) -> Vec<Assignment> {
     let mut shared = phases.first().cloned().unwrap_or_default();
     shared.retain(|line| {
         !PER_PHASE.contains(&line.0.id) && phases.iter().all(|lines| lines.contains(line))
     });
     loop {
-        let own: Vec<_> = phases
+        let unshared: Vec<_> = phases
             .iter()
             .flatten()
             .filter(|line| !shared.contains(line))
             .collect();
         let before = shared.len();
-        shared.retain(|(setting, _)| !own.iter().any(|(later, _)| later.overrides(setting)));
+        shared.retain(|(setting, _)| !unshared.iter().any(|(later, _)| later.overrides(setting)));
         if shared.len() == before {
             return shared;
         }
     }
 }
 
-/// The name that selects this plan's built-in test and no other.
+/// Returns the `--tests` name that selects exactly this group's built-in test, if there is such a name.
 fn test_name(group: &GroupPlan) -> Option<&'static str> {
     let selects_it = |name: &&str| match builtin::select(name).as_deref() {
         Ok([test]) => {
@@ -151,10 +154,10 @@ fn test_name(group: &GroupPlan) -> Option<&'static str> {
         }
         _ => false,
     };
-    builtin::all()
-        .map(|test| test.names[0])
-        .filter(|_| group.is_builtin_test())
-        .find(selects_it)
+    if !group.is_builtin_test() {
+        return None;
+    }
+    builtin::all().map(|test| test.names[0]).find(selects_it)
 }
 
 fn write_lines(lines: &[Assignment]) -> String {
@@ -172,7 +175,7 @@ fn write_lines(lines: &[Assignment]) -> String {
 
 fn scalar(setting: &Setting, value: &str) -> String {
     if setting.is_path_in(value) && value != "-" {
-        // The scenario may be saved anywhere, and its paths count from its own folder.
+        // Paths are made absolute, since a relative one would start from wherever the scenario is saved.
         return quoted(
             &std::path::absolute(value).map_or(value.into(), |path| path.display().to_string()),
         );
@@ -200,7 +203,8 @@ fn plan_tables(plan: &Plan, parent: &str) -> String {
         .collect()
 }
 
-/// The tables of a group's key spaces and commands.
+/// Writes the TOML tables of a group's key spaces and commands. `parent` is the prefix of their names, such as
+/// `phase.`.
 fn tables(group: &GroupPlan, parent: &str) -> String {
     let mut text = keyspaces(&group.data.keyspaces, parent);
     let listen = group.subscribers().map(|subscribers| subscribers.listen);
@@ -282,16 +286,19 @@ fn step(step: &Step) -> String {
         Some((keys, arguments)) => vec![("keys", list(&keys)), ("args", list(&arguments))],
         None => vec![("send", quoted(&step.send))],
     };
-    pairs.extend(step.inline.then(|| ("inline", "true".into())));
-    pairs.extend(step.delivery.then(|| ("delivery", "true".into())));
-    pairs.extend(step.pick.as_ref().map(|pick| match pick.path() {
-        [only] => ("pick", only.to_string()),
-        path => ("pick", format!("{path:?}")),
-    }));
-    pairs.extend(
-        step.carry_limit
-            .map(|most| ("carry-limit", most.to_string())),
-    );
+    for (key, is_on) in [("inline", step.inline), ("delivery", step.delivery)] {
+        if is_on {
+            pairs.push((key, "true".into()));
+        }
+    }
+    match step.pick.as_ref().map(|pick| pick.path()) {
+        Some([index]) => pairs.push(("pick", index.to_string())),
+        Some(path) => pairs.push(("pick", format!("{path:?}"))),
+        None => {}
+    }
+    if let Some(limit) = step.carry_limit {
+        pairs.push(("carry-limit", limit.to_string()));
+    }
     let texts = [
         ("save", &step.save),
         ("if-miss", &step.if_miss),
@@ -301,18 +308,19 @@ fn step(step: &Step) -> String {
         ("carried-name", &step.carried_name),
         ("lua", &step.script),
     ];
-    pairs.extend(
-        texts
-            .into_iter()
-            .filter_map(|(key, text)| Some((key, quoted(text.as_ref()?)))),
-    );
+    for (key, text) in texts {
+        if let Some(text) = text {
+            pairs.push((key, quoted(text)));
+        }
+    }
     pairs
         .iter()
         .map(|(key, value)| format!("{key} = {value}\n"))
         .collect()
 }
 
-/// A script's keys and arguments, if they alone give back this step, so that its source can be edited.
+/// Returns a script step's keys and arguments, if the step can be rebuilt from them. Printing these in place of the
+/// EVALSHA and its digest lets the user edit the script.
 fn script_words(step: &Step) -> Option<(Vec<String>, Vec<String>)> {
     let source = step.script.as_ref()?;
     let words = line::literal_words(&step.send)

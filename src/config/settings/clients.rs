@@ -1,4 +1,5 @@
-//! Which client library sends the load. Giving any of these settings puts one in the engine's place.
+//! The settings of client libraries. Giving any of them sends the load through a library rather than respbench's
+//! engine.
 
 use super::Heading::Clients as Library;
 use super::{PlanBuilder, Setting, ValueType as Type, each, optional, set, unshown};
@@ -10,10 +11,10 @@ use crate::plan::setting::*;
 use crate::plan::{Clients, Distribution, GroupPlan, ReadFrom, units};
 
 const DEFAULT_REQUESTS: u64 = 100_000;
-/// The engine's settings that follow from the tasks and the pool.
-const SHAPE: &[SettingId] = &[CONNECTIONS, PIPELINE, WINDOW];
+/// These settings are derived from the numbers of tasks and of pooled clients.
+const SET_BY_POOL: &[SettingId] = &[CONNECTIONS, PIPELINE, WINDOW];
 
-fn chosen(builder: &mut PlanBuilder) -> &mut Clients {
+fn clients_mut(builder: &mut PlanBuilder) -> &mut Clients {
     builder.clients.get_or_insert_default()
 }
 
@@ -28,57 +29,56 @@ pub static SETTINGS: &[Setting] = &[
         Type::Other("NAME"),
         "fred, redis-rs (shared connections), redis-rs-bb8 (lent connections), \
          or raw for the same concurrency without a library [default: fred]",
-        |builder, text| set(&mut chosen(builder).library, text.parse()?),
+        |builder, text| set(&mut clients_mut(builder).library, text.parse()?),
         |group| shown(group, |clients| clients.library),
     )
-    .replaces(SHAPE),
+    .replaces(SET_BY_POOL),
     Setting::new(
         Library,
         TASKS,
         Type::Count,
         "Tokio tasks, each awaiting one command at a time [default: 100]",
         |builder, text| {
-            set(
-                &mut chosen(builder).tasks,
-                units::positive(text, MAX_TASKS)? as u32,
-            )
+            let tasks = units::positive(text, MAX_TASKS)?;
+            set(&mut clients_mut(builder).tasks, tasks as u32)
         },
         |group| shown(group, |clients| clients.tasks),
     )
-    .replaces(SHAPE),
+    .replaces(SET_BY_POOL),
     Setting::new(
         Library,
         POOL,
         Type::Count,
         "Clients that the tasks share [default: 1]",
         |builder, text| {
-            set(
-                &mut chosen(builder).pool,
-                units::positive(text, MAX_POOL)? as u32,
-            )
+            let pool = units::positive(text, MAX_POOL)?;
+            set(&mut clients_mut(builder).pool, pool as u32)
         },
         |group| shown(group, |clients| clients.pool),
     )
-    .replaces(SHAPE),
+    .replaces(SET_BY_POOL),
     Setting::new(
         Library,
         AUTO_PIPELINE,
         Type::Other("on|off"),
         "With off, each client has one command in flight, as it always has under bb8 [default: on]",
-        |builder, text| set(&mut chosen(builder).auto_pipeline, units::switch(text)?),
+        |builder, text| {
+            set(
+                &mut clients_mut(builder).auto_pipeline,
+                units::switch(text)?,
+            )
+        },
         |group| shown(group, |clients| on_or_off(clients.auto_pipeline)),
     )
-    .replaces(SHAPE),
+    .replaces(SET_BY_POOL),
     Setting::new(
         Library,
         MAX_FEED_COUNT,
         Type::Count,
         "fred only: flush a socket after this many commands at the latest [default: 200]",
         |builder, text| {
-            set(
-                &mut chosen(builder).max_feed_count,
-                units::positive(text, MAX_QUEUED)?,
-            )
+            let count = units::positive(text, MAX_QUEUED)?;
+            set(&mut clients_mut(builder).max_feed_count, count)
         },
         |group| shown(group, |clients| clients.max_feed_count),
     ),
@@ -89,10 +89,8 @@ pub static SETTINGS: &[Setting] = &[
         "fred only: fail commands with backpressure while this many are queued for a client \
          [default: 0, no limit]",
         |builder, text| {
-            set(
-                &mut chosen(builder).max_command_buffer,
-                units::count(text)?.min(MAX_QUEUED),
-            )
+            let count = units::count(text)?.min(MAX_QUEUED);
+            set(&mut clients_mut(builder).max_command_buffer, count)
         },
         |group| shown(group, |clients| clients.max_command_buffer),
     ),
@@ -101,7 +99,12 @@ pub static SETTINGS: &[Setting] = &[
         CHECKOUT_PING,
         Type::Switch,
         "bb8 only: send a PING at each checkout, as bb8 does unless told not to",
-        |builder, text| set(&mut chosen(builder).checkout_ping, units::switch(text)?),
+        |builder, text| {
+            set(
+                &mut clients_mut(builder).checkout_ping,
+                units::switch(text)?,
+            )
+        },
         |group| shown(group, |clients| clients.checkout_ping),
     ),
     Setting::new(
@@ -109,14 +112,10 @@ pub static SETTINGS: &[Setting] = &[
         TRACE,
         Type::Other("stdout|otlp[=URL]"),
         "Export a span for each command; otlp goes to http://localhost:4318 unless told",
-        |builder, text| set(&mut chosen(builder).trace, optional(text, str::parse)?),
+        |builder, text| set(&mut clients_mut(builder).trace, optional(text, str::parse)?),
         |group| {
-            each(
-                group
-                    .generator
-                    .clients()
-                    .and_then(|clients| clients.trace.as_ref()),
-            )
+            let clients = group.generator.clients();
+            each(clients.and_then(|clients| clients.trace.as_ref()))
         },
     ),
     Setting::new(
@@ -124,7 +123,7 @@ pub static SETTINGS: &[Setting] = &[
         OWN_KEYS,
         Type::Switch,
         "Each task keeps to a key of its own, as in the default workload",
-        |builder, text| set(&mut chosen(builder).own_keys, units::switch(text)?),
+        |builder, text| set(&mut clients_mut(builder).own_keys, units::switch(text)?),
         |group| shown(group, |clients| clients.own_keys),
     )
     .hidden(),
@@ -134,7 +133,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::Switch,
         "Send the load through a client library, as respbench clients always does",
         |builder, text| {
-            let library = units::switch(text)?.then(|| chosen(builder).clone());
+            let library = units::switch(text)?.then(|| clients_mut(builder).clone());
             set(&mut builder.clients, library)
         },
         unshown,
@@ -151,7 +150,8 @@ pub fn fill_in(builder: &mut PlanBuilder) -> Result<()> {
     let (load, data) = (&mut builder.group.load, &mut builder.group.data);
     let is_raw = clients.library == clients::Library::Raw;
     let (connections, pipeline) = clients.shape();
-    // A printed plan holds these settings too. `Plan::validate` refuses them if they disagree with the pool.
+    // Explicit values are kept, since a printed plan lists them. `Plan::validate` refuses them if they disagree
+    // with the pool.
     if !has_any(&[CONNECTIONS]) {
         load.connections = connections;
     }
@@ -159,7 +159,8 @@ pub fn fill_in(builder: &mut PlanBuilder) -> Result<()> {
         load.pipeline = pipeline;
     }
     load.window |= is_raw;
-    if !has_any(&[REQUESTS, DURATION, RATE]) {
+    // Connections in stages get no default count, so that the error is about the stages and not about the count.
+    if !has_any(&[REQUESTS, DURATION, RATE]) && load.connections_profile.is_none() {
         load.requests = Some(DEFAULT_REQUESTS);
     }
 
@@ -171,20 +172,19 @@ pub fn fill_in(builder: &mut PlanBuilder) -> Result<()> {
         && !has_any(&[SUBSCRIBERS, LISTEN, QUEUE])
     {
         let reads = builder.plan.target.read_from != ReadFrom::Primary;
-        builder.templates.operations.push(parse_command(if reads {
-            "GET __key__"
-        } else {
-            "INCR __key__"
-        })?);
-        builder.prefill = builder.prefill.or(reads.then_some(true));
+        let command = if reads { "GET __key__" } else { "INCR __key__" };
+        builder.templates.operations.push(parse_command(command)?);
+        if reads {
+            builder.prefill.get_or_insert(true);
+        }
         clients.own_keys |= !has_any(&[KEYSPACE, KEYS, HIT_RATE, OWN_KEYS]);
         if !has_any(&[KEY_PREFIX]) {
             data.keys.prefix = format!("task:{:x}:", builder.seed.unwrap_or_else(random_seed));
         }
     }
     if clients.own_keys {
-        (data.keys.count, data.keys.distribution) =
-            (clients.tasks.into(), Distribution::Sequential);
+        data.keys.count = clients.tasks.into();
+        data.keys.distribution = Distribution::Sequential;
     }
     builder.clients = Some(clients);
     Ok(())

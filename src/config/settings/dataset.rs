@@ -1,4 +1,4 @@
-//! The user's own data, and vector search.
+//! The settings for data files and for vector search.
 
 use crate::error::{Result, usage};
 use std::path::PathBuf;
@@ -16,8 +16,8 @@ pub static SETTINGS: &[Setting] = &[
         DATA,
         Type::File,
         "A CSV, TSV or JSON Lines file; each operation takes one row, and __field:NAME__ is a column",
-        |builder, text| set(&mut own(builder).file, path(text)?),
-        |group| shown_path(&of(group).file),
+        |builder, text| set(&mut dataset_mut(builder).file, path(text)?),
+        |group| shown_path(&dataset(group).file),
     )
     .aliases(&["dataset"]),
     Setting::new(
@@ -25,9 +25,9 @@ pub static SETTINGS: &[Setting] = &[
         DATA_ORDER,
         Type::Other("ORDER"),
         "How rows are taken: sequential, random, or a distribution of --keys [default: sequential]",
-        |builder, text| set(&mut own(builder).order, order(text)?),
+        |builder, text| set(&mut dataset_mut(builder).order, order(text)?),
         |group| {
-            each(of(group).order.map(|order| match order {
+            each(dataset(group).order.map(|order| match order {
                 Distribution::Uniform => "random".into(),
                 other => other.to_string(),
             }))
@@ -38,24 +38,24 @@ pub static SETTINGS: &[Setting] = &[
         DATA_ROWS,
         Type::Count,
         "Read only this many rows of --data and --vectors",
-        |builder, text| set(&mut own(builder).rows, optional(text, |text| units::positive(text, MAX_REQUESTS))?),
-        |group| each(of(group).rows),
+        |builder, text| set(&mut dataset_mut(builder).rows, optional(text, |text| units::positive(text, MAX_REQUESTS))?),
+        |group| each(dataset(group).rows),
     ),
     Setting::new(
         Vectors,
         VECTORS,
         Type::File,
         "A .npy or .fvecs file, or random:COUNTxDIM, for -t vadd,vsim and __vector__ [default: random:10kx128]",
-        |builder, text| set(&mut own(builder).vectors, Some(nonempty(text)?.parse()?)),
-        |group| each(&of(group).vectors),
+        |builder, text| set(&mut dataset_mut(builder).vectors, Some(nonempty(text)?.parse()?)),
+        |group| each(&dataset(group).vectors),
     ),
     Setting::new(
         Vectors,
         QUERIES,
         Type::File,
         "The vectors to search for, as __query__ [default: some are held out of --vectors]",
-        |builder, text| set(&mut own(builder).queries, path(text)?),
-        |group| shown_path(&of(group).queries),
+        |builder, text| set(&mut dataset_mut(builder).queries, path(text)?),
+        |group| shown_path(&dataset(group).queries),
     )
     .replaces(&[HOLD_OUT]),
     Setting::new(
@@ -63,8 +63,8 @@ pub static SETTINGS: &[Setting] = &[
         HOLD_OUT,
         Type::Count,
         "How many vectors serve as queries, and are not indexed [default: a tenth, up to 1,000]",
-        |builder, text| set(&mut own(builder).hold_out, optional(text, |text| units::at_most(text, MOST_NUMBERS))?),
-        |group| each(of(group).hold_out),
+        |builder, text| set(&mut dataset_mut(builder).hold_out, optional(text, |text| units::at_most(text, MOST_NUMBERS))?),
+        |group| each(dataset(group).hold_out),
     )
     .replaces(&[QUERIES]),
     Setting::new(
@@ -72,8 +72,8 @@ pub static SETTINGS: &[Setting] = &[
         NEIGHBOURS,
         Type::File,
         "The rows of each query's true neighbours, as .npy or .ivecs [default: computed, by cosine]",
-        |builder, text| set(&mut own(builder).neighbours, path(text)?),
-        |group| shown_path(&of(group).neighbours),
+        |builder, text| set(&mut dataset_mut(builder).neighbours, path(text)?),
+        |group| shown_path(&dataset(group).neighbours),
     )
     .aliases(&["neighbors", "ground-truth"]),
     Setting::new(
@@ -81,24 +81,24 @@ pub static SETTINGS: &[Setting] = &[
         TOP,
         Type::Other("K"),
         "How many neighbours a search asks for, as __top__ [default: 10]",
-        |builder, text| set(&mut own(builder).top, count(text, MOST_TOP)?),
-        |group| each(of(group).top),
+        |builder, text| set(&mut dataset_mut(builder).top, count(text, MOST_TOP)?),
+        |group| each(dataset(group).top),
     ),
     Setting::new(
         Vectors,
         EF,
         Type::Count,
         "How many candidates a search keeps, as __ef__; more is slower and finds more [default: the server's]",
-        |builder, text| set(&mut own(builder).ef, count(text, MOST_EF)?),
-        |group| each(of(group).ef),
+        |builder, text| set(&mut dataset_mut(builder).ef, count(text, MOST_EF)?),
+        |group| each(dataset(group).ef),
     ),
     Setting::new(
         Vectors,
         QUANTISATION,
         Type::Other("KIND"),
         "How the set holds its vectors: q8, noquant or bin [default: the server's]",
-        |builder, text| set(&mut own(builder).index.quantisation, Some(quantisation(text)?)),
-        |group| each(of(group).index.quantisation),
+        |builder, text| set(&mut dataset_mut(builder).index.quantisation, Some(quantisation(text)?)),
+        |group| each(dataset(group).index.quantisation),
     )
     .aliases(&["quantization", "quant"]),
     Setting::new(
@@ -106,8 +106,8 @@ pub static SETTINGS: &[Setting] = &[
         BUILD_EF,
         Type::Count,
         "How many candidates the set looks at for each vector added [default: the server's]",
-        |builder, text| set(&mut own(builder).index.build_ef, count(text, MOST_EF)?),
-        |group| each(of(group).index.build_ef),
+        |builder, text| set(&mut dataset_mut(builder).index.build_ef, count(text, MOST_EF)?),
+        |group| each(dataset(group).index.build_ef),
     ),
     Setting::new(
         Vectors,
@@ -116,25 +116,25 @@ pub static SETTINGS: &[Setting] = &[
         "The links of each vector in the set's graph, its M [default: the server's]",
         |builder, text| match count(text, *LINK_COUNTS.end())? {
             Some(links) if !LINK_COUNTS.contains(&links.into()) => Err(usage!("a vector needs at least 4 links")),
-            links => set(&mut own(builder).index.links, links),
+            links => set(&mut dataset_mut(builder).index.links, links),
         },
-        |group| each(of(group).index.links),
+        |group| each(dataset(group).index.links),
     ),
     Setting::new(
         Vectors,
         RECALL_PREFIX,
         Type::Text,
         "Measure the recall of your own search, whose reply names each vector by this and its __row__",
-        |builder, text| set(&mut own(builder).recall_prefix, Some(nonempty(text)?.into())),
-        |group| each(&of(group).recall_prefix),
+        |builder, text| set(&mut dataset_mut(builder).recall_prefix, Some(nonempty(text)?.into())),
+        |group| each(&dataset(group).recall_prefix),
     ),
 ];
 
-fn own(builder: &mut PlanBuilder) -> &mut plan::Dataset {
+fn dataset_mut(builder: &mut PlanBuilder) -> &mut plan::Dataset {
     &mut builder.group.data.dataset
 }
 
-fn of<'a>(group: &'a GroupPlan) -> &'a plan::Dataset {
+fn dataset<'a>(group: &'a GroupPlan) -> &'a plan::Dataset {
     &group.data.dataset
 }
 
@@ -146,8 +146,8 @@ fn shown_path(path: &Option<PathBuf>) -> Vec<String> {
     each(path.iter().map(|path| path.display()))
 }
 
-fn count(text: &str, most: u64) -> Result<Option<u32>> {
-    optional(text, |text| Ok(units::positive(text, most)? as u32))
+fn count(text: &str, max: u64) -> Result<Option<u32>> {
+    optional(text, |text| Ok(units::positive(text, max)? as u32))
 }
 
 fn order(text: &str) -> Result<Option<Distribution>> {

@@ -1,4 +1,4 @@
-//! Faults, and the audit of acknowledged writes.
+//! The settings for failure drills: the faults to inject, and the audit that looks for lost writes.
 
 use super::Heading::Drills;
 use super::{Arity, PlanBuilder, Setting, ValueType as Type, each, one, optional, set};
@@ -51,7 +51,8 @@ pub static SETTINGS: &[Setting] = &[
 ];
 
 fn fault(builder: &mut PlanBuilder, text: &str) -> Result<()> {
-    let (fault, faults): (Fault, _) = (text.parse()?, &mut builder.plan.drill.faults);
+    let fault: Fault = text.parse()?;
+    let faults = &mut builder.plan.drill.faults;
     faults.insert(faults.partition_point(|other| other.at <= fault.at), fault);
     Ok(())
 }

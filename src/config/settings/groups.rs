@@ -1,4 +1,5 @@
-//! Loads that run at once. `config::groups` reads these, so they change no plan by themselves.
+//! The settings that define groups, which are workloads that run at once. `config::groups` reads them, so applying
+//! them to a builder does nothing.
 
 use super::Heading::Groups;
 use super::{Arity, Setting, ValueType as Type, unshown};

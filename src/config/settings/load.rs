@@ -1,4 +1,4 @@
-//! How hard and how long to load, and the limits that the result must keep.
+//! The settings for how hard and how long to load the server, and for the limits that the result must keep.
 
 use super::Heading::{Load, Output};
 use super::{
@@ -251,7 +251,8 @@ fn connections(builder: &mut PlanBuilder, text: &str) -> Result<()> {
     Ok(())
 }
 
-/// A profile's mean rate is worked out later, once the run's length is known.
+/// Reads a fixed rate or a profile of stages. A profile's mean rate is worked out later, once the run's length is
+/// known.
 fn rate(builder: &mut PlanBuilder, text: &str) -> Result<()> {
     builder.rate = None;
     builder.rate_profile = None;

@@ -24,12 +24,13 @@ use crate::plan::dataset::Vectors;
 use crate::plan::setting::*;
 use crate::plan::{GroupPlan, names};
 
-/// Reads a value into a builder. The error need not name the setting.
+/// Parses a setting's value into a builder. The caller adds the setting's name to any error.
 pub type Apply = fn(&mut PlanBuilder, &str) -> Result<()>;
-/// Gives the values that `Apply` would read back into this group or its plan, or none if the setting is absent.
+/// Gives a setting's values in a group's plan, as text that [`Apply`] would read back. The list is empty if the
+/// setting is not set.
 pub type Show = fn(&GroupPlan) -> Vec<String>;
 
-/// Where help lists a setting.
+/// The section of `--help` that lists a setting.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Heading {
     Target,
@@ -45,7 +46,7 @@ pub enum Heading {
     Groups,
     Receivers,
     Parts,
-    /// Flags of `respbench clients` alone.
+    /// The settings of client libraries, which `respbench run` does not take.
     Clients,
     Output,
 }
@@ -72,7 +73,7 @@ impl Heading {
     }
 }
 
-/// What a setting's value is, which decides how it is completed, varied, printed and hidden.
+/// The type of a setting's value. It decides how the value is completed in a shell, varied, printed and redacted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ValueType {
     /// `--name` or `--no-name`.
@@ -81,7 +82,7 @@ pub enum ValueType {
     Time,
     /// Free text, which may start with a dash.
     Text,
-    /// Kept out of every output.
+    /// A password, which is kept out of every output.
     Password,
     Host,
     Uri,
@@ -90,7 +91,7 @@ pub enum ValueType {
     Socket,
     Command,
     TimedCommand,
-    /// Anything else, with what help calls it.
+    /// Any other type. The string is the value's placeholder in help, such as `LIST`.
     Other(&'static str),
 }
 
@@ -121,11 +122,11 @@ pub enum Arity {
     Single,
     /// One comma-separated value, which a file may write as an array.
     List,
-    /// Every value counts.
+    /// The setting may be given many times, and every value is used.
     Repeated,
-    /// One for each command or script, which it follows and describes.
+    /// The setting modifies the `--command` or `--script` before it, as `--weight` does.
     Modifier,
-    /// The value may be left out, and is then this.
+    /// The flag may be given without a value, and then takes this string as its value.
     Optional(&'static str),
 }
 
@@ -138,11 +139,11 @@ pub struct Setting {
     pub value_type: ValueType,
     pub arity: Arity,
     pub help: &'static str,
-    /// Left out of help, as it is mainly for files.
+    /// True if help omits the setting, because it is mainly for scenario files.
     pub hidden: bool,
-    /// For a switch. Help shows the form that changes the default.
+    /// True for a switch that is on unless turned off. Help then shows its `--no-` form.
     is_on_by_default: bool,
-    /// The other settings that this one cancels when it comes in a later layer.
+    /// This setting cancels these others if it comes from a later layer, as a flag does after a scenario file.
     replaces: &'static [SettingId],
     pub apply: Apply,
     pub show: Show,
@@ -214,7 +215,7 @@ impl Setting {
         )
     }
 
-    /// Whether this value of it depends on the folder that it is read from.
+    /// Returns true if `value` is a path. `--vectors` takes either a path or a description of random vectors.
     pub fn is_path_in(&self, value: &str) -> bool {
         self.is_path() && (self.id != VECTORS || Vectors::names_file(value))
     }
@@ -227,7 +228,7 @@ impl Setting {
         self.value_type == ValueType::Password
     }
 
-    /// Whether a group cannot have a value of its own.
+    /// Returns true if the setting applies to the whole run, so that it cannot be given inside a group.
     pub fn is_run_wide(&self) -> bool {
         match self.id {
             DB | USER | PASSWORD | PASSWORD_FILE | RESP3 | PROTOCOL | READ_FROM | ON_CONNECT
@@ -246,15 +247,17 @@ impl Setting {
         }
     }
 
-    /// Whether giving this in a later layer cancels what an earlier one said of `earlier`.
+    /// Returns true if this setting cancels `earlier` when it comes from a later layer, as a flag does after a
+    /// scenario file.
     pub fn overrides(&self, earlier: &Setting) -> bool {
-        // Each of a server's settings stands apart, and of two with one name the server takes the later.
-        let adds = self.arity == Arity::Modifier
+        // Server settings accumulate rather than cancel each other. If two have one name, the server takes the
+        // later.
+        let accumulates = self.arity == Arity::Modifier
             || matches!(self.id, SERVER_SETTING | GROUP | GROUP_SETTING);
-        (self == earlier && !adds) || self.replaces.contains(&earlier.id)
+        (self == earlier && !accumulates) || self.replaces.contains(&earlier.id)
     }
 
-    /// The flag, and a switch's opposite. Each has its long name as its id.
+    /// Declares the setting's flag, and for a switch also its `--no-` form. Each has its long name as its clap id.
     pub fn flags(&self) -> Vec<Arg> {
         let flag = |name: String| {
             Arg::new(name.clone())
@@ -262,18 +265,19 @@ impl Setting {
                 .action(ArgAction::Append)
                 .help_heading(self.heading.title())
         };
-        let main = flag(self.name.into())
+        let primary = flag(self.name.into())
             .short(self.short)
             .aliases(self.aliases)
             .help(self.help);
-        let main = main.hide(self.hidden);
+        let primary = primary.hide(self.hidden);
         if self.is_switch() {
             let is_on = self.is_on_by_default;
             let opposite = flag(format!("no-{}", self.name))
                 .help(self.help)
                 .hide(!is_on);
             return vec![
-                main.num_args(0)
+                primary
+                    .num_args(0)
                     .default_missing_value("true")
                     .hide(self.hidden || is_on),
                 opposite.num_args(0).default_missing_value("false"),
@@ -284,13 +288,13 @@ impl Setting {
         } else {
             ValueHint::Other
         };
-        let main = main
+        let primary = primary
             .value_name(self.value_type.placeholder())
             .value_hint(hint);
         vec![match self.arity {
-            Arity::Optional(value) => main.num_args(0..=1).default_missing_value(value),
-            // So that `-n -5` reaches the setting, which can say what is wrong with it.
-            _ => main.allow_hyphen_values(true),
+            Arity::Optional(value) => primary.num_args(0..=1).default_missing_value(value),
+            // A leading dash is allowed so that `-n -5` reaches the setting, which can say what is wrong with it.
+            _ => primary.allow_hyphen_values(true),
         }]
     }
 }
@@ -352,7 +356,7 @@ pub fn all() -> impl Iterator<Item = &'static Setting> {
     .flatten()
 }
 
-/// For a setting of a plan.
+/// Looks a setting up in the table. It panics for an id that is only an option of a command, such as `TRIALS`.
 pub fn by_id(id: SettingId) -> &'static Setting {
     all()
         .find(|setting| setting.id == id)
@@ -373,7 +377,7 @@ pub fn find(typed: &str) -> Result<&'static Setting> {
         .ok_or_else(|| Error::Usage(unknown(bare, &[])))
 }
 
-/// The message for a name that is neither a setting nor among `others`.
+/// Words the error for an unknown setting, and suggests the nearest name among the settings and `others`.
 pub fn unknown(typed: &str, others: &[&'static str]) -> String {
     let shown = if looks_like_uri(typed) { "..." } else { typed };
     match names::nearest(
@@ -389,7 +393,7 @@ pub fn unknown(typed: &str, others: &[&'static str]) -> String {
     }
 }
 
-/// Stores a value; the body of most `Apply` functions.
+/// Stores a value and returns `Ok`, so that an [`Apply`] function can be one expression.
 pub fn set<T>(field: &mut T, value: T) -> Result<()> {
     *field = value;
     Ok(())
@@ -401,7 +405,7 @@ pub fn push<T>(field: &mut Vec<T>, value: T) -> Result<()> {
     Ok(())
 }
 
-/// Reads a value that `none`, `off` or `auto` leaves unset.
+/// Parses an optional value. The words `none`, `off` and `auto` give `None`.
 pub fn optional<T>(text: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
     match names::normalize(text).as_str() {
         "none" | "off" | "auto" => Ok(None),
@@ -413,18 +417,19 @@ pub fn one(value: impl ToString) -> Vec<String> {
     vec![value.to_string()]
 }
 
-/// Shows an `Option`, or each item of a repeated setting.
+/// Turns an `Option`, or the items of a repeated setting, into the result of a [`Show`] function.
 pub fn each(values: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
     values.into_iter().map(|value| value.to_string()).collect()
 }
 
-/// Shows an `Arity::List`.
+/// Joins the items of an [`Arity::List`] with commas, as the result of a [`Show`] function.
 pub fn joined(values: &[impl ToString]) -> Vec<String> {
     let items: Vec<_> = values.iter().map(ToString::to_string).collect();
     each((!items.is_empty()).then(|| items.join(",")))
 }
 
-/// For a setting whose effect other settings show.
+/// This is the [`Show`] function of a setting that is never printed: a password, or one whose effect other settings
+/// show.
 pub fn unshown(_: &GroupPlan) -> Vec<String> {
     Vec::new()
 }
@@ -435,7 +440,7 @@ pub fn nonempty(text: &str) -> Result<&str> {
         .ok_or_else(|| usage!("the value is empty"))
 }
 
-/// A command that is sent as it stands.
+/// Checks that the text is a single command, to be sent without expanding placeholders, and returns it trimmed.
 fn literal_command(text: &str) -> Result<String> {
     crate::plan::line::literal_words(text)?;
     super::builder::refuse_hidden(text)?;

@@ -1,4 +1,4 @@
-//! Which share of a run this process takes, and when it begins.
+//! The settings for a run on many machines: which share this process takes, and when it begins.
 
 use super::Heading::Parts;
 use super::{Setting, ValueType as Type, each, optional, set};

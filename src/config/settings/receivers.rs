@@ -1,4 +1,4 @@
-//! Who receives what the load sends: subscribers, or a queue's consumers.
+//! The settings for pub/sub subscribers and for the consumers of a job queue.
 
 use super::Heading::Receivers;
 use super::{Arity, Setting, ValueType as Type, each, nonempty, one, optional, push, set, unshown};

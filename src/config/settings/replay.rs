@@ -1,4 +1,4 @@
-//! Recorded traffic as the workload.
+//! The settings for replaying recorded traffic.
 
 use super::Heading::Replay;
 use super::{Arity, PlanBuilder, Setting, ValueType as Type, each, nonempty, one, push, set};

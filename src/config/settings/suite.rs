@@ -1,4 +1,5 @@
-//! Redis's benchmark specifications as the workload. A plan keeps neither setting, as each specification becomes a plan.
+//! The settings for running Redis's benchmark specifications. A plan stores neither of them, as each specification
+//! becomes a separate plan.
 
 use super::Heading::Suite;
 use super::{Arity, Setting, ValueType as Type, nonempty, unshown};

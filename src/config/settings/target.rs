@@ -1,4 +1,4 @@
-//! Which servers take the load, and how to reach them.
+//! The settings that say which servers take the load, and how to reach them.
 
 use crate::error::{Error, Result, usage};
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ use crate::plan::{self, Address, GroupPlan, Layout, Protocol, Secret, Spawn, nam
 use crate::system::lock;
 use crate::target::handshake::password_in;
 
-const ELSEWHERE: &[SettingId] = &[
+const ADDRESS_SETTINGS: &[SettingId] = &[
     HOST,
     PORT,
     SOCKET,
@@ -32,7 +32,7 @@ const ELSEWHERE: &[SettingId] = &[
     DOWN_AFTER,
     SERVER_SETTING,
 ];
-const NOT_TCP: &[SettingId] = &[
+const NON_TCP_SETTINGS: &[SettingId] = &[
     SPAWN_REPLICAS,
     DOWN_AFTER,
     SOCKET,
@@ -46,31 +46,31 @@ const NOT_TCP: &[SettingId] = &[
 
 pub static SETTINGS: &[Setting] = &[
     Setting::new(Target, HOST, Type::Host, "Server name or address [default: 127.0.0.1]", host, |group| {
-        each(own_address(group).and_then(Address::host))
+        each(direct_address(group).and_then(Address::host))
     })
     .short('h')
-    .replaces(NOT_TCP),
+    .replaces(NON_TCP_SETTINGS),
     Setting::new(
         Target,
         PORT, Type::Other("PORT"),
         "Server port [default: 6379; 11211 for memcached, 26379 for Sentinel]",
         |builder, text| set(&mut builder.port, Some(units::positive(text, u16::MAX.into())? as u16)),
-        |group| each(own_address(group).and_then(Address::port)),
+        |group| each(direct_address(group).and_then(Address::port)),
     )
     .short('p')
-    .replaces(NOT_TCP),
+    .replaces(NON_TCP_SETTINGS),
     Setting::new(
         Target,
         SOCKET, Type::Socket,
         "Unix socket, in place of a host and port",
         |builder, text| set(&mut builder.socket, path(text)?),
-        |group| match own_address(group) {
+        |group| match direct_address(group) {
             Some(Address::Unix(path)) => one(path.display()),
             _ => Vec::new(),
         },
     )
     .short('s')
-    .replaces(ELSEWHERE),
+    .replaces(ADDRESS_SETTINGS),
     Setting::new(
         Target,
         URI, Type::Uri,
@@ -80,7 +80,7 @@ pub static SETTINGS: &[Setting] = &[
     )
     .short('u')
     .aliases(&["url"])
-    .replaces(ELSEWHERE),
+    .replaces(ADDRESS_SETTINGS),
     Setting::new(
         Target,
         PASSWORD, Type::Password,
@@ -162,12 +162,12 @@ pub static SETTINGS: &[Setting] = &[
         |group| {
             let target = &group.target;
             let is_listed = target.layout == Layout::Shards && target.spawn.is_none();
-            each(target.addresses.iter().filter(|_| is_listed))
+            if is_listed { each(&target.addresses) } else { Vec::new() }
         },
     )
     .arity(Arity::Repeated)
     .aliases(&["shards"])
-    .replaces(ELSEWHERE),
+    .replaces(ADDRESS_SETTINGS),
     Setting::new(
         Target,
         SENTINEL, Type::Other("NAME"),
@@ -206,7 +206,7 @@ pub static SETTINGS: &[Setting] = &[
         |group| each(group.target.embedded),
     )
     .arity(Arity::Optional("store"))
-    .replaces(ELSEWHERE),
+    .replaces(ADDRESS_SETTINGS),
     Setting::new(
         Target,
         SPAWN, Type::Command,
@@ -358,25 +358,24 @@ pub static SETTINGS: &[Setting] = &[
     .arity(Arity::List),
 ];
 
-/// The address, unless shards or a private server stand in for it.
-fn own_address<'a>(group: &'a GroupPlan) -> Option<&'a Address> {
+/// Returns the server's address, or `None` if the target is a list of shards, a spawned server or the embedded one.
+fn direct_address<'a>(group: &'a GroupPlan) -> Option<&'a Address> {
     let target = &group.target;
     let is_used =
         target.embedded.is_none() && target.spawn.is_none() && target.layout != Layout::Shards;
-    target.addresses.first().filter(|_| is_used)
+    if is_used {
+        target.addresses.first()
+    } else {
+        None
+    }
 }
 
 fn server_setting(builder: &mut PlanBuilder, text: &str) -> Result<()> {
     let (name, value) = text
         .split_once('=')
         .ok_or_else(|| usage!("write a setting and its value, as in maxmemory=64mb"))?;
-    push(
-        &mut builder.server_settings,
-        (
-            crate::target::spawn::setting_name(name)?,
-            value.trim().into(),
-        ),
-    )
+    let name = crate::target::spawn::setting_name(name)?;
+    push(&mut builder.server_settings, (name, value.trim().into()))
 }
 
 fn host(builder: &mut PlanBuilder, text: &str) -> Result<()> {
@@ -390,7 +389,8 @@ fn uri(builder: &mut PlanBuilder, text: &str) -> Result<()> {
     set(&mut builder.uri, Some(uri.address))
 }
 
-/// Each file is read once here, as it may be a pipe. An ordinary file is read again for each new connection.
+/// Reads a password file, and caches the password because the file may be a pipe. For a regular file, the returned
+/// secret reads it again for each new connection.
 fn read_password(path: &str, inputs: &Inputs) -> Result<Secret> {
     let mut read = lock(&inputs.passwords);
     if let Some(password) = read.get(path) {
@@ -398,11 +398,8 @@ fn read_password(path: &str, inputs: &Inputs) -> Result<Secret> {
     }
     // The path is left out of errors, since it may be a password that was given to the wrong flag.
     let text = text::read(Path::new(path)).map_err(|cause| {
-        Error::Usage(
-            Secret::new(path)
-                .scrub(&cause.to_string())
-                .replace(HIDDEN, "the file"),
-        )
+        let message = Secret::new(path).scrub(&cause.to_string());
+        Error::Usage(message.replace(HIDDEN, "the file"))
     })?;
     let mut password = password_in(&text)?;
     if path != "-" && Path::new(path).is_file() {
@@ -431,14 +428,8 @@ fn path(text: &str) -> Result<Option<PathBuf>> {
 }
 
 fn shown_path(group: &GroupPlan, field: fn(&plan::Tls) -> &Option<PathBuf>) -> Vec<String> {
-    each(
-        group
-            .target
-            .tls
-            .iter()
-            .flat_map(field)
-            .map(|path| path.display()),
-    )
+    let paths = group.target.tls.iter().flat_map(field);
+    each(paths.map(|path| path.display()))
 }
 
 fn version(text: &str) -> Result<String> {
@@ -446,7 +437,7 @@ fn version(text: &str) -> Result<String> {
         .trim_start_matches("tls")
         .trim_start_matches('v')
     {
-        known @ ("1.2" | "1.3") => Ok(known.into()),
+        version @ ("1.2" | "1.3") => Ok(version.into()),
         _ => Err(usage!(
             "'{}' is not a supported version; use 1.2 or 1.3",
             text.trim()

@@ -1,4 +1,4 @@
-//! What is sent: commands, their keys and their values.
+//! The settings that say what is sent: commands, their keys and their values.
 
 use crate::error::Result;
 use crate::plan::Source;
@@ -16,7 +16,8 @@ use crate::plan::setting::*;
 use crate::plan::sizes::MAX_WEIGHT;
 use crate::plan::{Event, Operation, builtin, units};
 
-/// The settings that new commands in a later layer cancel, including the name of the old ones.
+/// Commands from a later layer, such as flags after a scenario file, cancel these settings. The run's name is among
+/// them, since it described the old commands.
 pub(super) const REPLACED_BY_COMMANDS: &[SettingId] = &[
     QUEUE,
     REPLAY,
@@ -358,7 +359,7 @@ pub fn weight(text: &str) -> Result<u64> {
     units::at_most(text.trim().trim_end_matches('%'), MAX_WEIGHT)
 }
 
-/// A percentage, unless rounding it would change the share.
+/// Writes a share as a percentage, or as a plain fraction if the percentage would be rounded.
 fn exact_share(share: f64) -> String {
     let percent = units::percent(share);
     if units::share(&percent) == Ok(share) {

@@ -36,7 +36,8 @@ impl Flag {
     }
 }
 
-/// The flags as they were typed; or, if they name files that only this machine has, a whole scenario.
+/// Returns the flags for another machine, and perhaps a scenario's text. The scenario replaces the typed flags if
+/// they may name files that only this machine has.
 pub fn portable(request: &Request, plans: &[Plan]) -> Result<(Vec<Flag>, Option<String>)> {
     check_secrets(plans)?;
     let has = |id| request.has(id);
@@ -53,13 +54,9 @@ pub fn portable(request: &Request, plans: &[Plan]) -> Result<(Vec<Flag>, Option<
     }
     let mut flags: Vec<Flag> = request.given.iter().filter_map(flag).collect();
     // The user name may have come from a URI or the environment.
-    flags.extend(
-        plans[0]
-            .target
-            .user
-            .as_ref()
-            .map(|user| Flag::new("user", user)),
-    );
+    if let Some(user) = &plans[0].target.user {
+        flags.push(Flag::new("user", user));
+    }
     Ok((flags, None))
 }
 
@@ -105,7 +102,7 @@ fn flag(SettingValue { setting, value }: &SettingValue) -> Option<Flag> {
         PASSWORD_FILE | USER | START_AT | PART => return None,
         _ if setting.is_switch() && value == "true" => Flag::switch(name),
         _ if setting.is_switch() => Flag::switch(&format!("no-{name}")),
-        _ if matches!(setting.arity, Arity::Optional(usual) if usual == value) => {
+        _ if matches!(setting.arity, Arity::Optional(default) if default == value) => {
             Flag::switch(name)
         }
         _ if setting.value_type == ValueType::Uri => match without_credentials(value) {

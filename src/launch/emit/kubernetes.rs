@@ -1,4 +1,4 @@
-//! The Indexed Job.
+//! Writes the Kubernetes manifest for `--emit kubernetes`: an Indexed Job with one pod for each part of the run.
 
 use crate::error::{Result, usage};
 use std::time::{Duration, UNIX_EPOCH};
@@ -10,7 +10,7 @@ const SCENARIO_FOLDER: &str = "/etc/respbench/scenario";
 const TLS_FOLDER: &str = "/etc/respbench/tls";
 const MAX_CONFIG_MAP_BYTES: usize = 1 << 20;
 
-/// A YAML string in ASCII, which no reader can take for anything else.
+/// Quotes text as a YAML string in pure ASCII, which no parser can mistake for another type.
 fn quote(text: &str) -> String {
     let spell = |c: char| match c {
         '"' | '\\' | '\n' | '\t' => c.escape_default().to_string(),
@@ -20,7 +20,7 @@ fn quote(text: &str) -> String {
     format!("\"{}\"", text.chars().map(spell).collect::<String>())
 }
 
-/// In a container's arguments, Kubernetes replaces `$(NAME)` and `$$`.
+/// Quotes a container's argument, and escapes `$(NAME)` and `$$`, which Kubernetes would otherwise replace.
 fn argument(word: &str) -> String {
     let mut escaped = String::new();
     for (at, c) in word.char_indices() {
@@ -32,7 +32,8 @@ fn argument(word: &str) -> String {
     quote(&escaped)
 }
 
-/// The flag of each certificate file, and its key in the Secret, as `kubernetes.io/tls` names them.
+/// Lists the flag of each certificate file in use, with its key in the Secret. The keys follow the
+/// `kubernetes.io/tls` type.
 fn certificates(launch: &Launch) -> Result<Vec<(&'static str, &'static str)>> {
     let tls = launch.target.tls.clone().unwrap_or_default();
     if tls.cacertdir.is_some() {
@@ -51,7 +52,7 @@ fn certificates(launch: &Launch) -> Result<Vec<(&'static str, &'static str)>> {
         .collect())
 }
 
-/// A delay before the start is counted from `now`, in seconds since the Unix epoch.
+/// Returns the manifest. A delay before the start is counted from `now`, in seconds since the Unix epoch.
 pub fn job(launch: &Launch, image: Option<&str>, now: f64) -> Result<String> {
     let start = match launch.start {
         Start::At(time) => time,
@@ -66,42 +67,34 @@ pub fn job(launch: &Launch, image: Option<&str>, now: f64) -> Result<String> {
         Flag::new("start-at", &start),
     ];
     flags.extend(launch.flags.iter().cloned());
-    // A pod sees all of its node's cores, but only those that it requests are its own.
-    flags.extend(
-        launch
-            .counts_cores
-            .then(|| Flag::new("threads", launch.threads.unwrap_or(1).to_string())),
-    );
+    // A pod sees all of its node's cores but can rely only on those that it requests, so the thread count is made
+    // explicit.
+    if launch.has_automatic_threads {
+        let threads = launch.threads.unwrap_or(1);
+        flags.push(Flag::new("threads", threads.to_string()));
+    }
     for flag in flags.iter_mut().filter(|flag| flag.name == "prometheus") {
         // A bare port is on loopback, where nothing outside the pod could scrape it.
         let port = flag
             .value
             .as_ref()
             .and_then(|text| text.trim().trim_start_matches(':').parse::<u16>().ok());
-        flag.value = port
-            .map(|port| format!("0.0.0.0:{port}"))
-            .or(flag.value.take());
+        if let Some(port) = port {
+            flag.value = Some(format!("0.0.0.0:{port}"));
+        }
     }
     flags.retain(|flag| certificates.iter().all(|(name, _)| flag.name != *name));
-    flags.extend(
-        certificates
-            .iter()
-            .map(|(name, key)| Flag::new(name, format!("{TLS_FOLDER}/{key}"))),
-    );
-    flags.extend(
-        launch
-            .scenario
-            .as_ref()
-            .map(|_| Flag::new("file", format!("{SCENARIO_FOLDER}/run.toml"))),
-    );
+    for (name, key) in &certificates {
+        flags.push(Flag::new(name, format!("{TLS_FOLDER}/{key}")));
+    }
+    if launch.scenario.is_some() {
+        flags.push(Flag::new("file", format!("{SCENARIO_FOLDER}/run.toml")));
+    }
 
     let mut text = instructions(launch, &start, &certificates);
-    text += &launch
-        .scenario
-        .as_deref()
-        .map(config_map)
-        .transpose()?
-        .unwrap_or_default();
+    if let Some(scenario) = &launch.scenario {
+        text += &config_map(scenario)?;
+    }
     text += &job_outline(launch, image, &flags);
     if let Some(port) = launch.metrics_port.filter(|&port| port != 0) {
         text += &format!(
@@ -157,15 +150,12 @@ fn config_map(scenario: &str) -> Result<String> {
         ));
     }
     // A backslash at a line's end joins it to the next, and one at the start keeps its spaces.
-    let lines: Vec<String> = (scenario.split_inclusive('\n').map(quote))
-        .map(|line| {
-            format!(
-                "{}{}",
-                if line.starts_with("\" ") { "\\" } else { "" },
-                &line[1..line.len() - 1]
-            )
-        })
-        .collect();
+    let mut lines = Vec::new();
+    for quoted in scenario.split_inclusive('\n').map(quote) {
+        let line = &quoted[1..quoted.len() - 1];
+        let escape = if line.starts_with(' ') { "\\" } else { "" };
+        lines.push(format!("{escape}{line}"));
+    }
     let scenario = lines.join("\\\n    ");
     Ok(format!(
         "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: respbench\ndata:\n  run.toml: \"\\\n    {scenario}\"\n---\n"
@@ -179,22 +169,18 @@ fn job_outline(launch: &Launch, image: Option<&str>, flags: &[Flag]) -> String {
     };
     let arguments: String = flags.iter().map(line).collect();
     let image = quote(image.unwrap_or(concat!("respbench:", env!("CARGO_PKG_VERSION"))));
-    let (parts, cores, optional) = (
-        launch.parts,
-        launch.threads.unwrap_or(1),
-        !launch.needs_password,
-    );
-    let seccomp = match launch.needs_uring {
-        true => {
-            "# No seccompProfile, since the default one blocks io_uring. The restricted policy refuses this pod."
-        }
-        false => "seccompProfile: { type: RuntimeDefault }",
+    let parts = launch.parts;
+    let cores = launch.threads.unwrap_or(1);
+    let optional = !launch.needs_password;
+    let seccomp = if launch.needs_uring {
+        "# No seccompProfile, since the default one blocks io_uring. The restricted policy refuses this pod."
+    } else {
+        "seccompProfile: { type: RuntimeDefault }"
     };
-    let sentinel = match launch.needs_sentinel_password {
-        true => {
-            "\n            - name: REDIS_SENTINEL_PASSWORD\n              valueFrom:\n                secretKeyRef: { name: respbench-sentinel, key: password }"
-        }
-        false => "",
+    let sentinel = if launch.needs_sentinel_password {
+        "\n            - name: REDIS_SENTINEL_PASSWORD\n              valueFrom:\n                secretKeyRef: { name: respbench-sentinel, key: password }"
+    } else {
+        ""
     };
     format!(
         r#"apiVersion: batch/v1

@@ -24,9 +24,9 @@ choices!(Launcher { Kubernetes = "kubernetes", Slurm = "slurm", Ssh = "ssh" });
 /// A run that is ready to be written out. It holds no password.
 struct Launch {
     parts: u32,
-    /// Each part's flags, apart from its number and its start.
+    /// The flags that every part gets, besides `--part` and `--start-at`.
     flags: Vec<Flag>,
-    /// To be given with `--file`, when flags alone cannot carry the plan to another machine.
+    /// The text of a scenario to pass with `--file`, if flags alone cannot carry the plan to another machine.
     scenario: Option<String>,
     start: Start,
     /// The output flags, which go to `respbench merge`.
@@ -34,10 +34,10 @@ struct Launch {
     target: Target,
     needs_password: bool,
     needs_sentinel_password: bool,
-    /// The most that a run asks for, by `--threads` or `--cpus`.
+    /// The highest number of threads that any plan asks for, by `--threads` or `--cpus`.
     threads: Option<u32>,
-    /// Whether some run leaves its threads to be chosen from the machine's cores.
-    counts_cores: bool,
+    /// True if some plan leaves its number of threads to be chosen from the machine's cores.
+    has_automatic_threads: bool,
     needs_uring: bool,
     metrics_port: Option<u16>,
 }
@@ -45,7 +45,8 @@ struct Launch {
 #[derive(Clone, Copy)]
 enum Start {
     At(f64),
-    /// A delay from the launch. The script computes the start time, if the scheduler runs a script.
+    /// The run starts this long after its launch. A shell script counts from when it runs, and a Kubernetes Job
+    /// from when it is emitted.
     After(Span),
 }
 
@@ -54,18 +55,19 @@ pub struct EmitOptions {
     pub parts: u32,
     pub image: Option<String>,
     pub prometheus: Option<String>,
-    /// Where the merged result goes.
+    /// The files to which `respbench merge` saves the merged result.
     pub files: Vec<(Format, PathBuf)>,
     pub quiet: bool,
 }
 
-/// What to print in place of running the plans.
+/// Returns the script or manifest that runs the plans in parts on the chosen scheduler.
 pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<String> {
     if plans.iter().any(|plan| plan.part.is_some()) {
         return Err(usage!("--emit numbers the parts itself; leave out --part"));
     }
-    let (scheduler, prometheus) = (options.scheduler, options.prometheus.as_deref());
-    // What no part could run is refused here, rather than on every machine.
+    let scheduler = options.scheduler;
+    let prometheus = options.prometheus.as_deref();
+    // Try building the first part, so that a bad plan is refused here rather than on every machine.
     for plan in request.plans(&[SettingValue::new("part", format!("1/{}", options.parts))?])? {
         for group in plan.group_plans() {
             Program::compile(&group, &Hints::new(), &request.inputs.datasets)?;
@@ -75,7 +77,9 @@ pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<
 
     let first = &plans[0];
     let (mut flags, scenario) = arguments::portable(request, plans)?;
-    flags.extend(prometheus.map(|address| Flag::new("prometheus", address)));
+    if let Some(address) = prometheus {
+        flags.push(Flag::new("prometheus", address));
+    }
     flags.push(Flag::new("json", "-"));
     let launch = Launch {
         parts: options.parts,
@@ -89,7 +93,7 @@ pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<
             .iter()
             .any(|plan| plan.target.sentinel_password.is_some()),
         threads: plans.iter().filter_map(threads_of).max(),
-        counts_cores: plans.iter().any(|plan| threads_of(plan).is_none()),
+        has_automatic_threads: plans.iter().any(|plan| threads_of(plan).is_none()),
         needs_uring: plans
             .iter()
             .flat_map(|plan| &plan.groups)
@@ -115,8 +119,10 @@ pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<
 
 fn threads_of(plan: &Plan) -> Option<u32> {
     let asked = plan.groups.iter().map(|group| group.load.threads);
-    (asked.sum::<Option<u32>>())
-        .or(Some(plan.total_load().cpus.len() as u32).filter(|&pinned| pinned > 0))
+    let pinned = plan.total_load().cpus.len() as u32;
+    asked
+        .sum::<Option<u32>>()
+        .or((pinned > 0).then_some(pinned))
 }
 
 fn start_of(request: &Request, first: &Plan, scheduler: Launcher) -> Start {

@@ -4,15 +4,16 @@ use super::arguments::Flag;
 use super::{Launch, Start};
 use crate::report::plain;
 
-/// One word for bash. Control codes are spelled out, so that printing the script cannot act on them.
+/// Quotes one word for bash. Control codes are escaped, so that a terminal does not act on them when the script is
+/// printed.
 fn quote(word: &str) -> String {
     match shlex::try_quote(word) {
         Ok(quoted) if word.split('\n').all(|line| plain(line) == line) => quoted.into(),
-        _ => spell_out(word),
+        _ => ansi_c_quote(word),
     }
 }
 
-fn spell_out(word: &str) -> String {
+fn ansi_c_quote(word: &str) -> String {
     format!("$'{}'", word.as_bytes().escape_ascii())
 }
 
@@ -24,11 +25,12 @@ fn line(flag: &Flag) -> String {
         .join(" ")
 }
 
-/// The flags for `respbench merge`, each after a space, on one line that is safe in a comment.
+/// Writes the flags for `respbench merge`, each after a space. They stay on one line, so they are safe in a
+/// comment.
 pub fn merge_flags(launch: &Launch) -> String {
     let on_one_line = |word: String| {
         if word.contains('\n') {
-            spell_out(&word)
+            ansi_c_quote(&word)
         } else {
             quote(&word)
         }
@@ -41,18 +43,15 @@ pub fn merge_flags(launch: &Launch) -> String {
         .collect()
 }
 
-/// The command of one part, a flag to a line.
+/// Writes the `respbench run` command of one part, with each flag on a separate line.
 fn run_command(launch: &Launch, part: &str, indent: &str) -> String {
     let mut lines = vec![format!(
         r#""$respbench" run --part {part} --start-at "$start""#
     )];
     lines.extend(launch.flags.iter().map(line));
-    lines.extend(
-        launch
-            .scenario
-            .iter()
-            .map(|scenario| format!("--file - <<<{}", quote(scenario))),
-    );
+    if let Some(scenario) = &launch.scenario {
+        lines.push(format!("--file - <<<{}", quote(scenario)));
+    }
     lines.join(&format!(" \\\n{indent}"))
 }
 
@@ -67,11 +66,10 @@ fn preamble(launch: &Launch) -> String {
     } else {
         "-"
     };
-    let sentinel = match launch.needs_sentinel_password {
-        true => {
-            "export REDIS_SENTINEL_PASSWORD=${REDIS_SENTINEL_PASSWORD:?set it to the password of the Sentinel}\n"
-        }
-        false => "",
+    let sentinel = if launch.needs_sentinel_password {
+        "export REDIS_SENTINEL_PASSWORD=${REDIS_SENTINEL_PASSWORD:?set it to the password of the Sentinel}\n"
+    } else {
+        ""
     };
     format!(
         "set -eu\nexport REDISCLI_AUTH=${{REDISCLI_AUTH:-${{REDIS_PASSWORD:{if_unset}}}}}\n{sentinel}\
@@ -80,7 +78,9 @@ fn preamble(launch: &Launch) -> String {
 }
 
 pub fn slurm(launch: &Launch) -> String {
-    let (parts, preamble, outputs) = (launch.parts, preamble(launch), merge_flags(launch));
+    let parts = launch.parts;
+    let preamble = preamble(launch);
+    let outputs = merge_flags(launch);
     let run = run_command(launch, "auto", "  ");
     format!(
         r#"#!/usr/bin/env bash
@@ -106,7 +106,9 @@ srun --kill-on-bad-exit=0 --cpu-bind=none --output="$folder/part-%t.json" --erro
 /// The plan and the password travel on ssh's stdin, so that `ps` cannot show the password and
 /// parallel cannot take a `{1}` in the plan for its own placeholder.
 pub fn ssh(launch: &Launch) -> String {
-    let (parts, preamble, outputs) = (launch.parts, preamble(launch), merge_flags(launch));
+    let parts = launch.parts;
+    let preamble = preamble(launch);
+    let outputs = merge_flags(launch);
     let sentinel = if launch.needs_sentinel_password {
         " REDIS_SENTINEL_PASSWORD"
     } else {

@@ -6,14 +6,15 @@ use crate::plan::Span;
 use crate::report::plain;
 use crate::results::{Latencies, Ledger, Observer, Phase, Progress};
 
-/// The buckets' upper bounds. They are fixed, so that the parts' histograms can be summed.
+/// The upper bounds of the latency buckets. They are fixed, so that the histograms of several machines can be
+/// summed.
 const BOUNDS_US: [u64; 30] = [
     10, 20, 30, 50, 75, 100, 150, 200, 300, 500, 750, 1_000, 1_500, 2_000, 3_000, 5_000, 7_500,
     10_000, 20_000, 30_000, 50_000, 100_000, 200_000, 300_000, 500_000, 1_000_000, 2_000_000,
     5_000_000, 10_000_000, 30_000_000,
 ];
 
-/// The extra label and the value of each sample. One that is unknown is left out.
+/// Gives the extra label and the value of each sample of a counter. A sample whose value is `None` is not exported.
 type Samples = fn(&Ledger) -> Vec<(&'static str, Option<u64>)>;
 
 const COUNTERS: [(&str, &str, Samples); 4] = [
@@ -47,16 +48,16 @@ const COUNTERS: [(&str, &str, Samples); 4] = [
 
 #[derive(Default)]
 pub struct Metrics {
-    /// By their labels, as written.
+    /// Each series is keyed by its labels, in the form in which they are exported.
     series: BTreeMap<String, Series>,
-    /// The labels of the phase under way, and how far into it the last report came.
+    /// The labels of the current phase, and its elapsed seconds at the latest report.
     current: Option<(String, f64)>,
-    /// The labels of each load that has a rate, with what that is now.
+    /// The labels and the current target rate of each group that has a rate.
     rates: Vec<(String, f64)>,
 }
 
-/// Keeps earlier runs' counts, since a test may run again under one name and counters must not
-/// fall.
+/// The counters of one set of labels. It keeps the counts of earlier runs, since a test may run again under the
+/// same name and a Prometheus counter must not fall.
 #[derive(Default)]
 struct Series {
     earlier: Counters,
@@ -66,7 +67,7 @@ struct Series {
 #[derive(Clone, Default)]
 struct Counters {
     ledger: Ledger,
-    /// The last holds what is past every bound.
+    /// The number of latencies in each bucket. The last bucket counts those above every bound.
     buckets: [u64; BOUNDS_US.len() + 1],
     seconds: f64,
 }
@@ -93,11 +94,9 @@ impl Series {
     fn counters(&self) -> Counters {
         let mut counters = self.earlier.clone();
         counters.ledger.add(&self.latest.ledger);
-        counters
-            .buckets
-            .iter_mut()
-            .zip(self.latest.buckets)
-            .for_each(|(total, count)| *total += count);
+        for (total, count) in counters.buckets.iter_mut().zip(self.latest.buckets) {
+            *total += count;
+        }
         counters.seconds += self.latest.seconds;
         counters
     }
@@ -105,38 +104,39 @@ impl Series {
 
 impl Observer for Metrics {
     fn observe(&mut self, progress: &Progress) {
-        let label = |of: &Progress| {
-            let name = of.plan.redact(of.name());
+        let label = |report: &Progress| {
+            let name = report.plan.redact(report.name());
             plain(&name).replace('\\', r"\\").replace('"', "\\\"")
         };
         let test = label(progress);
         let part = progress.plan.own_part();
         let labels = format!(r#"test="{test}",part="{part}",phase="{}""#, progress.phase);
-        let goes_on = self
+        let is_same_phase = self
             .current
             .take()
             .is_some_and(|(last, at)| last == labels && at <= progress.seconds);
-        // The total of named groups is left to a query, so that a sum counts nothing twice.
+        // Named groups are exported without their total, so that a query's sum counts nothing twice.
         let named = progress.groups.iter();
-        let mut loads: Vec<_> = named
+        let mut reports: Vec<_> = named
             .map(|group| (format!(r#"{labels},group="{}""#, label(group)), group))
             .collect();
         let has_figures = progress.phase == Phase::Prefill || !progress.plan.has_named_groups();
         if has_figures && !matches!(progress.phase, Phase::Connect | Phase::Wait) {
-            loads.push((labels.clone(), progress));
+            reports.push((labels.clone(), progress));
         }
-        if !goes_on {
+        if !is_same_phase {
             for series in self.series.values_mut() {
                 series.earlier = series.counters();
                 series.latest = Counters::default();
             }
         }
         self.rates.clear();
-        for (labels, load) in loads {
-            self.rates
-                .extend(rate_now(load).map(|rate| (labels.clone(), rate)));
+        for (labels, report) in reports {
+            if let Some(rate) = rate_now(report) {
+                self.rates.push((labels.clone(), rate));
+            }
             self.series.entry(labels).or_default().latest =
-                Counters::new(load.ledger, load.latencies);
+                Counters::new(report.ledger, report.latencies);
         }
         self.current = Some((labels, progress.seconds));
     }
@@ -181,9 +181,9 @@ impl Metrics {
             text += &header(&format!("{name}_total"), "counter", help);
             for (labels, counters) in &all {
                 for (extra, count) in samples(&counters.ledger) {
-                    text.extend(count.map(|count| {
-                        format!("respbench_{name}_total{{{labels}{extra}}} {count}\n")
-                    }));
+                    if let Some(count) = count {
+                        text += &format!("respbench_{name}_total{{{labels}{extra}}} {count}\n");
+                    }
                 }
             }
         }
@@ -192,10 +192,10 @@ impl Metrics {
             "histogram",
             "Latency of the operations that succeeded.",
         );
-        text + &all
-            .iter()
-            .map(|(labels, counters)| histogram(labels, counters))
-            .collect::<String>()
+        for (labels, counters) in &all {
+            text += &histogram(labels, counters);
+        }
+        text
     }
 }
 

@@ -5,7 +5,7 @@ mod metrics;
 use crate::error::{Result, usage};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::Duration;
 
@@ -17,13 +17,13 @@ use crate::results::{Observer, Progress};
 
 const MAX_SCRAPES_AT_ONCE: usize = 64;
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
-const PATIENCE: Duration = Duration::from_secs(5);
+const SCRAPE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Serves until the process ends.
+/// An HTTP server for the metrics, which runs until the process ends.
 #[derive(Clone, Default)]
 pub struct Exporter(Arc<Mutex<Metrics>>);
 
-/// Only an address that names a host reaches past loopback.
+/// Parses the value of `--prometheus` into a host and a port. A bare port listens on loopback only.
 pub fn address(text: &str) -> Result<(String, u16)> {
     let text = text.trim();
     let address = match text.trim_start_matches(':').parse() {
@@ -63,7 +63,7 @@ impl Exporter {
     }
 
     fn metrics(&self) -> MutexGuard<'_, Metrics> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::system::lock(&self.0)
     }
 
     /// Each scrape has a thread, so that a silent client holds up no other.
@@ -72,7 +72,7 @@ impl Exporter {
             match connection {
                 Ok(stream) if Arc::strong_count(&self.0) < MAX_SCRAPES_AT_ONCE => {
                     let server = self.clone();
-                    // A scrape that fails is the scraper's to report.
+                    // Errors are ignored here, since the scraper reports a failed scrape.
                     let _ = thread::Builder::new().spawn(move || server.answer(&stream));
                 }
                 Ok(_) => {}
@@ -82,8 +82,8 @@ impl Exporter {
     }
 
     fn answer(&self, mut stream: &TcpStream) -> io::Result<()> {
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(SCRAPE_TIMEOUT))?;
+        stream.set_write_timeout(Some(SCRAPE_TIMEOUT))?;
         let lines = BufReader::new(stream.take(MAX_REQUEST_BYTES)).lines();
         let is_head = |line: &io::Result<String>| !line.as_ref().is_ok_and(String::is_empty);
         let head: Vec<String> = lines.take_while(is_head).collect::<io::Result<_>>()?;
