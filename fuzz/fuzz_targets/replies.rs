@@ -4,7 +4,7 @@
 use respbench::plan::Protocol;
 use respbench::protocol::{Kind, Reply, Scanner};
 
-/// Each reply with where it ends, and whether a fault followed.
+/// Each reply with where it ends, and whether a protocol error followed.
 fn scan(protocol: Protocol, bytes: &[u8], piece: usize) -> (Vec<(usize, Reply)>, bool) {
     let (mut scanner, mut replies, mut at, mut start) = (Scanner::new(protocol), Vec::new(), 0, 0);
     while at < bytes.len() {

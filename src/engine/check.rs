@@ -8,9 +8,8 @@ use crate::plan::requirement::Metric;
 use crate::plan::setting::GROUP;
 use crate::plan::{GroupPlan, Layout, Plan, Requirement};
 use crate::target::{spawn, tls};
-use crate::traffic;
-use crate::workload;
 use crate::workload::{Command, Hints, Program};
+use crate::{traffic, workload};
 
 pub fn check(plan: &Plan, inputs: &Inputs) -> Result<()> {
     if plan.obstacle().is_some() {
@@ -25,7 +24,7 @@ pub fn check(plan: &Plan, inputs: &Inputs) -> Result<()> {
     tls::configure(&plan.target)?;
     let programs = plan
         .group_plans()
-        .map(|group| compile_whole(&group, inputs));
+        .map(|group| compile_with_prefill(&group, inputs));
     let programs = programs.collect::<Result<Vec<_>>>()?;
     check_timestamps(plan, &programs)?;
     consumers::teams(plan, &programs)?;
@@ -35,7 +34,7 @@ pub fn check(plan: &Plan, inputs: &Inputs) -> Result<()> {
 /// Checks one named group, apart from what depends on the machine or on other groups.
 pub fn check_group(group: &GroupPlan, inputs: &Inputs) -> Result<()> {
     group.plan.validate()?;
-    match compile_whole(group, inputs)?.unsupported {
+    match compile_with_prefill(group, inputs)?.unsupported {
         Some(command) => Err(usage!("memcached has no {command}")),
         None => Ok(()),
     }
@@ -47,7 +46,7 @@ pub fn check_limit(group: &GroupPlan, limit: &Requirement, inputs: &Inputs) -> R
     limited.groups = vec![group.group.clone()];
     limited.groups[0].requirements.push(limit.clone());
     limited.validate()?;
-    if limit.metric == Metric::HitRate && !compile_whole(group, inputs)?.tells_hits() {
+    if limit.metric == Metric::HitRate && !compile_with_prefill(group, inputs)?.tells_hits() {
         return Err(usage!(
             "no reply of any {GROUP} tells a hit from a miss, so '{limit}' cannot be judged; leave it out"
         ));
@@ -56,14 +55,15 @@ pub fn check_limit(group: &GroupPlan, limit: &Requirement, inputs: &Inputs) -> R
 }
 
 /// Compiles a group's commands, its recording and its prefill, any of which may be refused.
-fn compile_whole(group: &GroupPlan, inputs: &Inputs) -> Result<Program> {
+fn compile_with_prefill(group: &GroupPlan, inputs: &Inputs) -> Result<Program> {
     let mut program = Program::compile(group, &Hints::new(), &inputs.datasets)?;
     traffic::compile(group, &mut program, &inputs.recordings)?;
     workload::prefill::plans(group, &inputs.datasets)?;
     Ok(program)
 }
 
-/// A step can time only the timestamps that this run writes, and not those of a queue or of subscribers.
+/// Refuses a step that times deliveries when no group writes a timestamp for it. The timestamps that are meant for a
+/// queue or for subscribers do not count.
 fn check_timestamps(plan: &Plan, programs: &[Program]) -> Result<()> {
     let is_written = plan.groups.iter().zip(programs).any(|(group, program)| {
         let has_timestamp = program.commands.iter().any(Command::has_timestamp);
@@ -79,8 +79,8 @@ fn check_timestamps(plan: &Plan, programs: &[Program]) -> Result<()> {
     }
 }
 
-/// If one run needs its shards to place keys by hash tag, every run on those shards does, so that each
-/// finds what another wrote.
+/// Makes all the plans on the same shards place keys by hash tag if any of them needs that, so that each run finds what
+/// another wrote.
 pub fn place_keys_alike(plans: &mut [Plan], inputs: &Inputs) {
     let needs_tags = |group: GroupPlan| {
         group.replay().is_some()

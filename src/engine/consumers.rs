@@ -13,7 +13,7 @@ use crate::workload::{Command, Draw, Field, Program};
 pub struct Team {
     /// The indexes of the groups that take the jobs.
     pub consumers: Vec<usize>,
-    /// The indexes of the groups that write them.
+    /// The indexes of the groups that write the jobs.
     pub producers: Vec<usize>,
     keys: Vec<KeyPattern>,
     /// The name under which the team reads a stream. Teams with different names each get every entry.
@@ -41,7 +41,7 @@ impl KeyPattern {
         command.traits.keys.iter().map(pattern).collect()
     }
 
-    /// Whether the two are the same but for their digits.
+    /// Whether the two keys are the same apart from their digits.
     fn resembles(&self, other: &KeyPattern) -> bool {
         let is_text = |byte: &&u8| !byte.is_ascii_digit();
         let theirs = other.example.iter().filter(is_text);
@@ -92,8 +92,8 @@ impl Team {
     }
 }
 
-/// Sorts a plan's consumers into teams, and refuses a timestamp that no team can be held to expect.
-/// `programs` has each group's source, compiled.
+/// Sorts a plan's consumers into teams. Refuses a plan in which it is unclear which teams should receive a timestamp.
+/// `programs` has each group's compiled source.
 pub fn teams(plan: &Plan, programs: &[Program]) -> Result<Vec<Team>> {
     let all = plan.group_plans().zip(programs).enumerate();
     let groups: Vec<_> = all
@@ -175,7 +175,8 @@ mod tests {
     use crate::engine::Inputs;
     use crate::plan::{Group, Operation, Source};
 
-    /// Each team's consumers and producers. A command that blocks is a consumer's.
+    /// Makes a group of each command, and lists each team's consumers and producers. A command that blocks is a
+    /// consumer.
     fn teams_of(commands: &[&str]) -> Result<Vec<(Vec<usize>, Vec<usize>)>> {
         let group = |(index, command): (usize, &&str)| {
             let mut operation = Operation::parse(command).unwrap();

@@ -27,7 +27,7 @@ pub fn compile(plan: &Plan, inputs: &Inputs) -> Result<Vec<Program>> {
 }
 
 impl Contexts {
-    /// `programs` has each group's source, as [`compile`] gives it.
+    /// Probes the target, and builds the contexts. `programs` has each group's source, as [`compile`] gives it.
     pub fn survey(mut plan: Plan, mut programs: Vec<Program>, inputs: &Inputs) -> Result<Contexts> {
         let (topology, answers_ping) = probe_with_any_login(&mut plan)?;
         for (group, program) in plan.group_plans().zip(&mut programs) {
@@ -68,7 +68,7 @@ impl Contexts {
         self.all.iter().filter(|context| context.is_counted())
     }
 
-    /// The nodes that the run as a whole is meant to load.
+    /// The nodes that should take load from any of the run's groups.
     pub fn nodes(&self) -> Vec<usize> {
         if !self.run.plan.has_named_groups() {
             self.all[0].nodes()
@@ -80,8 +80,8 @@ impl Contexts {
     }
 }
 
-/// Finds the target's nodes, and says whether it answered. If it turns away a plan that has no
-/// password, the plan borrows the user of a group that has one.
+/// Finds the target's nodes, and says whether the target answered. If the probe fails and the plan has no password, the
+/// plan takes the login of a group that has one.
 fn probe_with_any_login(plan: &mut Plan) -> Result<(Topology, bool)> {
     let probe = |plan: &Plan| {
         probe::survey(&Plan {

@@ -1,18 +1,17 @@
 //! Starts the threads of every group, gives them their turns, and gathers what they report.
 
-use super::contexts::Contexts;
-use crate::error::{Error, Result, failed};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
+use super::contexts::Contexts;
 use super::timeline::Timeline;
+use crate::error::{Result, failed};
 use crate::generator::load_threads::{Connected, Finished, LoadThreads, Report, Turn};
 use crate::generator::{self, Ending, GroupContext, Pass, machine};
 use crate::plan::{Plan, Span};
-use crate::results::Ledger;
 use crate::results::progress::announce;
 use crate::results::totals::Totals;
-use crate::results::{Latencies, Observer, Phase, Progress};
+use crate::results::{Latencies, Ledger, Observer, Phase, Progress};
 use crate::system::Interrupt;
 use crate::system::clock::Instant;
 use crate::target::discovery;
@@ -23,49 +22,49 @@ const SIGNAL_POLL_PERIOD: Span = Span::millis(50);
 pub struct Coordinator {
     pub contexts: Contexts,
     threads: LoadThreads,
-    /// The group of each thread.
-    owners: Vec<usize>,
+    /// For each thread, the index of its context in `contexts.all`.
+    thread_contexts: Vec<usize>,
     connected: Vec<Connected>,
     interrupt: Interrupt,
-    /// Discovery follows the topology until this is dropped.
+    /// Changes of the topology are followed until this sender is dropped.
     _following: Option<Sender<()>>,
 }
 
-/// How long a turn lasts.
+/// The length of a turn: a stretch of a pass in which the threads send, before they rest and the run's clock stops.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct TurnLength {
-    /// Of the run's own time.
+    /// The turn's length on the run's clock.
     pub time: Span,
-    /// It is drawn out to this many times an operation's latency.
+    /// The turn is extended until it lasts this many times an operation's latency.
     pub latencies: u64,
 }
 
 impl TurnLength {
-    /// To the end of the pass.
-    pub const WHOLE: TurnLength = TurnLength::of(Span::FOREVER);
+    /// A turn that lasts until the pass ends.
+    pub const ENTIRE_PASS: TurnLength = TurnLength::of(Span::FOREVER);
 
     pub const fn of(time: Span) -> TurnLength {
         TurnLength { time, latencies: 0 }
     }
 }
 
-/// A pass that has begun.
+/// A pass (a prefill, a warm-up or the measurement) that is under way.
 pub struct OpenPass {
     pass: Pass,
     turns: u64,
-    /// Whether its next turn ends it.
+    /// Whether the pass is to end early, with its next turn.
     is_cut: bool,
     timeline: Timeline,
     finished: Vec<Option<Finished>>,
     /// The phase that is reported to observers.
     phase: Phase,
     plan: Arc<Plan>,
-    /// The pass of each of the plan's groups.
+    /// The pass with each group's limits on count and time, from which the group's progress is worked out.
     passes: Vec<Pass>,
     shown_seconds: f64,
 }
 
-/// A pass as all threads reported it.
+/// What all the threads reported of a finished pass.
 pub struct PassRecord {
     pub start: Instant,
     pub end: Instant,
@@ -75,7 +74,7 @@ pub struct PassRecord {
 }
 
 impl Coordinator {
-    /// Returns when every connection is ready.
+    /// Starts the threads of every group, and returns when all their connections are ready.
     pub fn connect(contexts: Contexts, interrupt: Interrupt) -> Result<Coordinator> {
         let groups = &contexts.all;
         machine::allow_files(
@@ -84,22 +83,23 @@ impl Coordinator {
                 .map(|group| machine::files_needed(group))
                 .sum(),
         )?;
-        let (mut bodies, mut owners) = (Vec::new(), Vec::new());
+        let mut bodies = Vec::new();
+        let mut thread_contexts = Vec::new();
         for (index, group) in groups.iter().enumerate() {
             bodies.extend(generator::threads(group, bodies.len())?);
-            owners.resize(bodies.len(), index);
+            thread_contexts.resize(bodies.len(), index);
         }
         let mut coordinator = Coordinator {
             threads: LoadThreads::start(bodies)?,
             _following: discovery::follow(contexts.run.servers.clone()),
             connected: Vec::new(),
             contexts,
-            owners,
+            thread_contexts,
             interrupt,
         };
 
         let mut outcomes: Vec<Option<Result<Connected, Ending>>> =
-            coordinator.owners.iter().map(|_| None).collect();
+            coordinator.thread_contexts.iter().map(|_| None).collect();
         while outcomes.iter().any(Option::is_none) {
             let Some((thread, report)) = coordinator.next_report(SIGNAL_POLL_PERIOD) else {
                 continue;
@@ -112,30 +112,40 @@ impl Coordinator {
                 _ => Err(Ending::ThreadVanished),
             });
         }
-        for (outcome, &group) in outcomes.into_iter().flatten().zip(&coordinator.owners) {
+        for (outcome, &group) in outcomes
+            .into_iter()
+            .flatten()
+            .zip(&coordinator.thread_contexts)
+        {
             let context = &coordinator.contexts.all[group];
-            coordinator.connected.push(outcome.map_err(
-                |ending| match context.group.name.as_str() {
-                    "" => Error::Failed(ending.to_string()),
-                    name => failed!("in {name}, {ending}"),
-                },
-            )?);
+            let name = &context.group.name;
+            match outcome {
+                Ok(connected) => coordinator.connected.push(connected),
+                Err(ending) if name.is_empty() => return Err(failed!("{ending}")),
+                Err(ending) => return Err(failed!("in {name}, {ending}")),
+            }
         }
         Ok(coordinator)
     }
 
-    /// Each thread's group, and what it opened.
+    /// Lists each thread's group, with the connections that the thread opened.
     pub fn connected(&self) -> impl Iterator<Item = (&GroupContext, &Connected)> {
-        let groups = self.owners.iter().map(|&group| &*self.contexts.all[group]);
+        let groups = self
+            .thread_contexts
+            .iter()
+            .map(|&group| &*self.contexts.all[group]);
         groups.zip(&self.connected)
     }
 
-    /// Reads ahead in any recordings. It comes before the start of a pass is set.
+    /// Reads ahead in each group's recording. Call this before choosing a pass's start time, as it can be slow.
     pub fn cue(&self, is_warmup: bool) {
         for (index, group) in self.contexts.all.iter().enumerate() {
             if let Some(player) = &group.player {
                 player.cue(
-                    self.owners.iter().filter(|&&owner| owner == index).count(),
+                    self.thread_contexts
+                        .iter()
+                        .filter(|&&owner| owner == index)
+                        .count(),
                     is_warmup,
                     &self.interrupt,
                 );
@@ -151,36 +161,29 @@ impl Coordinator {
         observer: &mut dyn Observer,
     ) -> OpenPass {
         announce(&plan, phase, observer);
+        let mut passes = Vec::new();
+        for group in self.contexts.groups() {
+            let mut pass = group.limit_pass(pass);
+            if phase == Phase::Measure && pass.requests.is_none() {
+                pass.requests = group.player.as_ref().and_then(Player::own_operations);
+            }
+            passes.push(pass);
+        }
         OpenPass {
             pass,
             turns: 0,
             is_cut: false,
-            timeline: Timeline::new(&self.contexts.all, self.owners.clone()),
-            finished: self.owners.iter().map(|_| None).collect(),
+            timeline: Timeline::new(&self.contexts.all, self.thread_contexts.clone()),
+            finished: self.thread_contexts.iter().map(|_| None).collect(),
             phase,
             plan,
-            passes: self
-                .contexts
-                .groups()
-                .map(|group| {
-                    let own = group.own_pass(pass);
-                    let recorded = group
-                        .player
-                        .as_ref()
-                        .filter(|_| phase == Phase::Measure)
-                        .and_then(Player::own_operations);
-                    Pass {
-                        requests: own.requests.or(recorded),
-                        ..own
-                    }
-                })
-                .collect(),
+            passes,
             shown_seconds: 0.0,
         }
     }
 
-    /// Returns when every thread rests or has finished. It then stops the run's clock, unless
-    /// the turn is whole.
+    /// Lets the threads send for one turn, and returns when each is resting or has finished. The run's clock is then
+    /// stopped, unless the turn was the entire pass.
     pub fn take_turn(&self, open: &mut OpenPass, length: TurnLength, observer: &mut dyn Observer) {
         let run = &self.contexts.run;
         self.stop_if_interrupted();
@@ -193,7 +196,7 @@ impl Coordinator {
             ends_pass: open.is_cut,
         };
         open.turns += 1;
-        let mut is_working = vec![false; self.owners.len()];
+        let mut is_working = vec![false; self.thread_contexts.len()];
         self.give_turns(open, turn, &mut is_working);
 
         // While one thread waits out a stall, the others must not hold back what falls due.
@@ -232,7 +235,7 @@ impl Coordinator {
                 open.show(&recent, run.clock.now(), observer);
             }
         }
-        if length != TurnLength::WHOLE {
+        if length != TurnLength::ENTIRE_PASS {
             run.clock.stop_at(rests_at);
         }
     }
@@ -242,8 +245,8 @@ impl Coordinator {
         for (thread, is_working) in is_working.iter_mut().enumerate() {
             if !*is_working && open.finished[thread].is_none() {
                 *is_working = true;
-                let context = &self.contexts.all[self.owners[thread]];
-                let begins = turn.begins.map(|pass| context.own_pass(pass));
+                let context = &self.contexts.all[self.thread_contexts[thread]];
+                let begins = turn.begins.map(|pass| context.limit_pass(pass));
                 self.threads.give_turn(thread, Turn { begins, ..turn });
             }
         }
@@ -254,7 +257,7 @@ impl Coordinator {
         open.timeline.retire(thread, &open.pass);
     }
 
-    /// `None` if none came for a while. A signal, or a thread that is gone, stops the run.
+    /// Waits up to `wait` for a thread's report. A signal, or a thread that has vanished, stops the run.
     fn next_report(&self, wait: Span) -> Option<(usize, Report)> {
         self.stop_if_interrupted();
         let report = self.threads.next_report(wait.as_duration())?;
@@ -278,10 +281,10 @@ impl OpenPass {
 
     /// The run's ledger in each slice so far.
     pub fn slices(&self) -> &[Ledger] {
-        &self.timeline.whole.slices
+        &self.timeline.total.slices
     }
 
-    /// Makes its next turn the last.
+    /// Makes the pass end with its next turn.
     pub fn cut(&mut self) {
         self.is_cut = true;
     }
@@ -332,8 +335,11 @@ impl OpenPass {
             return observer.observe(&of_group(0));
         }
         let groups: Vec<_> = (0..recent.len()).map(of_group).collect();
-        let (total, mut all_recent) = (totals.iter().sum::<Totals>(), Latencies::default());
-        recent.iter().for_each(|own| all_recent.add(own));
+        let total: Totals = totals.iter().sum();
+        let mut all_recent = Latencies::default();
+        for latencies in recent {
+            all_recent.add(latencies);
+        }
         observer.observe(&Progress {
             group: None,
             fraction: groups
@@ -349,7 +355,7 @@ impl OpenPass {
     }
 }
 
-/// How much of a pass is done, if it has an end.
+/// The fraction of a pass that is done, or `None` if the pass has neither a count nor a duration.
 fn fraction(pass: &Pass, ledger: &Ledger, seconds: f64) -> Option<f64> {
     let ended = ledger.ok + ledger.not_ok();
     let by_count = pass

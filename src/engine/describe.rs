@@ -1,13 +1,12 @@
-//! Records what a run is made on and against, and where that differs from what was asked.
+//! Records a run's environment (its servers, threads and connections), and notes where that differs from the plan.
 
 use super::coordinator::Coordinator;
 use crate::generator::GroupContext;
 use crate::generator::load_threads::Connected;
 use crate::plan::setting::{DB, DURATION, ON_CONNECT};
 use crate::plan::{Generator, Group};
-use crate::results::Figures;
-use crate::results::Run;
 use crate::results::figures::Environment;
+use crate::results::{Figures, Run};
 use crate::target::watch::Watch;
 
 pub fn describe(run: &mut Run, coordinator: &Coordinator, watch: &mut Watch) {
@@ -45,7 +44,7 @@ pub fn describe(run: &mut Run, coordinator: &Coordinator, watch: &mut Watch) {
     run.total.environment.server = server;
 }
 
-/// Each thread's group, and what it opened.
+/// Each thread's group, with the connections that the thread opened.
 type Threads<'a> = [(&'a GroupContext, &'a Connected)];
 
 /// A sum over the threads that send, which leaves out those of subscribers and consumers.
@@ -54,7 +53,7 @@ fn sum(threads: &Threads, count: fn(&Connected) -> u32) -> u32 {
     sending.map(|(_, connected)| count(connected)).sum()
 }
 
-/// `group` is `None` for the total of named groups.
+/// Records the threads' I/O drivers, counts and client libraries. `group` is `None` for the total of named groups.
 fn add_generators(environment: &mut Environment, group: Option<&Group>, threads: &Threads) {
     let all = || threads.iter().map(|(_, connected)| connected);
 
@@ -76,12 +75,10 @@ fn add_generators(environment: &mut Environment, group: Option<&Group>, threads:
 fn changes(context: &GroupContext, threads: &Threads) -> Vec<String> {
     let group = context.plan();
     let load = &group.load;
-    let mut notes = Vec::from_iter(
-        context
-            .player
-            .iter()
-            .flat_map(|player| player.survey().notes.clone()),
-    );
+    let mut notes = Vec::new();
+    if let Some(player) = &context.player {
+        notes.extend_from_slice(&player.survey().notes);
+    }
     let asked = group.own_connections();
     let opened = sum(threads, |connected| connected.connections);
     if u64::from(opened) > asked && group.generator == Generator::Native {

@@ -1,11 +1,11 @@
 //! Sends the commands of `--at`, each on a thread of its own so that a slow one delays no other.
 
-use crate::error::Result;
 use std::collections::BTreeMap;
 use std::sync::mpsc::channel;
 
 use super::contexts::Contexts;
 use super::side_commands::SideCommands;
+use crate::error::Result;
 use crate::plan::units::grouped;
 use crate::plan::{Event, Span, line};
 use crate::protocol::Value;
@@ -14,11 +14,13 @@ use crate::system::clock::Instant;
 use crate::system::side_task::{Alarm, SideTask, in_parallel};
 use crate::target::client::SIDE_TIMEOUT;
 
-/// What all the replies to one event may take.
+/// The bytes of reply text that are kept for one event, over all its repeats.
 const MOST_REPLY_BYTES: usize = 4 << 20;
+/// Every reply keeps at least this many bytes.
 const FEWEST_REPLY_BYTES: usize = 200;
 
-/// Finishing the task gives a result for each time that an event was sent, and for each event that never was.
+/// Starts sending the plan's events. Finishing the task gives a result for each send, and for each event that was never
+/// sent.
 pub fn schedule(contexts: &Contexts, start: Instant) -> SideTask<Vec<EventResult>> {
     let clock = &contexts.run.clock;
     let (report, reports) = channel();
@@ -89,7 +91,8 @@ fn send_when_due(
     }
 }
 
-/// Sends to all its nodes at once, since one time is reported. Replies that differ are listed in their order.
+/// Sends an event to all its nodes at once, since only one time is reported. Replies that differ are listed in the
+/// nodes' order.
 fn send(contexts: &Contexts, event: &Event) -> Result<String> {
     let words = line::literal_words(&event.command)?;
     let side = SideCommands::of_run(contexts);
@@ -107,7 +110,8 @@ fn send(contexts: &Contexts, event: &Event) -> Result<String> {
     Ok(replies.join(", "))
 }
 
-/// Takes a reply's bytes out of `room`. An event may repeat for hours, so once there is none only the start is kept.
+/// Cuts a reply to fit in `room`, and subtracts its length. An event may repeat for hours, so once `room` is used up
+/// only the start of each reply is kept.
 fn within_room(reply: String, room: &mut usize) -> String {
     let kept = reply.floor_char_boundary((*room).max(FEWEST_REPLY_BYTES));
     *room = room.saturating_sub(kept);
@@ -121,7 +125,7 @@ fn within_room(reply: String, room: &mut usize) -> String {
     )
 }
 
-/// An aggregate is not shown, since the reply to CONFIG GET can hold a password.
+/// Turns a reply into text. An aggregate's items are not shown, since the reply to CONFIG GET can hold a password.
 fn describe(reply: &Value) -> String {
     reply.text().unwrap_or_else(|| {
         if *reply == Value::Null {

@@ -6,8 +6,7 @@ use crate::generator::{Ending, GroupContext};
 use crate::plan::Address;
 use crate::plan::setting::{SENTINEL, TESTS};
 use crate::plan::units::grouped;
-use crate::results::Figures;
-use crate::results::{Code, Latencies, Run, Status, Warning};
+use crate::results::{Code, Figures, Latencies, Run, Status, Warning};
 use crate::target::client::SIDE_TIMEOUT;
 use crate::target::probe::survey;
 use crate::workload::Command;
@@ -41,7 +40,7 @@ pub enum Failure {
     InGroup(String, Box<Failure>),
 }
 
-/// Marks the run as failed, or as a test that the target does not support. `context` is that of its first group.
+/// Marks the run as failed, or as a test that the target does not support. `context` is the run's first group.
 pub fn record(run: &mut Run, failure: Failure, context: &GroupContext) {
     let is_sentinel = run
         .total
@@ -50,12 +49,10 @@ pub fn record(run: &mut Run, failure: Failure, context: &GroupContext) {
         .as_ref()
         .is_some_and(|server| server.mode.as_deref() == Some("sentinel"));
     if context.run.is_stopped() {
-        for group in run
-            .by_group
-            .iter_mut()
-            .filter(|group| group.failure.is_none())
-        {
-            group.fail("the run ended early");
+        for group in &mut run.by_group {
+            if group.failure.is_none() {
+                group.fail("the run ended early");
+            }
         }
     }
     let failure = match failure {
@@ -79,7 +76,7 @@ pub fn record(run: &mut Run, failure: Failure, context: &GroupContext) {
     run.total.fail(failure);
 }
 
-/// Drops what was measured, since refusals are no measurement.
+/// Marks the run as a test that the target does not support, and drops its figures, which only measured refusals.
 pub fn mark_unsupported(run: &mut Run, cause: &str) {
     let message = format!("the target does not support the test {}: {cause}", run.name);
     let advice = format!("{message}; leave it out of {TESTS}, or use a server that has it");

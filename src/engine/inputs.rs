@@ -10,8 +10,9 @@ use crate::plan::Secret;
 use crate::system::source::Pipes;
 use crate::traffic::Recordings;
 
-/// What is read once for a whole command, however many plans, trials and groups use it: a pipe cannot be read again,
-/// and a large file is slow to. A command makes one `Inputs`, and its clones share what has been read.
+/// The inputs that are read only once, however many plans, trials and groups use them: a pipe cannot be read again, and
+/// a large file is slow to read. Each invocation of respbench makes one `Inputs`, whose clones share what has been
+/// read.
 #[derive(Clone)]
 pub struct Inputs {
     pub pipes: Pipes,

@@ -7,7 +7,7 @@ use crate::target::client::{Client, SIDE_TIMEOUT};
 use crate::target::topology::Topology;
 use crate::workload::{Draw, Hint, Hints, Program};
 
-/// Where the server says that a command's keys are, if it can tell.
+/// Asks the server which of a command's words are keys. Returns their indexes, or `None` if the server cannot tell.
 pub fn ask_for_keys(client: &mut Client, words: &[Vec<u8>]) -> Result<Option<Vec<usize>>> {
     let found = client.call(&[&[b"COMMAND".to_vec(), b"GETKEYS".to_vec()], words].concat())?;
     if found

@@ -12,22 +12,18 @@ mod faults;
 mod inputs;
 mod key_hints;
 mod prepare;
-
 mod prepared;
 mod private_server;
 mod queue;
 mod session;
-
 mod side_commands;
 #[cfg(test)]
 mod simulation;
-
 mod timeline;
 pub mod turns;
 
+pub use check::{check, check_group, check_limit, place_keys_alike};
 pub use coordinator::TurnLength;
 pub use inputs::Inputs;
 pub use prepared::PreparedRun;
 pub use session::Session;
-
-pub use check::{check, check_group, check_limit, place_keys_alike};

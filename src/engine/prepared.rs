@@ -1,23 +1,20 @@
 //! A run that is connected and ready. It goes through its warm-up and its measured pass in turns, between
 //! which it sends nothing and its clock stands still.
 
-use super::contexts::Contexts;
-use super::prepare::vector_set;
-use crate::generator::RunContext;
-use crate::plan::GroupPlan;
 use std::sync::Arc;
 
 use super::assemble::{self, Measurement};
+use super::contexts::Contexts;
 use super::coordinator::{Coordinator, OpenPass, PassRecord, TurnLength};
 use super::describe::describe;
-
 use super::failure::{self, Failure};
+use super::prepare::vector_set;
 use super::{events, faults, queue};
 use crate::analysis::warming;
 use crate::audit::Auditor;
 use crate::error::Result;
-use crate::generator::{Pass, SLICE};
-use crate::plan::{Secret, Span};
+use crate::generator::{Pass, RunContext, SLICE};
+use crate::plan::{GroupPlan, Secret, Span};
 use crate::results::figures::EventResult;
 use crate::results::progress::announce;
 use crate::results::{ErrorKind, Observer, Phase, Run};
@@ -27,15 +24,15 @@ use crate::system::side_task::SideTask;
 use crate::target::spawn::Spawned;
 use crate::target::watch::{Sampling, Snapshot, Watch};
 
-/// Time for every thread to wake before the first operation falls due.
-const LEAD: Span = Span::millis(2);
-/// The servers are sampled this long before an appointed start, so that asking does not make us late.
+/// The time that the threads get to wake before the first operation falls due.
+const WAKE_UP_TIME: Span = Span::millis(2);
+/// The servers are sampled this long before the plan's start time, so that sampling does not delay the start.
 const SAMPLE_AHEAD: Span = Span::millis(100);
 
 pub struct PreparedRun {
     run: Run,
     secrets: Vec<Secret>,
-    /// `None` once it is over, or if it could not connect.
+    /// The connections and threads. This is `None` once the run is over, or if it could not connect.
     active: Option<ActiveRun>,
 }
 
@@ -52,7 +49,7 @@ impl PreparedRun {
         self.active.is_none()
     }
 
-    /// What is known of it so far.
+    /// The run's result so far.
     pub fn run(&self) -> &Run {
         &self.run
     }
@@ -63,7 +60,7 @@ impl PreparedRun {
         self.active = active.and_then(|active| active.take_turn(length, &mut self.run, observer));
     }
 
-    /// The phase of its next turn, and how much of that phase has passed. `None` when it is over.
+    /// The phase of the run's next turn, and how much of that phase has passed. Returns `None` when the run is over.
     pub(super) fn position(&self) -> Option<(Phase, Span)> {
         let active = self.active.as_ref()?;
         let context = &active.coordinator.contexts.run;
@@ -78,7 +75,7 @@ impl PreparedRun {
         })
     }
 
-    /// `None` when it is over, or while a thread of its own does the watching.
+    /// The sampler of the servers' figures. Returns `None` when the run is over, or while another thread is sampling.
     pub(super) fn watch(&mut self) -> Option<&mut Watch> {
         match &mut self.active.as_mut()?.state {
             RunState::Ready(watch)
@@ -99,9 +96,9 @@ pub(super) struct ActiveRun {
     interrupt: Interrupt,
     measurement: Measurement,
     state: RunState,
-    /// The servers' memory as the warm-up began, and after each of its slices.
+    /// The servers' used memory when the warm-up began, and after each of the warm-up's slices.
     warmup_memory: Vec<u64>,
-    /// What the plan's faults strike.
+    /// The spawned servers, which the plan's faults act on.
     spawned: Option<Arc<Spawned>>,
 
     auditor: Option<Auditor>,
@@ -117,15 +114,16 @@ enum RunState {
 /// The task that carries out one kind of timed event, such as the commands of `--at`.
 type TimedEvents = SideTask<Vec<EventResult>>;
 
-/// Who samples the servers once a second.
+/// How the servers are sampled once a second.
 enum Sampler {
     Thread(Sampling),
-    /// A thread might ask a server that is frozen, or busy with another run.
+    /// A run that takes turns samples between them, since a thread might ask a server that is frozen or busy with
+    /// another run.
     BetweenTurns(Watch),
 }
 
 impl ActiveRun {
-    /// Opens every connection, and records what the run is made on.
+    /// Opens every connection, and records the run's environment in `run`.
     pub fn new(
         contexts: Contexts,
         spawned: Option<Arc<Spawned>>,
@@ -159,7 +157,7 @@ impl ActiveRun {
         })
     }
 
-    /// `None` when the run is over, and `run` is filled in.
+    /// Takes one turn. If that ends the run, this fills in `run` and returns `None`.
     fn take_turn(
         self,
         length: TurnLength,
@@ -217,9 +215,9 @@ impl ActiveRun {
                     await_start(context, &mut watch, &self.interrupt, measurement, observer);
                 if plan.warmup.time > Span::ZERO {
                     let pass = Pass::warmup(plan.warmup.time, start);
-                    let open =
-                        self.coordinator
-                            .begin(pass, Phase::Warmup, context.plan.clone(), observer);
+                    let open = self
+                        .coordinator
+                        .begin(pass, Phase::Warmup, plan.clone(), observer);
                     self.warmup_memory
                         .push(total_memory(&measurement.before_warmup));
                     self.state = RunState::WarmingUp(open, watch);
@@ -233,16 +231,17 @@ impl ActiveRun {
             RunState::WarmedUp(mut watch) => {
                 self.coordinator.cue(false);
                 measurement.snapshots.push(watch.snapshot());
-                (watch, clock.now() + LEAD)
+                (watch, clock.now() + WAKE_UP_TIME)
             }
             RunState::WarmingUp(..) | RunState::Measuring(..) => return self,
         };
         measurement.started_at =
             Some(Clock::SYSTEM.unix_seconds(Clock::SYSTEM.now() + (start - clock.now())));
-        measurement.takes_turns = length != TurnLength::WHOLE;
-        let sampler = match measurement.takes_turns {
-            true => Sampler::BetweenTurns(watch),
-            false => Sampler::Thread(watch.every_second(start)),
+        measurement.takes_turns = length != TurnLength::ENTIRE_PASS;
+        let sampler = if measurement.takes_turns {
+            Sampler::BetweenTurns(watch)
+        } else {
+            Sampler::Thread(watch.every_second(start))
         };
         let events = schedule_events(&self.coordinator.contexts, self.spawned.take(), start);
         if let Some(auditor) = &mut self.auditor {
@@ -251,18 +250,18 @@ impl ActiveRun {
         let pass = Pass::measured(&GroupPlan::new(plan, &plan.outer_group()), start);
         let open = self
             .coordinator
-            .begin(pass, Phase::Measure, context.plan.clone(), observer);
+            .begin(pass, Phase::Measure, plan.clone(), observer);
         self.state = RunState::Measuring(open, sampler, events);
         self
     }
 
-    /// Moves on from a pass that is over. After the measured one it fills in `run`, and gives `None`.
+    /// Closes the current pass if it is over. After the measured pass, this fills in `run` and returns `None`.
     fn close_pass(mut self, run: &mut Run) -> Option<ActiveRun> {
         let context = &self.coordinator.contexts.run;
         let now = context.clock.now();
         match self.state {
             RunState::WarmingUp(open, watch) if open.is_over() => {
-                take_warmup(&mut self.measurement, &open.into_record(now));
+                record_warmup(&mut self.measurement, &open.into_record(now));
                 for group in self.coordinator.contexts.groups() {
                     if let Some(queue) = group.group.queue()
                         && let Err(cause) = queue::empty(group, queue.kind)
@@ -277,19 +276,20 @@ impl ActiveRun {
             }
             RunState::Measuring(open, sampler, events) if open.is_over() => {
                 let mut measurement = self.measurement;
-                self.auditor.iter_mut().for_each(Auditor::stop);
+                if let Some(auditor) = &mut self.auditor {
+                    auditor.stop();
+                }
                 let (mut watch, snapshots) = match sampler {
                     Sampler::Thread(sampling) => sampling.finish(),
                     Sampler::BetweenTurns(watch) => (watch, Vec::new()),
                 };
                 measurement.snapshots.extend(snapshots);
-                measurement
-                    .snapshots
-                    .extend(watch.is_answered().then(|| watch.snapshot()));
+                if watch.is_answered() {
+                    measurement.snapshots.push(watch.snapshot());
+                }
                 measurement.events = events.into_iter().flat_map(SideTask::finish).collect();
-                if let Some((audit, notes)) =
-                    self.auditor.map(|auditor| auditor.finish(&self.interrupt))
-                {
+                if let Some(auditor) = self.auditor {
+                    let (audit, notes) = auditor.finish(&self.interrupt);
                     run.audit = Some(audit);
                     run.total.notes.extend(notes);
                 }
@@ -340,7 +340,9 @@ fn remove_queues(coordinator: &Coordinator, measurement: &mut Measurement, run: 
             continue;
         };
         match queue::remove(group, queue.kind) {
-            Ok(remains) => drop(measurement.remains.insert(group.index, remains)),
+            Ok(remains) => {
+                measurement.remains.insert(group.index, remains);
+            }
             Err(cause) => run.total.notes.push(format!(
                 "The queue {} could not be read and deleted at the end: {cause}.",
                 String::from_utf8_lossy(key)
@@ -349,7 +351,7 @@ fn remove_queues(coordinator: &Coordinator, measurement: &mut Measurement, run: 
     }
 }
 
-/// Of the servers that tell theirs.
+/// The used memory of all the servers that report it.
 fn total_memory(snapshot: &Snapshot) -> u64 {
     snapshot
         .iter()
@@ -358,7 +360,7 @@ fn total_memory(snapshot: &Snapshot) -> u64 {
         .sum()
 }
 
-/// Waits for the appointed start if there is one, samples the servers, and says when the load begins.
+/// Waits for the plan's start time if it has one, samples the servers, and returns when sending is to begin.
 fn await_start(
     context: &RunContext,
     watch: &mut Watch,
@@ -379,11 +381,11 @@ fn await_start(
     measurement.before_warmup = watch.snapshot();
     let seconds_left = seconds_left();
     measurement.late_start_seconds =
-        seconds_left.map(|seconds| (LEAD.as_seconds() - seconds).max(0.0));
-    context.clock.now() + LEAD.max(seconds_left.map_or(Span::ZERO, Span::from))
+        seconds_left.map(|seconds| (WAKE_UP_TIME.as_seconds() - seconds).max(0.0));
+    context.clock.now() + WAKE_UP_TIME.max(seconds_left.map_or(Span::ZERO, Span::from))
 }
 
-pub(super) fn take_warmup(measurement: &mut Measurement, warmup: &PassRecord) {
+pub(super) fn record_warmup(measurement: &mut Measurement, warmup: &PassRecord) {
     let groups = &warmup.timeline.groups;
     // Fail now, since the warm-up may have overwritten the wrong values that it read.
     let wrong = groups

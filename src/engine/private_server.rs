@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::error::Error;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::{Address, Embedded, Layout, Plan, Target};
 use crate::server::{self, Server};
 use crate::system::Interrupt;
@@ -15,10 +14,10 @@ pub struct PrivateServer {
     /// The target settings that the server was started with.
     target: Target,
     value_size: usize,
-    process: Process,
+    server: RunningServer,
 }
 
-enum Process {
+enum RunningServer {
     Embedded(Server),
     Spawned(Arc<Spawned>),
 }
@@ -34,8 +33,9 @@ fn value_size(plan: &Plan) -> usize {
 
 impl PrivateServer {
     pub fn start(plan: &Plan, interrupt: &Interrupt, pipes: &Pipes) -> Result<PrivateServer> {
-        let (target, value_size) = (plan.target.clone(), value_size(plan));
-        let process = match target.embedded {
+        let target = plan.target.clone();
+        let value_size = value_size(plan);
+        let server = match target.embedded {
             Some(kind) => {
                 let address = Address::tcp("127.0.0.1", 0);
                 let config = server::Config {
@@ -44,11 +44,11 @@ impl PrivateServer {
                     value_size,
                 };
                 let started = spawn::on_cores(&target.embedded_cpus, || Server::start(config));
-                Process::Embedded(started.map_err(|cause| Error::Failed(cause.to_string()))??)
+                RunningServer::Embedded(started.map_err(|cause| Error::Failed(cause.to_string()))??)
             }
             None => {
                 let is_interrupted = || interrupt.signal().is_some();
-                Process::Spawned(Arc::new(Spawned::start_within(
+                RunningServer::Spawned(Arc::new(Spawned::start_within(
                     &target,
                     pipes,
                     plan.timeout().as_duration(),
@@ -59,17 +59,18 @@ impl PrivateServer {
         Ok(PrivateServer {
             target,
             value_size,
-            process,
+            server,
         })
     }
 
-    /// Whether this plan asks for the same server.
+    /// Whether `plan` asks for a server like this one, so that it can be reused.
     pub fn suits(&self, plan: &Plan) -> bool {
-        let (own, asked) = (&self.target, &plan.target);
-        own.embedded == asked.embedded
-            && own.spawn == asked.spawn
-            && own.layout == asked.layout
-            && own.tls.is_some() == asked.tls.is_some()
+        let running = &self.target;
+        let asked = &plan.target;
+        running.embedded == asked.embedded
+            && running.spawn == asked.spawn
+            && running.layout == asked.layout
+            && running.tls.is_some() == asked.tls.is_some()
             && self.value_size == value_size(plan)
     }
 
@@ -84,12 +85,12 @@ impl PrivateServer {
     }
 
     fn point_at(&self, target: &mut Target) {
-        match &self.process {
-            Process::Embedded(server) => {
+        match &self.server {
+            RunningServer::Embedded(server) => {
                 target.addresses = vec![server.address()];
                 target.started_nodes = vec![server.address()];
             }
-            Process::Spawned(spawned) => {
+            RunningServer::Spawned(spawned) => {
                 target.addresses = spawned.addresses();
                 target.started_nodes = spawned.all_addresses();
                 target.password = target.password.take().or(spawned.password().cloned());
@@ -102,13 +103,13 @@ impl PrivateServer {
     }
 
     pub fn spawned(&self) -> Option<&Arc<Spawned>> {
-        match &self.process {
-            Process::Embedded(_) => None,
-            Process::Spawned(spawned) => Some(spawned),
+        match &self.server {
+            RunningServer::Embedded(_) => None,
+            RunningServer::Spawned(spawned) => Some(spawned),
         }
     }
 
-    /// How it died, if it has.
+    /// Describes how a spawned server died, if it has.
     pub fn death(&self) -> Option<String> {
         self.spawned()?.death()
     }

@@ -1,11 +1,9 @@
 //! A queue on the server: making it, accounting for its jobs, and removing it.
 
-use crate::error::{Result, failed};
-use std::time::Duration;
-
 use roaring::RoaringTreemap;
 
 use super::side_commands::SideCommands;
+use crate::error::{Result, failed};
 use crate::generator::GroupContext;
 use crate::plan::QueueKind;
 use crate::plan::queue::{JOBS, TAKEN};
@@ -14,15 +12,15 @@ use crate::results::deliveries::QueueResult;
 use crate::target::client::{Client, SIDE_TIMEOUT};
 use crate::workload::timestamp::Timestamp;
 
-/// What is left is read in pages of about this size, and at most this many jobs.
+/// The remaining jobs are read in pages of about `PAGE_BYTES`, and of at most `PAGE_JOBS` jobs.
 const PAGE_BYTES: u64 = 4 << 20;
 const PAGE_JOBS: u64 = 10_000;
 
-/// The tickets of the measured jobs that the server still holds.
+/// The tickets (serial numbers) of the measured jobs that the server still holds.
 #[derive(Default)]
 pub struct Remains {
     waiting: RoaringTreemap,
-    /// Given to a consumer, and not acknowledged.
+    /// The jobs that were given to a consumer and not acknowledged.
     taken: RoaringTreemap,
 }
 
@@ -40,7 +38,7 @@ pub fn create(producers: &GroupContext) -> Result<()> {
         .map_err(|cause| failed!("cannot make the queue: {cause}"))
 }
 
-/// Drops the jobs that a warm-up left, which no count of the measured ones would show.
+/// Drops the jobs that a warm-up left, since they would delay the measured jobs without appearing in any count.
 pub fn empty(producers: &GroupContext, kind: QueueKind) -> Result<()> {
     let command = match kind {
         QueueKind::List => format!("UNLINK {JOBS}"),
@@ -60,7 +58,8 @@ pub fn remove(producers: &GroupContext, kind: QueueKind) -> Result<Remains> {
     remains
 }
 
-/// Follows each job by its ticket. `counts` has the deliveries as `consumed`, repeats included.
+/// Works out from the jobs' tickets how many were consumed, left or lost. On entry, `counts.consumed` is the number of
+/// deliveries, repeats included.
 pub fn account(
     counts: &mut QueueResult,
     acknowledged: &RoaringTreemap,
@@ -80,9 +79,10 @@ pub fn account(
 
 impl<'a> QueueClient<'a> {
     fn connect(producers: &'a GroupContext) -> Result<QueueClient<'a>> {
-        let timeout: Duration = match producers.is_stopped() {
-            true => SIDE_TIMEOUT,
-            false => producers.group.load.timeout.as_duration(),
+        let timeout = if producers.is_stopped() {
+            SIDE_TIMEOUT
+        } else {
+            producers.group.load.timeout.as_duration()
         };
         let client = SideCommands::of_group(producers).connect(producers.nodes()[0], timeout)?;
         Ok(QueueClient { producers, client })
@@ -93,12 +93,12 @@ impl<'a> QueueClient<'a> {
         Ok(SideCommands::of_group(self.producers).send(&mut self.client, &words)?)
     }
 
-    fn page(&self) -> u64 {
+    fn jobs_per_page(&self) -> u64 {
         let largest = self.producers.group.data.sizes.bounds().1;
         (PAGE_BYTES / largest.max(1)).clamp(1, PAGE_JOBS)
     }
 
-    fn note(&self, jobs: &Value, tickets: &mut RoaringTreemap) {
+    fn collect_tickets(&self, jobs: &Value, tickets: &mut RoaringTreemap) {
         Timestamp::find_all(jobs, self.producers.program.mark, &mut |stamp| {
             if !stamp.ticket.is_warmup() {
                 tickets.insert(stamp.ticket.0);
@@ -108,13 +108,15 @@ impl<'a> QueueClient<'a> {
 
     fn read_lists(&mut self) -> Result<Remains> {
         let mut remains = Remains::default();
-        // In the order in which a job moves, so that one cannot slip between the two.
+        // The lists are read in the order in which a job moves through them, so that a moving job is not missed.
         for (key, tickets) in [(JOBS, &mut remains.waiting), (TAKEN, &mut remains.taken)] {
-            for first in (0..).step_by(self.page() as usize) {
-                let jobs =
-                    self.send(&format!("LRANGE {key} {first} {}", first + self.page() - 1))?;
-                self.note(&jobs, tickets);
-                if (jobs.items().len() as u64) < self.page() {
+            for first in (0..).step_by(self.jobs_per_page() as usize) {
+                let jobs = self.send(&format!(
+                    "LRANGE {key} {first} {}",
+                    first + self.jobs_per_page() - 1
+                ))?;
+                self.collect_tickets(&jobs, tickets);
+                if (jobs.items().len() as u64) < self.jobs_per_page() {
                     break;
                 }
             }
@@ -148,9 +150,12 @@ impl<'a> QueueClient<'a> {
         tickets: &mut RoaringTreemap,
     ) -> Result<()> {
         loop {
-            let entries = self.send(&format!("XRANGE {JOBS} {from} {to} COUNT {}", self.page()))?;
-            self.note(&entries, tickets);
-            let last = entries.items().get(self.page() as usize - 1);
+            let entries = self.send(&format!(
+                "XRANGE {JOBS} {from} {to} COUNT {}",
+                self.jobs_per_page()
+            ))?;
+            self.collect_tickets(&entries, tickets);
+            let last = entries.items().get(self.jobs_per_page() as usize - 1);
             match last.and_then(|entry| entry.items().first()?.text()) {
                 Some(id) => from = format!("({id}"),
                 None => return Ok(()),

@@ -1,14 +1,14 @@
 //! Prepares runs one after another, and keeps what one leaves for the next.
 
-use super::contexts::{self, Contexts};
-use super::prepare::{Findings, Preparation, ServerContents, Unfit, specification};
-use super::{assemble, failure};
 use std::sync::Arc;
 
+use super::contexts::{self, Contexts};
 use super::coordinator::TurnLength;
 use super::inputs::Inputs;
+use super::prepare::{Findings, NotMeasurable, Preparation, ServerContents, specification};
 use super::prepared::{ActiveRun, PreparedRun};
 use super::private_server::PrivateServer;
+use super::{assemble, failure};
 use crate::error::{Error, Result};
 use crate::generator::machine;
 use crate::plan::Plan;
@@ -24,7 +24,7 @@ pub struct Session {
     pub(super) inputs: Inputs,
     private_server: Option<PrivateServer>,
     contents: ServerContents,
-    /// Only the first run waits for its appointed start.
+    /// Whether a run has started. Only the first run waits for the plan's start time.
     has_started: bool,
 }
 
@@ -39,18 +39,18 @@ impl Session {
         }
     }
 
-    /// An error means that the plan was refused. Any other failure is in the run.
+    /// Prepares and runs a plan. An error means that the plan was refused; any other failure is recorded in the `Run`.
     pub fn run(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<Run> {
         let prepared = self.prepare(plan, observer)?;
         Ok(self.finish(prepared, observer))
     }
 
-    /// Does all that comes before the load: starting, set-up, prefill and connecting.
+    /// Does all that comes before the warm-up: starting a private server, set-up, prefill and connecting.
     pub fn prepare(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<PreparedRun> {
         let mut run = Run::of(plan);
         run.total.environment = machine::describe();
         if plan.specification.is_some() {
-            // A specification begins on a fresh server, whatever the one before it set.
+            // A benchmark specification begins on a fresh server, whatever the one before it configured.
             self.private_server = None;
         }
         if let Some(reason) = specification::obstacle(plan) {
@@ -72,7 +72,7 @@ impl Session {
     /// Runs what is left of a run that this session prepared.
     pub fn finish(&mut self, mut prepared: PreparedRun, observer: &mut dyn Observer) -> Run {
         while !prepared.is_over() {
-            prepared.take_turn(TurnLength::WHOLE, observer);
+            prepared.take_turn(TurnLength::ENTIRE_PASS, observer);
         }
         let (mut run, secrets) = prepared.into_run();
         if self.interrupt.signal().is_some() {
@@ -82,7 +82,7 @@ impl Session {
             }
         }
         let death = self.private_server.as_ref().and_then(PrivateServer::death);
-        // The next run must not begin with what a fault left.
+        // The next run must not use a server that died, or that a fault may have left frozen or demoted.
         if death.is_some() || !run.plan.drill.faults.is_empty() {
             self.private_server = None;
         }
@@ -139,11 +139,11 @@ impl Session {
             run,
             findings: Findings::default(),
         };
-        let unfit = preparation.carry_out()?;
+        let not_measurable = preparation.carry_out()?;
         let datasets = preparation.findings.datasets;
-        match unfit {
-            Some(Unfit::Skipped(reason)) => run.skip(reason),
-            Some(Unfit::Unsupported(cause)) => failure::mark_unsupported(run, &cause),
+        match not_measurable {
+            Some(NotMeasurable::Skipped(reason)) => run.skip(reason),
+            Some(NotMeasurable::Unsupported(cause)) => failure::mark_unsupported(run, &cause),
             None if self.interrupt.signal().is_some() => {}
             None => {
                 let active = ActiveRun::new(contexts, spawned, self.interrupt.clone(), run)?;

@@ -1,19 +1,18 @@
-//! Commands that are sent beside the load, such as set-up and events. They go where the load goes.
+//! Commands that are not measured, such as set-up and events. They go to the same nodes and database as the measured
+//! ones.
+
+use std::time::Duration;
 
 use super::contexts::Contexts;
 use super::key_hints::ask_for_keys;
 use crate::error::{Error, Result, usage};
-use crate::generator::GroupContext;
-use crate::generator::RunContext;
-use crate::plan::Protocol;
-use crate::plan::Target;
+use crate::generator::{GroupContext, RunContext};
 use crate::plan::setting::{AT, SETUP};
+use crate::plan::{Protocol, Target};
 use crate::protocol::Value;
 use crate::target::client::{Client, NoReply, SIDE_TIMEOUT, refuse_error};
 use crate::target::routed::{RouteError, RoutedClient};
-
 use crate::workload::commands::{self, Access, Traits};
-use std::time::Duration;
 
 pub type Words = Vec<Vec<u8>>;
 
@@ -37,12 +36,12 @@ impl From<SideError> for Error {
     }
 }
 
-/// Sends commands as the run's own user, in the database of the run or of one group.
+/// Sends commands as the user of the run's target, in the database of the run or of one group.
 pub struct SideCommands<'a> {
     run: &'a RunContext,
     pub target: Target,
-    /// The nodes that take the load.
-    loaded: Vec<usize>,
+    /// The nodes that get the measured commands.
+    loaded_nodes: Vec<usize>,
 }
 
 impl<'a> SideCommands<'a> {
@@ -50,11 +49,11 @@ impl<'a> SideCommands<'a> {
         SideCommands {
             run: &contexts.run,
             target: contexts.run.plan.target.clone(),
-            loaded: contexts.nodes(),
+            loaded_nodes: contexts.nodes(),
         }
     }
 
-    /// The group's own user is not used, as it may only be allowed to read.
+    /// Uses the group's database but not the group's user, who may only be allowed to read.
     pub fn of_group(group: &'a GroupContext) -> SideCommands<'a> {
         let target = Target {
             db: group.target.db,
@@ -65,7 +64,7 @@ impl<'a> SideCommands<'a> {
         SideCommands {
             run: &group.run,
             target,
-            loaded: group.nodes(),
+            loaded_nodes: group.nodes(),
         }
     }
 
@@ -102,30 +101,25 @@ impl<'a> SideCommands<'a> {
     fn traits(&self, words: &[Vec<u8>]) -> Traits {
         let name = String::from_utf8_lossy(&words[0]).to_lowercase();
         let literals: Vec<_> = words.iter().map(|word| Some(word.as_slice())).collect();
-        commands::traits(&name, &literals).unwrap_or_else(|| {
-            let target = &self.target;
-            let ask = || {
-                let mut client = self
-                    .connect(self.run.topology().primaries()[0], SIDE_TIMEOUT)
-                    .ok()?;
-                ask_for_keys(&mut client, words).ok()?
-            };
-            let reported = (target.layout.is_partitioned()
-                && target.protocol != Protocol::Memcache)
-                .then(ask)
-                .flatten();
-            let guessed = Traits::guessed(&name, words.len());
-            Traits {
-                keys: reported.unwrap_or(guessed.keys),
-                ..guessed
-            }
-        })
+        if let Some(traits) = commands::traits(&name, &literals) {
+            return traits;
+        }
+        let mut traits = Traits::guessed(&name, words.len());
+        if self.target.layout.is_partitioned()
+            && self.target.protocol != Protocol::Memcache
+            && let Ok(mut client) = self.connect(self.run.topology().primaries()[0], SIDE_TIMEOUT)
+            && let Ok(Some(keys)) = ask_for_keys(&mut client, words)
+        {
+            traits.keys = keys;
+        }
+        traits
     }
 
-    /// The primary that holds a command's keys. Without keys it is every primary; and for a command that
-    /// concerns only its node, such as CONFIG SET, each replica that takes load as well.
+    /// The nodes that a command goes to: the primary that holds its keys, or every primary if it has none. A command
+    /// that affects only the node that gets it, such as CONFIG SET, also goes to each replica that takes load.
     pub fn destinations(&self, words: &[Vec<u8>]) -> Result<Vec<usize>> {
-        let (topology, traits) = (self.run.topology(), self.traits(words));
+        let topology = self.run.topology();
+        let traits = self.traits(words);
         let owner = |&at: &usize| {
             topology
                 .placement
@@ -142,7 +136,7 @@ impl<'a> SideCommands<'a> {
             nodes = topology.primaries();
         }
         if traits.access == Access::Local {
-            nodes.extend(&self.loaded);
+            nodes.extend(&self.loaded_nodes);
         }
         nodes.sort_unstable();
         nodes.dedup();

@@ -1,4 +1,5 @@
-//! Puts the threads' slices in order, and gathers them into each group's totals and the run's seconds.
+//! Gathers the threads' slices (their counts for a fixed fraction of a second) into each group's totals, and into a
+//! series of seconds. A slice is closed once every thread has moved past it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,37 +14,40 @@ use crate::results::{Latencies, Ledger};
 const SLICES_PER_SECOND: u64 = Span::SECOND.whole(SLICE);
 
 pub struct Timeline {
-    /// Each group's totals, of the slices that every thread is past.
+    /// The totals of the closed slices, for each of `contexts`.
     pub groups: Vec<Totals>,
-    /// The whole run's, and each named group's.
-    pub whole: Seconds,
-    pub named: Vec<Seconds>,
-    /// For each of the run's loads.
+    /// The time series of all the groups together.
+    pub total: TimeSeries,
+    /// The time series of each named group. It is empty if the plan has none.
+    pub named: Vec<TimeSeries>,
+    /// For each of the plan's groups, its operations counted by when they fell due.
     pub courses: Vec<Course>,
     contexts: Vec<Arc<GroupContext>>,
-    /// Each group's rows, and which figures it knows.
+    /// For each context, empty totals that give its rows and say which figures it can know.
     templates: Vec<Totals>,
     empty: Vec<Totals>,
-    /// The group of each thread.
-    owners: Vec<usize>,
+    /// For each thread, the index of its context in `contexts`.
+    thread_contexts: Vec<usize>,
     /// For each thread, the first slice that it may still report.
     frontiers: Vec<u64>,
-    /// How many slices every thread is past.
+    /// How many slices are closed.
     closed: u64,
-    /// By slice, then by group.
+    /// The totals of the slices that are not yet closed, by the slice's index and then by context.
     open: BTreeMap<u64, Vec<Totals>>,
 }
 
-/// What some groups did together, slice by slice and second by second.
+/// What one or more groups did, slice by slice and second by second.
 #[derive(Default)]
-pub struct Seconds {
+pub struct TimeSeries {
     pub slices: Vec<Ledger>,
     pub slice_p99s: Vec<Option<Span>>,
     intervals: Vec<Interval>,
+    /// The totals of the second that is being gathered.
     second: Totals,
     empty: Totals,
 }
 
+/// Converts the totals of a queue's consumers, whose operations count as consumed jobs and not in the ledger.
 fn as_counted(context: &GroupContext, totals: Totals) -> Totals {
     match context.group.source {
         Source::Consumption(_) => totals.into_consumption(),
@@ -62,7 +66,7 @@ fn of_group<'a>(
 }
 
 impl Timeline {
-    pub fn new(contexts: &[Arc<GroupContext>], owners: Vec<usize>) -> Timeline {
+    pub fn new(contexts: &[Arc<GroupContext>], thread_contexts: Vec<usize>) -> Timeline {
         let templates: Vec<_> = contexts
             .iter()
             .map(|context| context.empty_totals())
@@ -78,23 +82,23 @@ impl Timeline {
         };
         Timeline {
             groups: empty.clone(),
-            whole: Seconds::new(empty.iter().sum()),
+            total: TimeSeries::new(empty.iter().sum()),
             named: (0..named_groups)
-                .map(|index| Seconds::new(of_group(contexts, &empty, index).sum()))
+                .map(|index| TimeSeries::new(of_group(contexts, &empty, index).sum()))
                 .collect(),
             courses: vec![Course::default(); plan.groups.len()],
             contexts: contexts.to_vec(),
             templates,
             empty,
-            frontiers: vec![0; owners.len()],
-            owners,
+            frontiers: vec![0; thread_contexts.len()],
+            thread_contexts,
             closed: 0,
             open: BTreeMap::new(),
         }
     }
 
-    pub fn owners(&self) -> &[usize] {
-        &self.owners
+    pub fn thread_contexts(&self) -> &[usize] {
+        &self.thread_contexts
     }
 
     /// The totals of the group with this index and of its companion.
@@ -117,7 +121,7 @@ impl Timeline {
 
     pub fn add(&mut self, thread: usize, slice: Slice) {
         self.frontiers[thread] = slice.index + 1;
-        let group = self.owners[thread];
+        let group = self.thread_contexts[thread];
         let context = &self.contexts[group];
         let topology = context.topology();
         let open = self
@@ -135,12 +139,13 @@ impl Timeline {
     /// Notes that a thread has finished. Receivers whose senders have all finished then learn how much to expect.
     pub fn retire(&mut self, thread: usize, pass: &Pass) {
         self.frontiers[thread] = u64::MAX;
-        let threads = self.owners.iter().zip(&self.frontiers);
+        let threads = self.thread_contexts.iter().zip(&self.frontiers);
         let running = threads.filter(|&(_, &frontier)| frontier < u64::MAX);
         let running = running.map(|(&owner, _)| &self.contexts[owner]);
         let sending: Vec<_> = running.filter(|context| context.is_sender()).collect();
         for receiver in self.contexts.iter().filter(|context| !context.is_sender()) {
-            // A companion goes on as long as its own group. Other consumers go on as long as any group without one.
+            // A companion waits for the group that sends to it. Other consumers wait for every group that has no
+            // companion.
             let keeps_it_waiting = |sender: &&Arc<GroupContext>| {
                 if receiver.is_counted() {
                     sender.group.receivers.is_none()
@@ -155,16 +160,18 @@ impl Timeline {
         }
     }
 
-    /// Closes the slices that every thread is past. Returns each load's successes in them, unless
-    /// there was none to close.
+    /// Closes the slices that every thread is past. Returns the latencies of each group's successes in those slices, or
+    /// `None` if no slice could be closed.
     pub fn advance(&mut self) -> Option<Vec<Latencies>> {
         let last = self.open.last_key_value().map(|(&index, _)| index + 1)?;
         let frontier = self.frontiers.iter().copied().fold(last, u64::min);
-        let mut recent =
-            (self.closed < frontier).then(|| vec![Latencies::default(); self.courses.len()])?;
+        if self.closed >= frontier {
+            return None;
+        }
+        let mut recent = vec![Latencies::default(); self.courses.len()];
         while self.closed < frontier {
             let slices = self.open.remove(&self.closed).unwrap_or_default();
-            self.whole.add_slice(slices.iter());
+            self.total.add_slice(slices.iter());
             for (index, seconds) in self.named.iter_mut().enumerate() {
                 seconds.add_slice(of_group(&self.contexts, &slices, index));
             }
@@ -178,17 +185,18 @@ impl Timeline {
     }
 }
 
-impl Seconds {
-    fn new(empty: Totals) -> Seconds {
-        Seconds {
+impl TimeSeries {
+    fn new(empty: Totals) -> TimeSeries {
+        TimeSeries {
             second: empty.clone(),
             empty,
-            ..Seconds::default()
+            ..TimeSeries::default()
         }
     }
 
     fn add_slice<'a>(&mut self, groups: impl Iterator<Item = &'a Totals>) {
-        let (mut ledger, mut latencies) = (Ledger::default(), Latencies::default());
+        let mut ledger = Ledger::default();
+        let mut latencies = Latencies::default();
         for totals in groups {
             latencies.add(&totals.latencies);
             ledger.add(&totals.ledger);
@@ -201,24 +209,26 @@ impl Seconds {
         }
     }
 
-    /// Ends the timeline this many seconds after its start, or where something last ended if that is later.
+    /// Returns the series as intervals of a second. It ends `seconds` after its start, or with the last outcome if that
+    /// is later.
     pub fn finish(&mut self, seconds: f64) -> Vec<Interval> {
-        let has_news = |interval: &Interval| {
+        let has_outcomes = |interval: &Interval| {
             let jobs = interval.queue.as_ref().map_or(0, |queue| queue.consumed);
             interval.ok + interval.errors + interval.lost + interval.unsent + jobs > 0
         };
         self.close_second((seconds - self.intervals.len() as f64).clamp(1e-6, 1.0));
         let mut intervals = std::mem::take(&mut self.intervals);
-        let is_spare = |last: &mut Interval| !has_news(last) && seconds - last.start_seconds <= 0.1;
-        while intervals.pop_if(is_spare).is_some() {}
+        let is_empty_sliver =
+            |last: &mut Interval| !has_outcomes(last) && seconds - last.start_seconds <= 0.1;
+        while intervals.pop_if(is_empty_sliver).is_some() {}
         if let Some(last) = intervals.last_mut()
             && (last.start_seconds..last.start_seconds + last.seconds).contains(&seconds)
             && last.seconds == 1.0
             && seconds > last.start_seconds
         {
             last.seconds = seconds - last.start_seconds;
-            last.ops_per_second = Some(last.ok as f64 / last.seconds)
-                .filter(|_| last.seconds >= 0.1 || last.start_seconds == 0.0);
+            let has_rate = last.seconds >= 0.1 || last.start_seconds == 0.0;
+            last.ops_per_second = has_rate.then(|| last.ok as f64 / last.seconds);
         }
         add_depths(&mut intervals);
         intervals

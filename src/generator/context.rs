@@ -1,8 +1,5 @@
-//! What the threads of one run, and of one group, have in common.
+//! The state that the threads of one run, and the threads of one group, share.
 
-use crate::plan::{GroupPlan, Part, Source, Subscribers};
-use crate::results::deliveries::Deliveries;
-use crate::workload::Hints;
 use std::borrow::Cow;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -11,22 +8,26 @@ use std::sync::{Arc, OnceLock};
 use super::Pass;
 use crate::dataset::Datasets;
 use crate::error::Result;
-use crate::plan::{Group, Layout, Listen, Plan, Replies, Target};
+use crate::plan::{
+    Group, GroupPlan, Layout, Listen, Part, Plan, Replies, Source, Subscribers, Target,
+};
 use crate::results::course::Grid;
+use crate::results::deliveries::Deliveries;
 use crate::results::totals::{DeliveryTotals, Row, Totals};
 use crate::system::clock::RunClock;
 use crate::target::Servers;
 use crate::target::tls::Tls;
 use crate::target::topology::Topology;
 use crate::traffic::{self, Player, Recordings};
-use crate::workload::Program;
 use crate::workload::pacer::{Pacer, Places};
+use crate::workload::{Hints, Program};
 
 /// What all the groups of a run share.
 pub struct RunContext {
     pub plan: Arc<Plan>,
     pub servers: Arc<Servers>,
     pub clock: Arc<RunClock>,
+    /// The bins of time in which operations are counted by when they fell due.
     pub grid: Grid,
     /// Whether shards place keys by their hash tags. All groups must agree on that.
     pub needs_tags: bool,
@@ -52,7 +53,7 @@ impl RunContext {
         self.servers.topology()
     }
 
-    /// Asks every generator to drain briefly and finish.
+    /// Asks every thread to wait briefly for its outstanding replies, and finish.
     pub fn stop(&self) {
         self.is_stopped.store(true, Relaxed);
     }
@@ -65,9 +66,9 @@ impl RunContext {
 /// The count of the messages or jobs that some groups send and others receive, in one pass.
 #[derive(Default)]
 pub struct Handover {
-    /// How many the servers took. It is set when their senders have finished.
+    /// How many messages or jobs the servers accepted. It is set when their senders have finished.
     pub sent: OnceLock<u64>,
-    /// How many the consumers have got.
+    /// How many messages or jobs the consumers have received.
     pub taken: AtomicU64,
 }
 
@@ -104,10 +105,10 @@ impl<T> PerPass<T> {
     }
 }
 
-/// What a group's threads share. Only consumers write to it for each operation.
+/// The state that a group's threads share. Only consumers write to it on every operation, so it is rarely contended.
 pub struct GroupContext {
     pub run: Arc<RunContext>,
-    /// The group's index in the plan. A companion has the index of the group that sends to it.
+    /// The group's index in the plan. A group's subscribers or consumers, called its companion, have the same index.
     pub index: usize,
     pub group: Group,
     /// The run's target, with the group's login.
@@ -117,7 +118,7 @@ pub struct GroupContext {
     /// The reader of the group's recording, if its source is one.
     pub player: Option<Player>,
     pub inbox: Arc<Inbox>,
-    /// A group and its companion give up together.
+    /// Whether the group has given up. A group and its companion share this flag.
     is_given_up: Arc<AtomicBool>,
     /// How many of the group's connections can take load now.
     pub open_connections: AtomicU64,
@@ -129,7 +130,8 @@ pub struct GroupContext {
 }
 
 impl GroupContext {
-    /// The context of the run's group with this index. If the group has a recording, its commands are added to `program`.
+    /// Makes the context of the run's group with this index. If the group has a recording, its commands are added to
+    /// `program`.
     pub fn new(
         run: Arc<RunContext>,
         index: usize,
@@ -144,7 +146,7 @@ impl GroupContext {
         })
     }
 
-    /// The context of a plan's only group, in a run of its own.
+    /// Makes the context of a plan's only group, together with a new `RunContext`.
     pub fn alone(
         plan: Plan,
         program: Program,
@@ -254,7 +256,7 @@ impl GroupContext {
             .collect()
     }
 
-    /// Whether each subscriber needs a connection to every node that has something to tell.
+    /// Whether each subscriber needs a connection to every node that can send it messages.
     pub fn listens_everywhere(&self) -> bool {
         self.subscription()
             .is_some_and(|it| it.listen != Listen::Channels)
@@ -279,8 +281,9 @@ impl GroupContext {
             .collect()
     }
 
-    /// The group's own count and time in a pass of the run. Consumers go on for as long as jobs may come.
-    pub fn own_pass(&self, pass: Pass) -> Pass {
+    /// Gives a pass of the run this group's limits on count and time. Consumers have none, as they go on while jobs may
+    /// come.
+    pub fn limit_pass(&self, pass: Pass) -> Pass {
         if self.program.waits_for_jobs {
             Pass {
                 requests: None,
@@ -294,7 +297,8 @@ impl GroupContext {
         }
     }
 
-    /// The group's share of the arrivals, if it has a rate. A warm-up holds a profile's first rate.
+    /// Makes the pacer that says when operations fall due, if the group has a rate. A warm-up keeps to a profile's
+    /// first rate.
     pub fn pacer(&self, pass: &Pass, places: Places) -> Option<Pacer> {
         Pacer::of(&self.group, pass.is_warmup, self.part(), places)
     }
@@ -304,7 +308,7 @@ impl GroupContext {
         self.is_counted() && (self.group.schedule.is_paced() || self.run.grid.has_stages())
     }
 
-    /// Whether the group sends on its own, and not in answer to another group.
+    /// Whether the group starts operations itself, rather than waiting for another group's messages or jobs.
     pub fn is_sender(&self) -> bool {
         self.is_counted() && !self.program.waits_for_jobs
     }
@@ -313,7 +317,7 @@ impl GroupContext {
         self.inbox.handovers.of(pass)
     }
 
-    /// Stops this group and its companion. Among named groups, the others go on.
+    /// Stops this group and its companion. If the run has named groups, the others go on.
     pub fn give_up(&self) {
         if self.run.plan.has_named_groups() {
             self.is_given_up.store(true, Relaxed);
@@ -331,7 +335,7 @@ impl GroupContext {
         self.most_connections.fetch_max(open, Relaxed);
     }
 
-    /// The counter from which workers claim tickets.
+    /// The counter from which workers claim tickets, which are the serial numbers of a pass's operations.
     pub fn next_ticket(&self, pass: &Pass) -> &AtomicU64 {
         self.next_ticket.of(pass)
     }
@@ -363,7 +367,7 @@ impl GroupContext {
 
     /// The group's totals before it has sent anything: its rows, and which figures it can know.
     pub fn empty_totals(&self) -> Totals {
-        let (group, program) = (&self.group, &self.program);
+        let GroupContext { group, program, .. } = self;
         let tells_hits =
             self.is_counted() && group.load.replies != Replies::Drop && program.tells_hits();
         // A client library does its own I/O, so its bytes cannot be counted.
@@ -387,13 +391,11 @@ impl GroupContext {
         if self.has_queue() {
             totals.deliveries = vec![DeliveryTotals::no_jobs()];
         } else if self.subscription().is_some() {
-            totals.deliveries = vec![DeliveryTotals::new(
-                Deliveries::Messages(Default::default()),
-            )];
+            let messages = Deliveries::Messages(Default::default());
+            totals.deliveries = vec![DeliveryTotals::new(messages)];
         } else if reads_timestamps {
-            totals.deliveries = vec![DeliveryTotals::new(Deliveries::Timestamps(
-                Default::default(),
-            ))];
+            let timestamps = Deliveries::Timestamps(Default::default());
+            totals.deliveries = vec![DeliveryTotals::new(timestamps)];
         }
         totals
     }

@@ -91,8 +91,6 @@ pub enum Ending {
     },
     #[error("{0}; check the server, or raise {TIMEOUT}")]
     LibraryUnanswered(String),
-    #[error("{0}; to measure through an outage, use respbench run")]
-    LibraryDisconnected(String),
     #[error("{0}")]
     LibraryDeclined(String),
     #[error("a task panicked inside {0}")]

@@ -10,9 +10,10 @@ use crate::results::figures::Environment;
 
 /// Files that a run needs besides its load connections.
 const SPARE_FILES: u64 = 64;
-/// One thread keeps a single-threaded server busy; a few more cover a threaded one.
+/// The most threads that are chosen by default, unless there are more nodes. One thread keeps a single-threaded server
+/// busy, and a few more cover a threaded one.
 pub const USUAL_THREADS: usize = 4;
-/// Fewer connections than this to a thread would leave it mostly waiting.
+/// A thread with fewer connections than this would mostly wait.
 const CONNECTIONS_PER_THREAD: usize = 8;
 const RATE_PER_THREAD: f64 = 50_000.0;
 
@@ -57,9 +58,10 @@ fn cpu_model() -> Option<String> {
     Some(String::from_utf8(output.stdout).ok()?.trim().to_owned()).filter(|name| !name.is_empty())
 }
 
-/// The threads asked for, or as many as help while leaving each local server a core.
+/// How many threads a group gets: the number asked for, or else as many as help while leaving each local server a core.
 pub fn threads(context: &GroupContext) -> usize {
-    let (load, nodes) = (&context.group.load, context.nodes().len());
+    let load = &context.group.load;
+    let nodes = context.nodes().len();
     let connections = context.part().share(load.connections.into()) as usize;
     let groups = context.run.plan.groups.len();
     let threads = match (load.threads, load.cpus.len()) {
@@ -89,39 +91,33 @@ pub fn threads(context: &GroupContext) -> usize {
                 .max(1)
         }
     };
-    // Each thread keeps a connection to every node, also in the stage that has fewest.
-    let fewest = load
-        .connections_profile
-        .as_ref()
-        .map(Profile::fewest_in_use);
-    fewest.map_or(threads, |fewest| {
-        threads
-            .min(context.part().share(fewest as u64) as usize / nodes)
-            .max(1)
-    })
+    // Each thread keeps a connection to every node, even in the stage with the fewest connections.
+    let Some(profile) = &load.connections_profile else {
+        return threads;
+    };
+    let fewest = context.part().share(profile.fewest_in_use() as u64) as usize;
+    threads.min(fewest / nodes).max(1)
 }
 
-/// The sockets and other files that a group holds open.
+/// How many sockets and other files a group holds open.
 pub fn files_needed(context: &GroupContext) -> u64 {
     let threads = threads(context);
     let all_nodes = context.topology().nodes.len();
     // Each of a library's clients connects to every node.
-    let each = if context.group.generator.clients().is_some() || context.listens_everywhere() {
-        all_nodes as u64
-    } else {
-        1
-    };
-    let sockets = (u64::from(context.group.load.connections) * each)
+    let sockets_per_client =
+        if context.group.generator.clients().is_some() || context.listens_everywhere() {
+            all_nodes as u64
+        } else {
+            1
+        };
+    let sockets = (u64::from(context.group.load.connections) * sockets_per_client)
         .max((threads * context.nodes().len()) as u64);
-    let ends = if context.target.embedded.is_some() {
-        2
-    } else {
-        1
-    };
+    // An embedded server holds the other end of each socket in this process.
+    let ends = 1 + u64::from(context.target.embedded.is_some());
     sockets * ends + 2 * (threads + all_nodes) as u64
 }
 
-/// A bound on `files_needed` from the plan alone, for all but a large cluster.
+/// An upper bound on `files_needed` from the plan alone. Only a large cluster needs more.
 pub fn most_files_needed(plan: &Plan) -> u64 {
     2 * u64::from(plan.total_load().connections) + SPARE_FILES
 }
@@ -146,7 +142,7 @@ pub fn allowed_cpus() -> Vec<usize> {
     cpus
 }
 
-/// None, as only Linux can pin.
+/// Lists no cores, as only Linux can pin a thread to one.
 #[cfg(not(target_os = "linux"))]
 pub fn allowed_cpus() -> Vec<usize> {
     Vec::new()
@@ -154,7 +150,8 @@ pub fn allowed_cpus() -> Vec<usize> {
 
 /// Raises the soft limit on open files if these sockets need it.
 pub fn allow_files(sockets: u64) -> Result<()> {
-    let (needed, limit) = (sockets + SPARE_FILES, getrlimit(Resource::Nofile));
+    let needed = sockets + SPARE_FILES;
+    let limit = getrlimit(Resource::Nofile);
     if limit.current.is_none_or(|current| current >= needed) {
         return Ok(());
     }
@@ -180,7 +177,8 @@ pub fn pin(_cpu: usize) -> std::io::Result<()> {
     Err(std::io::Error::other("pinning needs Linux"))
 }
 
-/// Tries each core on a thread that then ends.
+/// Checks that a thread can be pinned to each of these cores. It uses a temporary thread, so that the caller stays
+/// unpinned.
 pub fn check_cpus(cpus: &[usize]) -> Result<()> {
     if cpus.is_empty() {
         return Ok(());

@@ -9,6 +9,11 @@ use crate::results::replay::ReplayResult;
 use crate::system::clock::Instant;
 use crate::workload::verify::Verifier;
 
+/// A node that owes a reply for longer than this is silent.
+pub const SILENCE: Span = Span::SECOND;
+/// A silence is an outage, and not a slow command, once it lasts this many times the node's latest service time.
+pub const STALL_FACTOR: u64 = 10;
+
 #[derive(Debug, Default)]
 pub struct Outcome {
     pub ending: Option<Ending>,

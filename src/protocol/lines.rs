@@ -1,6 +1,6 @@
 //! Splits a stream into what both protocols are made of: header lines, and bodies of a stated length.
 
-use super::{Fault, MAX_LINE_BYTES, MAX_STRING_BYTES};
+use super::{MAX_LINE_BYTES, MAX_STRING_BYTES, ProtocolError};
 
 #[derive(Debug, Default)]
 pub struct LineSplitter {
@@ -28,16 +28,17 @@ impl LineSplitter {
     }
 
     /// Takes the next line from `bytes`, with its line end, if it is complete.
-    pub fn line<'a, 'b: 'a>(&'a mut self, bytes: &mut &'b [u8]) -> Result<Option<&'a [u8]>, Fault> {
+    pub fn line<'a, 'b: 'a>(
+        &'a mut self,
+        bytes: &mut &'b [u8],
+    ) -> Result<Option<&'a [u8]>, ProtocolError> {
         if std::mem::take(&mut self.is_partial_returned) {
             self.partial.clear();
         }
         let end = memchr::memchr(b'\n', bytes);
         let (taken, rest) = bytes.split_at(end.map_or(bytes.len(), |at| at + 1));
         if self.partial.len() + taken.len() > MAX_LINE_BYTES + 2 {
-            return Err(Fault(
-                "a line of a reply is past the limit of 64 KiB".into(),
-            ));
+            return Err(ProtocolError::LineTooLong);
         }
         *bytes = rest;
         if end.is_some() && self.partial.is_empty() {
@@ -48,22 +49,20 @@ impl LineSplitter {
         Ok(self.is_partial_returned.then_some(&self.partial))
     }
 
-    pub fn expect_body(&mut self, length: u64) -> Result<(), Fault> {
+    pub fn expect_body(&mut self, length: u64) -> Result<(), ProtocolError> {
         check_length(length)?;
         self.body = length + 2;
         Ok(())
     }
 
     /// Takes as much of the body as `bytes` holds, and returns it without the closing CRLF.
-    pub fn body<'b>(&mut self, bytes: &mut &'b [u8]) -> Result<&'b [u8], Fault> {
+    pub fn body<'b>(&mut self, bytes: &mut &'b [u8]) -> Result<&'b [u8], ProtocolError> {
         let (content, rest) = bytes.split_at(self.content_left().min(bytes.len() as u64) as usize);
         self.body -= content.len() as u64;
         *bytes = rest;
         while let (1..=2, [next, rest @ ..]) = (self.body, *bytes) {
             if *next != b"\r\n"[2 - self.body as usize] {
-                return Err(Fault(
-                    "a string in a reply does not end where its length says".into(),
-                ));
+                return Err(ProtocolError::WrongStringLength);
             }
             self.body -= 1;
             *bytes = rest;
@@ -72,11 +71,9 @@ impl LineSplitter {
     }
 }
 
-pub fn check_length(length: u64) -> Result<(), Fault> {
+pub fn check_length(length: u64) -> Result<(), ProtocolError> {
     if length > MAX_STRING_BYTES {
-        return Err(Fault(format!(
-            "a reply announces a string of {length} bytes, past the limit of 512 MiB"
-        )));
+        return Err(ProtocolError::StringTooLong(length));
     }
     Ok(())
 }

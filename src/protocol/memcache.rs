@@ -1,9 +1,7 @@
 //! The reply scanner for memcached's text protocol.
 
 use super::lines::LineSplitter;
-use super::{Fault, Kind, Reply, Stretch, parse_number};
-
-const NAME: &str = "memcached's text protocol";
+use super::{Kind, ProtocolError, Reply, Stretch, excerpt, parse_number};
 
 pub(super) enum MemcacheLine<'a> {
     Value { key: &'a [u8], length: u64 },
@@ -84,7 +82,7 @@ impl MemcacheScanner {
         self.lines.content_left()
     }
 
-    pub fn next(&mut self, bytes: &[u8]) -> Result<(usize, Option<Reply>), Fault> {
+    pub fn next(&mut self, bytes: &[u8]) -> Result<(usize, Option<Reply>), ProtocolError> {
         let mut rest = bytes;
         while let Some(first) = rest.first() {
             if self.lines.is_in_body() {
@@ -92,7 +90,7 @@ impl MemcacheScanner {
                 continue;
             }
             if self.lines.is_at_line_start() && !first.is_ascii_alphanumeric() {
-                return Err(Fault::malformed(rest, NAME));
+                return Err(ProtocolError::NotMemcache(excerpt(rest)));
             }
             let Some(line) = self.lines.line(&mut rest)? else {
                 break;
@@ -114,7 +112,7 @@ impl MemcacheScanner {
                     text.clone_into(&mut self.error);
                     Kind::Error
                 }
-                _ => return Err(Fault::malformed(line, NAME)),
+                _ => return Err(ProtocolError::NotMemcache(excerpt(line))),
             };
             let elements = std::mem::take(&mut self.elements);
             let reply = Reply {

@@ -16,6 +16,7 @@ use crate::plan::setting::{PROTOCOL, TLS, URI};
 pub const MAX_STRING_BYTES: u64 = 512 << 20;
 pub const MAX_DEPTH: usize = 128;
 pub const MAX_LINE_BYTES: usize = 64 << 10;
+const PREVIEW_BYTES: usize = 48;
 
 /// What a reply's headers say of it. The scanner finds this without decoding the reply.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -67,40 +68,54 @@ pub struct Stretch {
 
 /// A violation of the protocol. Nothing that follows it on the connection can be trusted.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Fault(pub String);
+pub enum ProtocolError {
+    #[error("the reply \"{}\" is not RESP; {}", preview(.0), advice_for(.0, Protocol::Resp2))]
+    NotResp(Box<[u8]>),
+    #[error("the reply \"{}\" is not memcached's text protocol; {}", preview(.0), advice_for(.0, Protocol::Memcache))]
+    NotMemcache(Box<[u8]>),
+    #[error("the reply \"{}\" answers no request, so replies can no longer be matched to requests", preview(.0))]
+    Unrequested(Box<[u8]>),
+    #[error("a line of a reply is past the limit of 64 KiB")]
+    LineTooLong,
+    #[error("a reply announces a string of {0} bytes, past the limit of 512 MiB")]
+    StringTooLong(u64),
+    #[error("a string in a reply does not end where its length says")]
+    WrongStringLength,
+    #[error("a reply is nested past the limit of {MAX_DEPTH} deep")]
+    TooDeep,
+    /// TLS could not decrypt the bytes, for the reason given.
+    #[error("{0}")]
+    Undecryptable(Box<str>),
+}
 
-impl Fault {
-    /// Makes a fault that shows the offending bytes, and says what kind of server they suggest.
-    pub fn malformed(bytes: &[u8], expected: &str) -> Fault {
-        let starts = |prefixes: &[&str]| {
-            prefixes
-                .iter()
-                .any(|prefix| bytes.starts_with(prefix.as_bytes()))
-        };
-        let cause = match bytes {
-            _ if starts(&["HTTP/", "<"]) => "that is an HTTP server, so check the port",
-            _ if starts(&["SSH-"]) => "that is an SSH server, so check the port",
-            [0x15 | 0x16, 0x03, ..] => &format!("the server expects TLS, so add {TLS}"),
-            _ if starts(&["ERROR", "CLIENT_ERROR"]) => &format!(
-                "that looks like memcached, so use {URI} memcache://HOST:PORT, or {PROTOCOL} memcache"
-            ),
-            [b'-' | b'+' | b'$', ..] if expected != "RESP" => {
-                "that looks like a RESP server, so use redis://"
-            }
-            _ => "check that the address is that of the right kind of server",
-        };
-        Fault(format!(
-            "the reply \"{}\" is not {expected}; {cause}",
-            preview(bytes)
-        ))
+/// Says what kind of server a reply suggests, given that it is not in the expected protocol.
+fn advice_for(reply: &[u8], expected: Protocol) -> String {
+    let starts = |prefix: &str| reply.starts_with(prefix.as_bytes());
+    match reply {
+        _ if starts("HTTP/") || starts("<") => "that is an HTTP server, so check the port".into(),
+        _ if starts("SSH-") => "that is an SSH server, so check the port".into(),
+        [0x15 | 0x16, 0x03, ..] => format!("the server expects TLS, so add {TLS}"),
+        _ if starts("ERROR") || starts("CLIENT_ERROR") => format!(
+            "that looks like memcached, so use {URI} memcache://HOST:PORT, or {PROTOCOL} memcache"
+        ),
+        [b'-' | b'+' | b'$', ..] if expected == Protocol::Memcache => {
+            "that looks like a RESP server, so use redis://".into()
+        }
+        _ => "check that the address is that of the right kind of server".into(),
     }
+}
+
+/// Copies as much of `bytes` as [`preview`] needs: what it shows, and one byte more to tell that it was cut.
+#[cold]
+pub fn excerpt(bytes: &[u8]) -> Box<[u8]> {
+    bytes[..bytes.len().min(PREVIEW_BYTES + 1)].into()
 }
 
 /// The first bytes, escaped for display.
 pub fn preview(bytes: &[u8]) -> String {
-    let shown = bytes[..bytes.len().min(48)].escape_ascii();
-    format!("{shown}{}", if bytes.len() > 48 { "..." } else { "" })
+    let shown = bytes[..bytes.len().min(PREVIEW_BYTES)].escape_ascii();
+    let is_cut = bytes.len() > PREVIEW_BYTES;
+    format!("{shown}{}", if is_cut { "..." } else { "" })
 }
 
 /// Finds the ends of replies in a stream that may be split anywhere. It copies no body.
@@ -131,7 +146,7 @@ impl Scanner {
     }
 
     /// Scans up to the end of the next reply. Returns how many bytes that took, and the reply if it ended within them.
-    pub fn next(&mut self, bytes: &[u8]) -> Result<(usize, Option<Reply>), Fault> {
+    pub fn next(&mut self, bytes: &[u8]) -> Result<(usize, Option<Reply>), ProtocolError> {
         match self {
             Scanner::Resp(scanner) => scanner.next(bytes),
             Scanner::Memcache(scanner) => scanner.next(bytes),

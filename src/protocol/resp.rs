@@ -1,7 +1,7 @@
 //! The RESP2 and RESP3 reply scanner.
 
 use super::lines::{LineSplitter, check_length};
-use super::{Fault, Kind, MAX_DEPTH, Reply, Stretch, parse_double, parse_number};
+use super::{Kind, MAX_DEPTH, ProtocolError, Reply, Stretch, excerpt, parse_double, parse_number};
 
 const TYPE_BYTES: &[u8] = b"+-:$*_#,(!=%~>|;.";
 const MAX_ERROR_BYTES: usize = 512;
@@ -196,7 +196,7 @@ impl RespScanner {
         }
     }
 
-    pub fn next(&mut self, bytes: &[u8]) -> Result<(usize, Option<Reply>), Fault> {
+    pub fn next(&mut self, bytes: &[u8]) -> Result<(usize, Option<Reply>), ProtocolError> {
         let mut rest = bytes;
         while !rest.is_empty() {
             if !self.started {
@@ -213,7 +213,7 @@ impl RespScanner {
     }
 
     /// Consumes some bytes of `rest`, and returns whether they ended the reply.
-    fn advance(&mut self, rest: &mut &[u8]) -> Result<bool, Fault> {
+    fn advance(&mut self, rest: &mut &[u8]) -> Result<bool, ProtocolError> {
         if self.lines.is_in_body() {
             let content = self.lines.body(rest)?;
             if self.keeps_body_as_error {
@@ -234,7 +234,7 @@ impl RespScanner {
             }
             // A wrong first byte is refused at once, since another protocol may never send a line end.
             if !TYPE_BYTES.contains(&rest[0]) {
-                return Err(Fault::malformed(rest, "RESP"));
+                return Err(ProtocolError::NotResp(excerpt(rest)));
             }
         }
         let is_first_error =
@@ -242,16 +242,20 @@ impl RespScanner {
         let Some(line) = self.lines.line(rest)? else {
             return Ok(false);
         };
-        let header = header(line).ok_or_else(|| Fault::malformed(line, "RESP"))?;
+        let header = header(line).ok_or_else(|| ProtocolError::NotResp(excerpt(line)))?;
         if matches!(header, RespHeader::Error) && is_first_error {
             keep_error(&mut self.error, &line[1..line.len() - 2]);
         }
         self.enter(header, is_first_error)?
-            .ok_or_else(|| Fault::malformed(before, "RESP"))
+            .ok_or_else(|| ProtocolError::NotResp(excerpt(before)))
     }
 
     /// Applies a header line. Returns whether it ended the reply, or `None` if such a header is not allowed here.
-    fn enter(&mut self, header: RespHeader, is_first_error: bool) -> Result<Option<bool>, Fault> {
+    fn enter(
+        &mut self,
+        header: RespHeader,
+        is_first_error: bool,
+    ) -> Result<Option<bool>, ProtocolError> {
         let is_error = matches!(
             header,
             RespHeader::Error | RespHeader::Body { is_error: true, .. }
@@ -291,9 +295,7 @@ impl RespScanner {
             }
             (RespHeader::Aggregate { count: 0, marker }, _) => marker != b'|' && self.finish(1, 0),
             (RespHeader::Aggregate { .. }, _) if self.open.len() == MAX_DEPTH => {
-                return Err(Fault(format!(
-                    "a reply is nested past the limit of {MAX_DEPTH} deep"
-                )));
+                return Err(ProtocolError::TooDeep);
             }
             (RespHeader::Aggregate { count, marker }, _) => {
                 self.open.push(OpenAggregate {

@@ -7,7 +7,7 @@ use redis_protocol::resp3::types::OwnedFrame as Frame;
 use super::*;
 
 /// Scans the pieces as the worker does, and returns each reply with where it ends.
-fn scan(protocol: Protocol, pieces: &[&[u8]]) -> Result<Vec<(usize, Reply)>, Fault> {
+fn scan(protocol: Protocol, pieces: &[&[u8]]) -> Result<Vec<(usize, Reply)>, ProtocolError> {
     let (mut scanner, mut replies, mut at) = (Scanner::new(protocol), Vec::new(), 0);
     for mut piece in pieces.iter().copied() {
         while !piece.is_empty() {
@@ -265,8 +265,8 @@ fn malformed_replies_and_limits_are_faults() {
         ("*1\r\n.\r\n".into(), "not RESP"),
     ];
     for (bytes, cause) in cases {
-        let fault = scan(Protocol::Resp2, &[bytes.as_bytes()]).unwrap_err();
-        assert!(fault.0.contains(cause), "{fault}");
+        let error = scan(Protocol::Resp2, &[bytes.as_bytes()]).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
     }
     assert_eq!(
         scan(
@@ -308,7 +308,7 @@ fn memcached_replies() {
     assert!(
         scan(Protocol::Memcache, &[b"-ERR unknown"])
             .unwrap_err()
-            .0
+            .to_string()
             .contains("redis://")
     );
 }

@@ -284,7 +284,7 @@ impl Client {
             let (used, reply) = self
                 .scanner
                 .next(&self.unread[scanned..])
-                .map_err(|fault| NoReply::Garbled(fault.0))?;
+                .map_err(|error| NoReply::Garbled(error.to_string()))?;
             scanned += used;
             match reply {
                 Some(reply) => {

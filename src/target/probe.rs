@@ -1,4 +1,4 @@
-//! One look at the target before anything is timed, so that a mistake gives one clear error.
+//! Connects to the target once before anything is timed, so that a mistake gives one clear error.
 
 use super::client::{Client, NoReply, SIDE_TIMEOUT};
 use super::handshake::Refusal;
@@ -12,7 +12,8 @@ use crate::results::ErrorKind;
 
 /// Finds the target's nodes, and says whether the first of them answered.
 pub fn survey(plan: &Plan) -> Result<(Topology, bool)> {
-    let (target, timeout) = (&plan.target, plan.timeout().as_duration());
+    let target = &plan.target;
+    let timeout = plan.timeout().as_duration();
     let tls = tls::configure(target)?;
     let greet = |address: &Address| -> Result<(Client, bool)> {
         if target.is_ungreeted {
@@ -28,7 +29,7 @@ pub fn survey(plan: &Plan) -> Result<(Topology, bool)> {
     if let Layout::Sentinel(_) = target.layout {
         let topology = discovery::discover(target, timeout)?;
         let (_, answered) = greet(&topology.nodes[topology.primaries()[0]].address)?;
-        return check_replicas(target, topology).map(|topology| (topology, answered));
+        return Ok((check_replicas(target, topology)?, answered));
     }
     let mut greeted = Vec::new();
     for address in &target.addresses {
@@ -42,22 +43,23 @@ pub fn survey(plan: &Plan) -> Result<(Topology, bool)> {
         }
         _ => discovery::discover(target, timeout)?,
     };
-    check_replicas(target, topology).map(|topology| (topology, answered))
+    Ok((check_replicas(target, topology)?, answered))
 }
 
 fn check_replicas(target: &Target, topology: Topology) -> Result<Topology> {
-    match topology
-        .lone_primary()
-        .filter(|_| target.read_from == ReadFrom::Replica && !target.replicas_are_optional)
+    if target.read_from == ReadFrom::Replica
+        && !target.replicas_are_optional
+        && let Some(primary) = topology.lone_primary()
     {
-        Some(primary) => Err(failed!(
+        return Err(failed!(
             "{primary} has no replica online to read from; add one, or use {READ_FROM} any"
-        )),
-        None => Ok(topology),
+        ));
     }
+    Ok(topology)
 }
 
-/// A server may lack PING or ignore it, so only a plain refusal or a foreign protocol is an error.
+/// Pings a server, and returns whether it answered. A server may lack PING or ignore it, so only a clear refusal or
+/// another protocol is an error.
 fn ping(client: &mut Client, target: &Target) -> Result<bool> {
     let timeout = client.timeout;
     // A TLS handshake that never ends means that no load could be sent at all.

@@ -92,9 +92,12 @@ pub struct Unread {
     pub per_second: f64,
 }
 
+/// The next chunk, or the error that ended the reading, which all the workers share.
+type ChunkResult = Result<Chunk, Arc<RecordingError>>;
+
 pub struct Feed {
     /// This channel closes at the end of the pass.
-    pub chunks: Receiver<Result<Chunk, String>>,
+    pub chunks: Receiver<ChunkResult>,
     is_winding_up: Arc<AtomicBool>,
 }
 
@@ -109,7 +112,7 @@ impl Feed {
 pub struct Dealer {
     part: Part,
     /// The channel to each worker, or `None` for a worker that wants no more.
-    outlets: Vec<Option<SyncSender<Result<Chunk, String>>>>,
+    outlets: Vec<Option<SyncSender<ChunkResult>>>,
     chunks: Vec<Chunk>,
     /// Each client's seat: its worker, and its number there. A client of another part has no seat.
     seats: HashMap<u64, Option<(u32, u32)>>,
@@ -166,9 +169,9 @@ pub fn start(
     std::thread::spawn(move || {
         let outcome = produce(&mut dealer);
         dealer.send_round(Span::ZERO);
-        if let Err(cause) = outcome {
+        if let Err(cause) = outcome.map_err(Arc::new) {
             for worker in 0..workers {
-                dealer.send(worker, Err(cause.to_string()));
+                dealer.send(worker, Err(cause.clone()));
             }
         }
         // The channels are closed before `filling` is dropped, so that a short recording is complete in its feeds when
@@ -286,7 +289,7 @@ impl Dealer {
         }
     }
 
-    fn send(&mut self, worker: usize, chunk: Result<Chunk, String>) {
+    fn send(&mut self, worker: usize, chunk: ChunkResult) {
         let Some(outlet) = &self.outlets[worker] else {
             return;
         };

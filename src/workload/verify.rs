@@ -29,17 +29,50 @@ pub struct Verifier {
     overflowed: bool,
 }
 
-fn describe_mismatch(key: &[u8], expected: &str, actual: &Value) -> String {
-    let actual = match actual.bytes() {
-        Some(bytes) => format!("\"{}\" ({} bytes)", preview(bytes), bytes.len()),
-        None => actual
-            .text()
-            .unwrap_or_else(|| "a reply of another type".into()),
-    };
-    format!("key {}: expected {expected}, actual {actual}", preview(key))
+/// A reply that is not the one that the workload's writes imply.
+#[derive(Debug, thiserror::Error)]
+#[error("key {}: expected {expected}, actual {}", preview(.key), describe(.actual))]
+pub struct Mismatch {
+    key: Vec<u8>,
+    expected: Expected,
+    actual: Value,
 }
 
-fn check_value(program: &Program, key: &[u8], actual: &Value) -> Result<(), String> {
+/// What a reply should have been.
+#[derive(Debug, thiserror::Error)]
+enum Expected {
+    #[error("\"{}\" ({sizes} bytes)", preview(.value))]
+    Value { value: Vec<u8>, sizes: String },
+    #[error("its own value")]
+    RequestedKey,
+    #[error("a number")]
+    Number,
+    #[error("more than {0}")]
+    MoreThan(i64),
+    #[error("less than {0}")]
+    LessThan(i64),
+    #[error("{total} after {steps} steps from {from}")]
+    Total { total: i128, steps: u64, from: i64 },
+}
+
+fn mismatch(key: &[u8], expected: Expected, actual: &Value) -> Box<Mismatch> {
+    Box::new(Mismatch {
+        key: key.to_vec(),
+        expected,
+        actual: actual.clone(),
+    })
+}
+
+fn describe(reply: &Value) -> String {
+    match reply.bytes() {
+        Some(bytes) => format!("\"{}\" ({} bytes)", preview(bytes), bytes.len()),
+        None => reply
+            .text()
+            .unwrap_or_else(|| "a reply of another type".into()),
+    }
+}
+
+fn check_value(program: &Program, key: &[u8], actual: &Value) -> Result<(), Box<Mismatch>> {
     let values = &program.values;
     let (smallest, largest) = values.sizes.bounds();
     let size = actual
@@ -63,9 +96,12 @@ fn check_value(program: &Program, key: &[u8], actual: &Value) -> Result<(), Stri
             } else {
                 values.sizes.to_string()
             };
-            Err(describe_mismatch(
+            Err(mismatch(
                 key,
-                &format!("\"{}\" ({sizes} bytes)", preview(&expected)),
+                Expected::Value {
+                    value: expected,
+                    sizes,
+                },
                 actual,
             ))
         }
@@ -82,7 +118,7 @@ impl Verifier {
         reply: &Value,
         sent: Instant,
         now: Instant,
-    ) -> Result<(), String> {
+    ) -> Result<(), Box<Mismatch>> {
         let mut keys = command.keys(draw);
         match (command.check, reply) {
             (None, _) | (_, Value::Null) => Ok(()),
@@ -94,7 +130,7 @@ impl Verifier {
                 found.iter().try_for_each(|(key, value)| {
                     match asked.iter().find(|asked| key.bytes() == Some(asked)) {
                         Some(key) => check_value(program, key, value),
-                        None => Err(describe_mismatch(&asked[0], "its own value", key)),
+                        None => Err(mismatch(&asked[0], Expected::RequestedKey, key)),
                     }
                 })
             }
@@ -112,22 +148,20 @@ impl Verifier {
         reply: &Value,
         sent: Instant,
         now: Instant,
-    ) -> Result<(), String> {
+    ) -> Result<(), Box<Mismatch>> {
         let &Value::Integer(value) = reply else {
-            return Err(describe_mismatch(&key, "a number", reply));
+            return Err(mismatch(&key, Expected::Number, reply));
+        };
+        let first_reply = CounterHistory {
+            by,
+            low: value,
+            high: value,
+            replies: 1,
+            seen_at: now,
         };
         let Some(counter) = self.counters.get_mut(&key) else {
             if self.counters.len() < MAX_COUNTERS {
-                self.counters.insert(
-                    key,
-                    CounterHistory {
-                        by,
-                        low: value,
-                        high: value,
-                        replies: 1,
-                        seen_at: now,
-                    },
-                );
+                self.counters.insert(key, first_reply);
             } else {
                 self.overflowed = true;
             }
@@ -140,18 +174,13 @@ impl Verifier {
         };
         // Replies on different connections may cross, so only one sent afterwards must be further.
         if !is_further && sent >= counter.seen_at {
-            *counter = CounterHistory {
-                by,
-                low: value,
-                high: value,
-                replies: 1,
-                seen_at: now,
+            *counter = first_reply;
+            let expected = if by > 0 {
+                Expected::MoreThan(furthest)
+            } else {
+                Expected::LessThan(furthest)
             };
-            return Err(describe_mismatch(
-                &key,
-                &format!("{} than {furthest}", if by > 0 { "more" } else { "less" }),
-                reply,
-            ));
+            return Err(mismatch(&key, expected, reply));
         }
         counter.low = counter.low.min(value);
         counter.high = counter.high.max(value);
@@ -184,24 +213,20 @@ impl Verifier {
             joined.high = joined.high.max(counter.high);
             joined.replies += counter.replies;
         }
-        let describe = |(
-            key,
-            CounterHistory {
-                by,
-                low,
-                high,
-                replies,
-                ..
-            },
-        )| {
-            let (from, reached) = if by > 0 { (low, high) } else { (high, low) };
-            let expected = i128::from(from) + i128::from(by) * i128::from(replies - 1);
-            let expectation = || format!("{expected} after {replies} steps from {from}");
-            (expected != i128::from(reached)).then(|| {
-                describe_mismatch(Vec::as_slice(key), &expectation(), &Value::Integer(reached))
-            })
-        };
-        let mut mismatches: Vec<_> = all.into_iter().filter_map(describe).collect();
+        let mut mismatches = Vec::new();
+        for (key, counter) in all {
+            let (from, reached) = if counter.by > 0 {
+                (counter.low, counter.high)
+            } else {
+                (counter.high, counter.low)
+            };
+            let steps = counter.replies;
+            let total = i128::from(from) + i128::from(counter.by) * i128::from(steps - 1);
+            if total != i128::from(reached) {
+                let expected = Expected::Total { total, steps, from };
+                mismatches.push(mismatch(key, expected, &Value::Integer(reached)).to_string());
+            }
+        }
         mismatches.sort();
         mismatches
     }

@@ -1,27 +1,26 @@
-//! Puts what was measured into a run.
+//! Turns what the threads and the servers reported into the figures of a `Run`.
 
-mod load;
+mod group;
 mod primaries;
 mod servers;
 mod view;
 
-use super::contexts::Contexts;
-use crate::generator::RunContext;
-use crate::results::deliveries::Deliveries;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use view::View;
 
+use super::contexts::Contexts;
 use super::coordinator::PassRecord;
 use super::failure::Failure;
 use super::queue::Remains;
-use super::timeline::Seconds;
+use super::timeline::TimeSeries;
 use crate::analysis::drill::Witness;
 use crate::analysis::warming::{self, Unsettled};
 use crate::analysis::{self, gate};
-use crate::generator::GroupContext;
+use crate::generator::{GroupContext, RunContext};
 use crate::plan::{ReadFrom, Secret};
+use crate::results::deliveries::Deliveries;
 use crate::results::figures::EventResult;
 use crate::results::stage::Stage;
 use crate::results::totals::Totals;
@@ -32,21 +31,22 @@ use crate::target::watch::Snapshot;
 /// What is collected besides the measured pass: start times, warm-up, server samples and events.
 #[derive(Default)]
 pub struct Measurement {
-    /// In seconds since the Unix epoch.
+    /// When the measured pass began, in seconds since the Unix epoch.
     pub started_at: Option<f64>,
     pub late_start_seconds: Option<f64>,
     pub warmup_failure: Option<Failure>,
-    /// Replies to each command of each group during the warm-up.
+    /// How many replies each command of each group got during the warm-up.
     pub warmup_replies: Vec<Vec<u64>>,
     pub before_warmup: Snapshot,
-    /// At the start, once a second, and at the end.
+    /// The servers' figures at the start of the measured pass, once a second, and at its end.
     pub snapshots: Vec<Snapshot>,
     pub events: Vec<EventResult>,
     pub takes_turns: bool,
     pub warmup_seconds: Option<f64>,
-    /// What was still changing when a warm-up gave up waiting.
+    /// What was still changing when the warm-up stopped waiting for the figures to settle.
     pub unsettled: Option<Unsettled>,
-    /// What was left in the queue of the load in each place, where that could be read.
+    /// The jobs that were left in each group's queue, by the group's index. A queue that could not be read has no
+    /// entry.
     pub remains: BTreeMap<usize, Remains>,
 }
 
@@ -64,7 +64,7 @@ pub fn fill(
     mut record: PassRecord,
     mut measurement: Measurement,
 ) -> Option<Failure> {
-    let mut seconds = std::mem::take(&mut record.timeline.whole);
+    let mut seconds = std::mem::take(&mut record.timeline.total);
     let mut named_seconds = std::mem::take(&mut record.timeline.named);
     let warmup_failure = measurement.warmup_failure.take();
     let has_failed = warmup_failure.is_some() || record.ending().is_some();
@@ -104,7 +104,7 @@ pub fn fill(
         for (group, seconds) in groups.iter_mut().zip(&mut named_seconds) {
             failures.extend(sources.add_named_group(run, group, seconds, end));
         }
-        let mut totals = load::sum(&groups, &record.timeline);
+        let mut totals = group::sum(&groups, &record.timeline);
         nodes = sources.add_figures(run, all, contexts.nodes(), &mut totals, &mut seconds, end);
         sources.add_disruptions(run, &named_seconds, &seconds);
         add_up_groups(run);
@@ -121,7 +121,7 @@ struct GroupRecord<'a> {
     context: &'a GroupContext,
     view: View<'a>,
     totals: Totals,
-    /// The end of the group's own measured time.
+    /// When the group's measured time ended.
     end: Instant,
     wrong_counters: Option<Failure>,
 }
@@ -134,10 +134,10 @@ impl<'a> Sources<'a> {
         };
         let mut totals = view.record.timeline.with_companion(context.index);
         let remains = self.measurement.remains.get(&context.index);
-        load::complete_totals(context, view, remains, &mut totals);
+        group::complete_totals(context, view, remains, &mut totals);
         let mut wrong_counters = None;
         if context.group.data.verify {
-            wrong_counters = load::verify(context, view, &mut totals);
+            wrong_counters = group::verify(context, view, &mut totals);
         }
         GroupRecord {
             end: view.measured_end(context, &totals, has_failed),
@@ -148,12 +148,12 @@ impl<'a> Sources<'a> {
         }
     }
 
-    /// Fills in the figures of a named group, and returns why it failed, if it did. The whole run ended at `end`.
+    /// Fills in the figures of a named group, and returns why it failed, if it did. `end` is when the last group ended.
     fn add_named_group(
         &self,
         run: &mut Run,
         group: &mut GroupRecord,
-        seconds: &mut Seconds,
+        seconds: &mut TimeSeries,
         end: Instant,
     ) -> Option<Failure> {
         let index = group.context.index;
@@ -178,20 +178,22 @@ impl<'a> Sources<'a> {
         ))
     }
 
-    /// Fills in the figures of the named group that `view` shows, or else the run's total. `meant` are the nodes that
-    /// should have taken load. Returns those, with any others that did.
+    /// Fills in the figures of the named group that `view` shows, or else the run's total. `intended_nodes` should have
+    /// taken load. Returns those nodes, with any others that did.
     fn add_figures(
         &self,
         run: &mut Run,
         view: View,
-        meant: Vec<usize>,
+        intended_nodes: Vec<usize>,
         totals: &mut Totals,
-        seconds: &mut Seconds,
+        seconds: &mut TimeSeries,
         end: Instant,
     ) -> Vec<usize> {
         let figures = run.figures_mut(view.index);
         let topology = self.contexts.run.topology();
-        let (measurement, record, start) = (self.measurement, view.record, view.record.start);
+        let measurement = self.measurement;
+        let record = view.record;
+        let start = record.start;
         figures.started_at = measurement.started_at;
         figures.turns = measurement.takes_turns.then_some(record.turns);
         figures.warmup_seconds = measurement.warmup_seconds;
@@ -203,14 +205,11 @@ impl<'a> Sources<'a> {
                 .map(|thread| &thread.outcome.reply_waits),
         );
 
-        if let Some(most) = view
-            .most_connections()
-            .filter(|&most| most < figures.environment.connections)
-        {
-            figures.environment.connections = most;
+        if let Some(most) = view.most_connections() {
+            figures.environment.connections = figures.environment.connections.min(most);
         }
 
-        let nodes = servers::loaded_nodes(&topology, &meant, totals);
+        let nodes = servers::loaded_nodes(&topology, &intended_nodes, totals);
         figures.measured_from_seconds = Some(0.0);
         figures.first_send_seconds = totals.first_send.map(|at| at.seconds_since(start));
         figures.seconds = (end > start && totals.ledger.due > 0).then(|| end.seconds_since(start));
@@ -246,9 +245,9 @@ impl<'a> Sources<'a> {
         nodes
     }
 
-    /// Adds what a drill's gates judge, which follows from the whole run's outages.
-    /// `of_groups` says what each of the plan's groups did when, and `seconds` what they did together.
-    fn add_disruptions(&self, run: &mut Run, of_groups: &[Seconds], seconds: &Seconds) {
+    /// Adds the figures that a failure drill is judged by: changes of primary, outages, stalls and recovery.
+    /// `of_groups` has each group's time series, and `seconds` is their total.
+    fn add_disruptions(&self, run: &mut Run, of_groups: &[TimeSeries], seconds: &TimeSeries) {
         primaries::add_changes(
             run,
             &self.contexts.run,
@@ -272,18 +271,18 @@ impl<'a> Sources<'a> {
         run.recovery = analysis::drill::recovery(run, &seconds.slice_p99s, &seconds.slices);
     }
 
-    /// Adds a group's stages and verdicts, and returns why it failed, if it did. The whole run ended at `end`.
+    /// Adds a group's stages and verdicts, and returns why it failed, if it did. `end` is when the last group ended.
     fn conclude(
         &self,
         run: &mut Run,
         group: &mut GroupRecord,
-        seconds: &Seconds,
+        seconds: &TimeSeries,
         end: Instant,
     ) -> Option<Failure> {
         let GroupRecord { context, view, .. } = *group;
         let index = context.index;
-        load::add_course(run.group_mut(index), context, view, end - view.record.start);
-        run.group_mut(index).requirements = load::judge(run.group(index), context, &group.totals);
+        group::add_course(run.group_mut(index), context, view, end - view.record.start);
+        run.group_mut(index).requirements = group::judge(run.group(index), context, &group.totals);
         // A warm-up that did not settle is reported once, with the first group.
         let unsettled = if index == 0 {
             self.measurement.unsettled
@@ -300,7 +299,9 @@ impl<'a> Sources<'a> {
     }
 
     fn evidence(&self) -> analysis::Evidence<'a> {
-        let (all, measurement) = (self.all, self.measurement);
+        let Sources {
+            all, measurement, ..
+        } = *self;
         let counted = |(at, context): (usize, &'a Arc<GroupContext>)| analysis::Counted {
             context,
             totals: &all.record.timeline.groups[at],
@@ -318,25 +319,22 @@ impl<'a> Sources<'a> {
     }
 }
 
-/// What a run takes from its groups' finished figures.
+/// Adds the named groups' due counts, stages, verdicts and warnings to the run's total.
 fn add_up_groups(run: &mut Run) {
     for (second, interval) in run.total.timeline.iter_mut().enumerate() {
-        let own = run
+        let intervals = run
             .by_group
             .iter()
             .filter_map(|group| group.timeline.get(second));
-        interval.due = own.map(|interval| interval.due).sum();
+        interval.due = intervals.map(|interval| interval.due).sum();
     }
     run.total.stages =
         Stage::sum(run.by_group.iter().map(|group| &group.stages[..])).unwrap_or_default();
-    // The rates of different loads break away at different times.
-    for stage in run
-        .total
-        .stages
-        .iter_mut()
-        .filter(|_| run.by_group.len() > 1)
-    {
-        stage.breakaway_rate = None;
+    // Each group falls behind its rate at a different time, so the total has no single breakaway rate.
+    if run.by_group.len() > 1 {
+        for stage in &mut run.total.stages {
+            stage.breakaway_rate = None;
+        }
     }
     gate::gather_groups(run);
     for (figures, group) in run.by_group.iter().zip(&run.plan.groups) {
@@ -355,31 +353,24 @@ fn add_up_groups(run: &mut Run) {
 fn add_remarks(run: &mut Run, context: &RunContext, record: PassRecord) {
     run.total.notes.extend(analysis::replies_waited(run));
     run.total.notes.extend(analysis::sends_lagged(run));
-    // What the prefill found comes first, as it explains what follows.
+    // The prefill's warning of evictions comes first, as it explains the warnings that follow.
     let (of_prefill, of_groups) = std::mem::take(&mut run.total.warnings)
         .into_iter()
         .partition(|warning| warning.code == Code::Evictions);
     run.total.warnings = of_prefill;
-    for warning in analysis::warnings(run.whole())
-        .into_iter()
-        .chain::<Vec<_>>(of_groups)
-    {
-        match run
-            .total
-            .warnings
-            .iter_mut()
-            .find(|earlier| earlier.code == warning.code)
-        {
+    let mut later = analysis::warnings(run.whole());
+    later.extend::<Vec<_>>(of_groups);
+    for warning in later {
+        let mut shown = run.total.warnings.iter_mut();
+        match shown.find(|earlier| earlier.code == warning.code) {
             Some(earlier) if earlier.code == Code::Evictions => {
                 earlier.message += " More were evicted during the run."
             }
             _ => run.total.warnings.push(warning),
         }
     }
-    if let Some(primary) = context
-        .servers
-        .lone_primary()
-        .filter(|_| context.servers.target.read_from == ReadFrom::Replica)
+    if context.servers.target.read_from == ReadFrom::Replica
+        && let Some(primary) = context.servers.lone_primary()
     {
         let message = format!(
             "For a time {primary} had no replica online, and served its reads itself. See the figures by node."
@@ -394,7 +385,7 @@ fn add_remarks(run: &mut Run, context: &RunContext, record: PassRecord) {
     }
 }
 
-/// Hides passwords wherever a server's words may have carried them in.
+/// Hides passwords in every text of the run that may quote a server.
 pub fn scrub(run: &mut Run, secrets: &[Secret]) {
     let scrub = |text: &mut String| {
         for secret in secrets {
@@ -409,22 +400,24 @@ pub fn scrub(run: &mut Run, secrets: &[Secret]) {
         causes.chain(&mut audit.unread_because).for_each(scrub);
     }
     for figures in run.all_figures_mut() {
-        let servers = figures.environment.server.iter_mut();
-        (figures.failure.iter_mut())
-            .chain(figures.errors.iter_mut().map(|group| &mut group.sample))
-            .chain(figures.outages.iter_mut().map(|outage| &mut outage.cause))
-            .chain(
-                figures
-                    .warnings
-                    .iter_mut()
-                    .map(|warning| &mut warning.message),
-            )
-            .chain(&mut figures.notes)
-            .chain(figures.deliveries.iter_mut().filter_map(|kind| match kind {
-                Deliveries::Jobs(jobs) => jobs.consumer_failure.as_mut(),
-                _ => None,
-            }))
-            .chain(servers.flat_map(|server| server.settings.values_mut()))
-            .for_each(scrub);
+        figures.failure.iter_mut().for_each(scrub);
+        figures.notes.iter_mut().for_each(scrub);
+        for error in &mut figures.errors {
+            scrub(&mut error.sample);
+        }
+        for outage in &mut figures.outages {
+            scrub(&mut outage.cause);
+        }
+        for warning in &mut figures.warnings {
+            scrub(&mut warning.message);
+        }
+        for deliveries in &mut figures.deliveries {
+            if let Deliveries::Jobs(jobs) = deliveries {
+                jobs.consumer_failure.iter_mut().for_each(scrub);
+            }
+        }
+        if let Some(server) = &mut figures.environment.server {
+            server.settings.values_mut().for_each(scrub);
+        }
     }
 }

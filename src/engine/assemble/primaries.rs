@@ -1,4 +1,4 @@
-//! Each change of primary or restart as an event, whoever caused it.
+//! Records each change of primary and each restart as an event of the run, whoever caused it.
 
 use crate::generator::RunContext;
 use crate::plan::drill::Action;
@@ -7,7 +7,7 @@ use crate::results::figures::{EventKind, EventResult};
 use crate::system::clock::{Clock, Instant};
 use crate::target::watch::Snapshot;
 
-fn event(start_seconds: f64, reply: String) -> EventResult {
+fn new_primary(start_seconds: f64, reply: String) -> EventResult {
     EventResult {
         start_seconds,
         command: "new primary".into(),
@@ -21,32 +21,33 @@ fn restart(start_seconds: f64, reply: String) -> EventResult {
     EventResult {
         command: "restart".into(),
         kind: EventKind::Restart,
-        ..event(start_seconds, reply)
+        ..new_primary(start_seconds, reply)
     }
 }
 
-/// Comes after the run has its outages.
+/// Adds the changes of primary and the restarts to the run's events. The run's outages must already be filled in.
 pub fn add_changes(run: &mut Run, context: &RunContext, snapshots: &[Snapshot], start: Instant) {
-    let rested = Clock::SYSTEM.now() - context.clock.now();
+    let clock_lag = Clock::SYSTEM.now() - context.clock.now();
     let seen = context
         .servers
         .takeovers()
         .into_iter()
-        .filter(|it| it.at >= start + rested);
+        .filter(|it| it.at >= start + clock_lag);
     let mut changes: Vec<_> = seen
-        .map(|it| event(it.at.seconds_since(start + rested), it.description))
+        .map(|it| new_primary(it.at.seconds_since(start + clock_lag), it.description))
         .collect();
     if changes.is_empty() && context.plan.drill.faults.is_empty() {
         changes = new_processes(run, context, snapshots, start);
     }
-    doubt_failovers(run, context, &changes);
+    flag_unfinished_failovers(run, context, &changes);
     run.events.extend(changes);
     explain_loading(run);
     run.events
         .sort_by(|a, b| a.start_seconds.total_cmp(&b.start_seconds));
 }
 
-/// The first sign of an outage is a closed connection or silence, and only later replies tell its cause.
+/// Rewrites the cause of each outage in which the server was loading its data. The first sign was only a closed
+/// connection or silence.
 fn explain_loading(run: &mut Run) {
     let is_restart = |event: &EventResult| {
         event.kind == EventKind::Restart
@@ -68,8 +69,9 @@ fn explain_loading(run: &mut Run) {
     }
 }
 
-/// A Sentinel or a cluster takes the order to fail over, and may then give up.
-fn doubt_failovers(run: &mut Run, context: &RunContext, changes: &[EventResult]) {
+/// Marks a failover as failed if no new primary followed it. A Sentinel or a cluster may accept the order and then give
+/// up.
+fn flag_unfinished_failovers(run: &mut Run, context: &RunContext, changes: &[EventResult]) {
     let faults = context.plan.drill.faults.iter();
     let titles: Vec<_> = faults
         .filter(|fault| fault.action == Action::Failover)
@@ -86,34 +88,31 @@ fn doubt_failovers(run: &mut Run, context: &RunContext, changes: &[EventResult])
     }
 }
 
-/// A managed service or a proxy keeps its address, so only the process behind it tells.
+/// Finds restarts and failovers by a change in a node's run id, since a managed service or a proxy keeps its address.
 fn new_processes(
     run: &Run,
     context: &RunContext,
     snapshots: &[Snapshot],
     start: Instant,
 ) -> Vec<EventResult> {
-    let (topology, mut changes) = (context.topology(), Vec::new());
+    let topology = context.topology();
+    let mut changes = Vec::new();
     for node in topology.primaries() {
-        let told = snapshots
+        let samples = snapshots
             .iter()
             .filter_map(|snapshot| snapshot.get(node)?.as_ref());
-        let told: Vec<_> = told.filter(|sample| sample.run_id.is_some()).collect();
-        for pair in told
+        let samples: Vec<_> = samples.filter(|sample| sample.run_id.is_some()).collect();
+        for pair in samples
             .windows(2)
             .filter(|pair| pair[0].run_id != pair[1].run_id)
         {
-            let (from, to) = (
-                pair[0].at.seconds_since(start),
-                pair[1].at.seconds_since(start),
-            );
+            let from = pair[0].at.seconds_since(start);
+            let to = pair[1].at.seconds_since(start);
             let mut ends = run
                 .interruptions()
                 .map(|(start, seconds, _)| start + seconds);
-            let (at, address) = (
-                ends.find(|end| (from..to).contains(end)).unwrap_or(to),
-                &topology.nodes[node].address,
-            );
+            let at = ends.find(|end| (from..to).contains(end)).unwrap_or(to);
+            let address = &topology.nodes[node].address;
             // A replica that takes over is older than the failover. A server counts its age in whole seconds.
             let is_new = pair[1]
                 .uptime_seconds
@@ -122,7 +121,7 @@ fn new_processes(
             changes.push(if is_new {
                 restart(at, format!("{address} was restarted"))
             } else {
-                event(
+                new_primary(
                     at,
                     format!("another process answers at {address}, as after a failover"),
                 )

@@ -1,15 +1,14 @@
-//! Puts what the servers said of themselves into a run.
+//! Adds the figures that the servers reported, such as their CPU use, to a run.
 
-use crate::results::Figures;
-use crate::results::Run;
 use crate::results::server::ServerStats;
 use crate::results::totals::{Row, Totals};
+use crate::results::{Figures, Run};
 use crate::system::clock::Instant;
 use crate::target::topology::Topology;
 use crate::target::watch::{self, Snapshot};
 
-/// The nodes that took load or should have. The totals are left with a row for each, in the same order,
-/// unless it is unknown which node answered, as it is with a client library.
+/// Returns the nodes that took load or should have. It gives `totals` a row for each, in the same order, unless it is
+/// unknown which node answered, as with a client library.
 pub fn loaded_nodes(topology: &Topology, loaded: &[usize], totals: &mut Totals) -> Vec<usize> {
     let name = |node: usize| topology.nodes[node].address.to_string();
     if totals.nodes.is_empty() && topology.nodes.len() == 1 {
@@ -46,12 +45,8 @@ pub fn add_server_figures(
     };
 
     for (result, &node) in figures.nodes.iter_mut().zip(nodes) {
-        result.role = if topology.nodes[node].primary.is_some() {
-            "replica"
-        } else {
-            "primary"
-        }
-        .into();
+        let is_replica = topology.nodes[node].primary.is_some();
+        result.role = if is_replica { "replica" } else { "primary" }.into();
         result.server = change(&[node]);
     }
 
@@ -74,7 +69,8 @@ pub fn add_server_figures(
     change(nodes)
 }
 
-/// Unknown if the servers also worked for others, as they do for a run's other parts.
+/// The servers' CPU time for each successful operation, in microseconds. Returns `None` if the servers also worked for
+/// other clients, such as the run's other processes.
 pub fn server_cpu_per_op(run: &Run, snapshots: &[Snapshot], nodes: &[usize]) -> Option<f64> {
     let [first, .., last] = snapshots else {
         return None;
@@ -88,11 +84,12 @@ pub fn server_cpu_per_op(run: &Run, snapshots: &[Snapshot], nodes: &[usize]) -> 
     (run.total.ledger.ok > 0 && !served_others).then(|| seconds * 1e6 / run.total.ledger.ok as f64)
 }
 
-/// A group's bottleneck follows from these figures, but they are the whole run's.
+/// Removes the servers' figures from a named group. They are needed to find its bottleneck, but they cover every group.
 pub fn remove_server_figures(figures: &mut Figures) {
-    figures.nodes.iter_mut().for_each(|node| node.server = None);
-    figures
-        .timeline
-        .iter_mut()
-        .for_each(|interval| interval.server = None);
+    for node in &mut figures.nodes {
+        node.server = None;
+    }
+    for interval in &mut figures.timeline {
+        interval.server = None;
+    }
 }

@@ -1,4 +1,4 @@
-//! A pass as some of its groups saw it: one load with its companion, or all.
+//! The threads' reports of a pass, narrowed to one group and its companion, or taken for all the groups.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,19 +16,19 @@ use crate::system::clock::Instant;
 pub struct View<'a> {
     pub groups: &'a [Arc<GroupContext>],
     pub record: &'a PassRecord,
-    /// Of the load among the run's. `None` for all.
+    /// The index of the group in view, or `None` if all the groups are.
     pub index: Option<usize>,
 }
 
 impl<'a> View<'a> {
     fn threads(self) -> impl Iterator<Item = (&'a GroupContext, &'a Finished)> {
-        let owners = self
+        let thread_contexts = self
             .record
             .timeline
-            .owners()
+            .thread_contexts()
             .iter()
             .map(|&group| &*self.groups[group]);
-        let threads = owners.zip(&self.record.threads);
+        let threads = thread_contexts.zip(&self.record.threads);
         threads.filter(move |(context, _)| self.index.is_none_or(|index| context.index == index))
     }
 
@@ -43,46 +43,44 @@ impl<'a> View<'a> {
         self.threads().map(|(_, thread)| &thread.outcome)
     }
 
-    /// The threads whose operations are in the ledger.
+    /// The threads in view, without those of subscribers and queue consumers, whose operations are not counted.
     pub fn sending_threads(self) -> impl Iterator<Item = &'a Finished> {
         self.threads()
             .filter_map(|(context, thread)| context.is_counted().then_some(thread))
     }
 
-    /// The most connections that its sending groups had open at once, if their number changes during the run.
+    /// The most connections that the groups in view had open at once. Returns `None` unless their number follows a
+    /// profile, and also if a client library holds any of them.
     pub fn most_connections(self) -> Option<u32> {
-        let own = self
-            .groups
-            .iter()
-            .filter(|context| self.index.is_none_or(|index| context.index == index));
-        let senders: Vec<_> = own.filter(|context| context.is_counted()).collect();
-        let is_counted = senders
-            .iter()
-            .all(|context| !context.group.generator.is_library())
-            && senders
-                .iter()
-                .any(|context| context.group.load.connections_profile.is_some());
-        is_counted.then(|| {
-            senders
-                .iter()
-                .map(|context| context.most_connections.load(Relaxed) as u32)
-                .sum()
-        })
+        let is_in_view = |index| self.index.is_none_or(|shown| shown == index);
+        let mut most = 0;
+        let mut has_profile = false;
+        for context in self.groups {
+            if !is_in_view(context.index) || !context.is_counted() {
+                continue;
+            }
+            if context.group.generator.is_library() {
+                return None;
+            }
+            has_profile |= context.group.load.connections_profile.is_some();
+            most += context.most_connections.load(Relaxed) as u32;
+        }
+        has_profile.then_some(most)
     }
 
     pub fn ending(self) -> Option<Ending> {
         self.outcomes().find_map(|outcome| outcome.ending.clone())
     }
 
-    /// The tickets of the jobs that its producers enqueued, or that its consumers got.
+    /// The tickets (serial numbers) of the jobs that the threads of the wanted groups enqueued or consumed.
     pub fn jobs(self, is_wanted: fn(&GroupContext) -> bool) -> RoaringTreemap {
-        let own = self.threads().filter(|(context, _)| is_wanted(context));
-        own.fold(RoaringTreemap::new(), |all, (_, thread)| {
+        let wanted = self.threads().filter(|(context, _)| is_wanted(context));
+        wanted.fold(RoaringTreemap::new(), |all, (_, thread)| {
             all | &thread.outcome.jobs
         })
     }
 
-    /// When the last of its threads had stopped waiting for replies.
+    /// When the last thread in view stopped waiting for replies.
     pub fn stopped_at(self) -> Instant {
         self.outcomes()
             .map(|outcome| outcome.stopped_at)
@@ -93,30 +91,39 @@ impl<'a> View<'a> {
         self.outcomes().any(|outcome| !outcome.downtimes.is_empty())
     }
 
-    /// Where the measured time of this load ends. Consumers are measured for as long as the others.
-    pub fn measured_end(self, main: &GroupContext, totals: &Totals, has_failed: bool) -> Instant {
+    /// When the measured time of a group ends. A group of consumers is measured for as long as any group sends.
+    pub fn measured_end(
+        self,
+        context: &GroupContext,
+        totals: &Totals,
+        has_failed: bool,
+    ) -> Instant {
         let start = self.record.start;
-        let threads = if main.is_sender() {
+        let view = if context.is_sender() {
             self
         } else {
             self.of_all()
+        };
+        let mut end = totals.last_reply.unwrap_or(start).max(start);
+        for (sender, thread) in view.threads() {
+            if sender.is_sender() {
+                end = end.max(thread.outcome.ended_at);
+            }
         }
-        .threads();
-        let ends = threads.filter(|(context, _)| context.is_sender());
         // Giving up on a server does not shorten the time in which it served nothing.
         let was_given_up = has_failed && (self.had_outage() || totals.ledger.lost > 0);
-        let planned = main
-            .group
-            .time_limit()
-            .filter(|_| was_given_up && main.group.load.requests.is_none());
-        (ends.map(|(_, thread)| thread.outcome.ended_at))
-            .chain(totals.last_reply)
-            .chain(planned.map(|duration| start + duration))
-            .fold(start, Instant::max)
+        if was_given_up
+            && context.group.load.requests.is_none()
+            && let Some(planned) = context.group.time_limit()
+        {
+            end = end.max(start + planned);
+        }
+        end
     }
 
     pub fn outages(self) -> Vec<Outage> {
-        let (topology, start) = (self.groups[0].topology(), self.record.start);
+        let topology = self.groups[0].topology();
+        let start = self.record.start;
         // A thread that finished during an outage did not see its end, which another may have.
         let served_after = |node: usize, time: Instant| {
             let mut outcomes = self.of_all().outcomes();
@@ -127,8 +134,8 @@ impl<'a> View<'a> {
                     .is_some_and(|&served| served > time)
             })
         };
-        // A command that blocks is slow to show that a server is back, so other commands are better witnesses
-        // for as long as there are any.
+        // A command that blocks is slow to show that a server is back. So its downtime is ignored if the audit, or a
+        // group that does not block, saw the same node at that time.
         let witnesses = || {
             self.of_all()
                 .threads()
@@ -138,11 +145,11 @@ impl<'a> View<'a> {
         let has_better_witness = |downtime: &Downtime| {
             (is_audited && downtime.recovered)
                 || witnesses().any(|(_, Finished { outcome, .. })| {
-                    let overlaps = |own: &Downtime| {
-                        (own.recovered || own.end >= downtime.end)
-                            && own.node == downtime.node
-                            && own.start <= downtime.end
-                            && downtime.start <= own.end
+                    let overlaps = |other: &Downtime| {
+                        (other.recovered || other.end >= downtime.end)
+                            && other.node == downtime.node
+                            && other.start <= downtime.end
+                            && downtime.start <= other.end
                     };
                     outcome.served_at.get(downtime.node) > Some(&downtime.end)
                         || outcome.downtimes.iter().any(overlaps)

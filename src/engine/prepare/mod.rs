@@ -19,21 +19,21 @@ use crate::system::Interrupt;
 use crate::target::spawn::Spawned;
 use crate::workload::prefill::Prefill;
 
-/// How long the other parts of a run wait for the first part to flush and set up.
+/// When a run is split into parts (processes), the others wait this long for the first part to flush and set up.
 const HEAD_START: Span = Span::seconds(2);
-/// The least time that a slow preparation is given, such as a replica's full synchronisation.
-const LEAST_PATIENCE: Span = Span::seconds(120);
+/// The shortest timeout for a slow preparation, such as a replica's full synchronisation.
+const SLOW_STEP_TIMEOUT: Span = Span::seconds(120);
 
 /// What earlier runs are known to have left on the servers, so that a later run need not write it again.
 #[derive(Default)]
 pub struct ServerContents {
     prefills: Vec<Prefill>,
-    /// The vector sets that are whole and unchanged, each with the seconds that it took to build.
+    /// The vector sets that are complete and unchanged, each with the seconds that it took to build.
     vector_sets: Vec<(vector_set::Location, f64)>,
 }
 
 /// Why a run is not measured, although nothing failed.
-pub enum Unfit {
+pub enum NotMeasurable {
     /// The server cannot run this benchmark specification.
     Skipped(String),
     /// The server lacks what this built-in test needs.
@@ -48,7 +48,7 @@ pub struct Preparation<'a> {
     pub interrupt: &'a Interrupt,
     pub inputs: &'a Inputs,
     pub observer: &'a mut dyn Observer,
-    /// Takes the notes and warnings.
+    /// The run's result, to which the preparation adds notes and warnings.
     pub run: &'a mut Run,
     pub findings: Findings,
 }
@@ -63,8 +63,9 @@ pub struct Findings {
 }
 
 impl<'a> Preparation<'a> {
-    /// Stops early at a signal, or at a reason why the run cannot be measured.
-    pub fn carry_out(&mut self) -> Result<Option<Unfit>> {
+    /// Carries out every step. Stops early at a signal, or at a reason why the run cannot be measured, which it
+    /// returns.
+    pub fn carry_out(&mut self) -> Result<Option<NotMeasurable>> {
         let plan = self.plan();
         if !self.is_first_part() && (plan.flushes() || plan.setup_commands().next().is_some()) {
             self.interrupt.sleep(HEAD_START);
@@ -74,8 +75,8 @@ impl<'a> Preparation<'a> {
             if self.interrupt.signal().is_some() {
                 break;
             }
-            if let Some(unfit) = self.take_step(&step)? {
-                return Ok(Some(unfit));
+            if let Some(not_measurable) = self.take_step(&step)? {
+                return Ok(Some(not_measurable));
             }
         }
         // This run may change the keys, in which case the next run must prefill again.
@@ -86,7 +87,7 @@ impl<'a> Preparation<'a> {
         Ok(None)
     }
 
-    fn take_step(&mut self, step: &PreparationStep) -> Result<Option<Unfit>> {
+    fn take_step(&mut self, step: &PreparationStep) -> Result<Option<NotMeasurable>> {
         let is_concerned = |group: &&Arc<GroupContext>| step.groups.contains(&group.index);
         let groups = &Vec::from_iter(self.contexts.groups().filter(is_concerned).cloned());
         match &step.prepare {
@@ -111,7 +112,7 @@ impl<'a> Preparation<'a> {
         &self.contexts.run.plan
     }
 
-    /// Of a run in parts, only the first part changes what all of them share.
+    /// When a run is split into parts (processes), only the first changes the servers' state that they all share.
     fn is_first_part(&self) -> bool {
         self.plan().own_part().number == 1
     }

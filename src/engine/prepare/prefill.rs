@@ -1,6 +1,5 @@
 //! Writes the keys that a run will read, unless an earlier run left them as they are needed.
 
-use crate::error::{Result, failed};
 use std::sync::Arc;
 
 use super::Preparation;
@@ -8,6 +7,7 @@ use crate::analysis;
 use crate::engine::contexts::{self, Contexts};
 use crate::engine::coordinator::{Coordinator, PassRecord, TurnLength};
 use crate::engine::side_commands::SideCommands;
+use crate::error::{Result, failed};
 use crate::generator::{GroupContext, Pass, RunContext};
 use crate::plan::Plan;
 use crate::plan::setting::{FLUSH, KEY_PREFIX};
@@ -65,7 +65,7 @@ impl Preparation<'_> {
         Ok(())
     }
 
-    /// The prefills that these groups need, each once.
+    /// Lists the prefills that these groups need, without repeats.
     fn prefills_for(&self, groups: &[Arc<GroupContext>]) -> Result<Vec<Prefill>> {
         let mut prefills = Vec::new();
         for group in groups {
@@ -133,7 +133,8 @@ impl Preparation<'_> {
         ))
     }
 
-    /// Sends the load of a plan's only group to this run's servers: so many operations, or else for the group's duration.
+    /// Runs the only group of `plan` against this run's servers, for `requests` operations or else for the group's
+    /// duration. Returns what happened, and the group's context.
     pub(super) fn send_unmeasured(
         &mut self,
         plan: &Plan,
@@ -163,7 +164,7 @@ impl Preparation<'_> {
         }
         let mut open =
             coordinator.begin(pass, Phase::Prefill, measured.plan.clone(), self.observer);
-        coordinator.take_turn(&mut open, TurnLength::WHOLE, self.observer);
+        coordinator.take_turn(&mut open, TurnLength::ENTIRE_PASS, self.observer);
         Ok((open.into_record(writer.run.clock.now()), writer))
     }
 }

@@ -1,10 +1,10 @@
 //! Waits until replicas hold what the preparation wrote to their primaries.
 
-use crate::error::{Result, failed};
 use std::sync::Arc;
 
-use super::{LEAST_PATIENCE, Preparation};
+use super::{Preparation, SLOW_STEP_TIMEOUT};
 use crate::engine::side_commands::SideCommands;
+use crate::error::{Result, failed};
 use crate::generator::GroupContext;
 use crate::plan::setting::TIMEOUT;
 use crate::plan::{Address, Layout, ReadFrom, Span};
@@ -17,7 +17,7 @@ impl Preparation<'_> {
     /// Waits for every replica that was spawned, and for any other that one of these groups reads from.
     pub(super) fn await_replicas(&self, groups: &[Arc<GroupContext>]) -> Result<()> {
         if let Some(spawned) = self.spawned {
-            let patience = self.plan().timeout().max(LEAST_PATIENCE).as_duration();
+            let patience = self.plan().timeout().max(SLOW_STEP_TIMEOUT).as_duration();
             let is_interrupted = || self.interrupt.signal().is_some();
             spawned.await_sync(&self.contexts.run.servers.target, patience, &is_interrupted)?;
         }
@@ -35,7 +35,7 @@ impl Preparation<'_> {
         let side = SideCommands::of_group(group);
         let timeout = group.group.load.timeout;
         let connect = |node| side.connect(node, timeout.as_duration());
-        let deadline = Clock::SYSTEM.now() + timeout.max(LEAST_PATIENCE);
+        let deadline = Clock::SYSTEM.now() + timeout.max(SLOW_STEP_TIMEOUT);
         let wait_for = |replica: &Address, is_ready: &mut dyn FnMut() -> Result<bool>| {
             while !is_ready()? && self.interrupt.sleep(Span::millis(5)) {
                 if Clock::SYSTEM.now() > deadline {
@@ -73,7 +73,7 @@ impl Preparation<'_> {
     }
 }
 
-/// How far a node is in the replication stream. It is `None` for a replica whose link is down.
+/// How far a node has come in the replication stream. Returns `None` for a replica whose link is down.
 fn replication_offset(client: &mut Client) -> Result<Option<u64>> {
     let info = info_fields(&client.call(&["INFO", "replication"])?);
     if info

@@ -1,16 +1,16 @@
 //! The preparations that are a few commands each: flushing, loading scripts and functions, and `--setup`.
 
-use crate::error::{Result, failed};
 use std::sync::Arc;
 
 use super::Preparation;
 use crate::engine::side_commands::{SideCommands, SideError, Words};
+use crate::error::{Result, failed};
 use crate::generator::GroupContext;
 use crate::plan::{Protocol, ReadFrom, line};
 use crate::traffic::{self, Player};
 
 /// A command, and the nodes that it goes to.
-struct Errand {
+struct NodeCommand {
     nodes: Vec<usize>,
     words: Words,
 }
@@ -23,16 +23,16 @@ fn select(database: u32) -> Words {
     words(&["SELECT", &database.to_string()])
 }
 
-/// The errands that send commands as the user typed them to the nodes that hold their keys.
-fn typed_errands(side: &SideCommands, commands: &[String]) -> Result<Vec<Errand>> {
-    let errand = |command: &String| {
+/// Parses commands as the user typed them, and finds the nodes that each must go to.
+fn route_commands(side: &SideCommands, commands: &[String]) -> Result<Vec<NodeCommand>> {
+    let route = |command: &String| {
         let words = line::literal_words(command)?;
-        Ok(Errand {
+        Ok(NodeCommand {
             nodes: side.destinations(&words)?,
             words,
         })
     };
-    commands.iter().map(errand).collect()
+    commands.iter().map(route).collect()
 }
 
 impl Preparation<'_> {
@@ -43,11 +43,12 @@ impl Preparation<'_> {
             let plan = &contexts.run.plan;
             let events = plan.events.iter().map(|event| &event.command);
             let commands: Vec<_> = plan.setup_commands().chain(events).cloned().collect();
-            typed_errands(&SideCommands::of_run(&contexts), &commands).map(drop)
+            route_commands(&SideCommands::of_run(&contexts), &commands).map(drop)
         })
     }
 
-    /// A replay sends commands right behind a SELECT, so a database that the server refuses must be found now.
+    /// Checks that the server has each database that a replay uses. The replay itself does not wait for the reply to a
+    /// SELECT.
     pub(super) fn check_databases(&self, groups: &[Arc<GroupContext>]) -> Result<()> {
         for group in groups {
             let others = traffic::databases(&group.plan(), &self.inputs.recordings)?;
@@ -93,11 +94,11 @@ impl Preparation<'_> {
             let scripts = group.group.steps().flat_map(|step| &step.script);
             let typed = scripts.map(|source| [&b"SCRIPT"[..], b"LOAD", source.as_bytes()]);
             let recorded = group.player.iter().flat_map(Player::loads_of_code);
-            let errand = |load: [&[u8]; 3]| {
+            let route = |load: [&[u8]; 3]| {
                 // A replica gets its functions from its primary, but not its scripts.
                 let skips_replicas =
                     group.target.read_from == ReadFrom::Primary || load[0] == b"FUNCTION";
-                Errand {
+                NodeCommand {
                     nodes: if skips_replicas {
                         topology.primaries()
                     } else {
@@ -106,12 +107,12 @@ impl Preparation<'_> {
                     words: load.map(Vec::from).into(),
                 }
             };
-            self.run_errands(Some(group), typed.chain(recorded).map(errand).collect())?;
+            self.send_routed(Some(group), typed.chain(recorded).map(route).collect())?;
         }
         Ok(())
     }
 
-    /// Without groups, the commands are the plan's own, and run in its database.
+    /// Sends the `--setup` commands in each group's database, or in the plan's database if `groups` is empty.
     pub(super) fn set_up(
         &mut self,
         groups: &[Arc<GroupContext>],
@@ -122,27 +123,31 @@ impl Preparation<'_> {
             return Ok(());
         }
         if groups.is_empty() {
-            let errands = typed_errands(&SideCommands::of_run(self.contexts), commands)?;
-            return self.run_errands(None, errands);
+            let routed = route_commands(&SideCommands::of_run(self.contexts), commands)?;
+            return self.send_routed(None, routed);
         }
         for group in groups {
-            let errands = typed_errands(&SideCommands::of_group(group), commands)?;
-            self.run_errands(Some(group), errands)?;
+            let routed = route_commands(&SideCommands::of_group(group), commands)?;
+            self.send_routed(Some(group), routed)?;
         }
         Ok(())
     }
 
     fn send_to_primaries(&self, group: &Arc<GroupContext>, commands: Vec<Words>) -> Result<()> {
-        let errand = |words| Errand {
+        let route = |words| NodeCommand {
             nodes: group.topology().primaries(),
             words,
         };
-        self.run_errands(Some(group), commands.into_iter().map(errand).collect())
+        self.send_routed(Some(group), commands.into_iter().map(route).collect())
     }
 
     /// Sends each node its commands in order, over one connection, in the database of the group or else of the run.
-    fn run_errands(&self, group: Option<&Arc<GroupContext>>, errands: Vec<Errand>) -> Result<()> {
-        if errands.is_empty() {
+    fn send_routed(
+        &self,
+        group: Option<&Arc<GroupContext>>,
+        routed: Vec<NodeCommand>,
+    ) -> Result<()> {
+        if routed.is_empty() {
             return Ok(());
         }
         let contexts = self.contexts.clone();
@@ -155,15 +160,16 @@ impl Preparation<'_> {
             };
             let is_replay = group.as_ref().is_some_and(|group| group.player.is_some());
             for node in 0..contexts.run.topology().nodes.len() {
-                let mut errands = errands
+                let mut routed = routed
                     .iter()
                     .filter(|it| it.nodes.contains(&node))
                     .peekable();
-                if errands.peek().is_none() {
+                if routed.peek().is_none() {
                     continue;
                 }
                 let mut client = side.connect(node, contexts.run.plan.timeout().as_duration())?;
-                for Errand { words, .. } in errands.take_while(|_| interrupt.signal().is_none()) {
+                for NodeCommand { words, .. } in routed.take_while(|_| interrupt.signal().is_none())
+                {
                     if let Err(cause) = side.send(&mut client, words) {
                         excuse(cause, &words[0], is_replay)?;
                     }

@@ -1,15 +1,12 @@
 //! Brings a server into the state that a benchmark specification asks for.
 
-use super::{LEAST_PATIENCE, Preparation, Unfit};
-use crate::engine::side_commands::{SideCommands, Words};
-use crate::error::{Result, failed};
-use crate::plan::Preload;
-use crate::plan::units::plural;
-use crate::plan::{Group, Prepare};
 use std::collections::BTreeSet;
 
-use crate::plan::units::grouped;
-use crate::plan::{Plan, line};
+use super::{NotMeasurable, Preparation, SLOW_STEP_TIMEOUT};
+use crate::engine::side_commands::{SideCommands, Words};
+use crate::error::{Result, failed};
+use crate::plan::units::{grouped, plural};
+use crate::plan::{Group, Plan, Preload, Prepare, line};
 use crate::results::{Code, Warning};
 use crate::system::memory;
 use crate::target::client::Client;
@@ -18,27 +15,28 @@ use crate::target::watch::info_fields;
 /// Why a plan's specification cannot run on this machine, as far as is known before any server is started.
 pub fn obstacle(plan: &Plan) -> Option<String> {
     let specification = plan.specification.as_ref()?;
-    let lacks_memory = || {
-        let copies = 1 + u64::from(plan.target.spawn.as_ref()?.replicas);
-        let (needed, free) = (specification.memory.saturating_mul(copies), memory::free()?);
-        (needed > free).then(|| {
-            format!(
-                "it asks for {} GiB of memory, and {} are free",
-                needed.div_ceil(1 << 30),
-                free >> 30
-            )
-        })
-    };
-    specification.obstacle.clone().or_else(lacks_memory)
+    if specification.obstacle.is_some() {
+        return specification.obstacle.clone();
+    }
+    let copies = 1 + u64::from(plan.target.spawn.as_ref()?.replicas);
+    let needed = specification.memory.saturating_mul(copies);
+    let free = memory::free()?;
+    (needed > free).then(|| {
+        format!(
+            "it asks for {} GiB of memory, and {} are free",
+            needed.div_ceil(1 << 30),
+            free >> 30
+        )
+    })
 }
 
 impl Preparation<'_> {
     fn connect_patiently(&self, node: usize) -> Result<Client> {
-        let timeout = self.plan().timeout().max(LEAST_PATIENCE);
+        let timeout = self.plan().timeout().max(SLOW_STEP_TIMEOUT);
         SideCommands::of_run(self.contexts).connect(node, timeout.as_duration())
     }
 
-    pub(super) fn require_commands(&self) -> Result<Option<Unfit>> {
+    pub(super) fn require_commands(&self) -> Result<Option<NotMeasurable>> {
         let sent_by = |group: &Group| {
             Vec::from_iter(group.steps().map(|step| line::command_name(&step.send)))
         };
@@ -60,7 +58,7 @@ impl Preparation<'_> {
         for name in names {
             if matches!(client.call(&["COMMAND", "INFO", &name])?.items(), [entry] if entry.items().is_empty())
             {
-                return Ok(Some(Unfit::Skipped(format!(
+                return Ok(Some(NotMeasurable::Skipped(format!(
                     "the server has no command {name}"
                 ))));
             }
@@ -68,8 +66,12 @@ impl Preparation<'_> {
         Ok(None)
     }
 
-    /// Changes the settings of a server that we spawned, and only compares those of any other.
-    pub(super) fn configure(&mut self, settings: &[(String, String)]) -> Result<Option<Unfit>> {
+    /// Applies the settings to a server that we spawned. For any other server, it only warns of the settings that
+    /// differ.
+    pub(super) fn configure(
+        &mut self,
+        settings: &[(String, String)],
+    ) -> Result<Option<NotMeasurable>> {
         let mut differing = BTreeSet::new();
         for node in self.contexts.run.topology().members() {
             let mut client = self.connect_patiently(node)?;
@@ -87,7 +89,7 @@ impl Preparation<'_> {
                     && is_needed
                 {
                     let reason = format!("the server does not take the setting {name} ({error})");
-                    return Ok(Some(Unfit::Skipped(reason)));
+                    return Ok(Some(NotMeasurable::Skipped(reason)));
                 }
             }
         }
@@ -126,18 +128,12 @@ impl Preparation<'_> {
 
     pub(super) fn send_init_commands(&self, commands: &[Words]) -> Result<()> {
         let side = SideCommands::of_run(self.contexts);
-        let mut clients: Vec<_> = self
-            .contexts
-            .run
-            .topology()
-            .nodes
-            .iter()
-            .map(|_| None)
-            .collect();
-        for words in commands
-            .iter()
-            .take_while(|_| self.interrupt.signal().is_none())
-        {
+        let nodes = self.contexts.run.topology().nodes.len();
+        let mut clients: Vec<_> = (0..nodes).map(|_| None).collect();
+        for words in commands {
+            if self.interrupt.signal().is_some() {
+                break;
+            }
             for node in side.destinations(words)? {
                 let client = match &mut clients[node] {
                     Some(client) => client,
@@ -154,7 +150,8 @@ impl Preparation<'_> {
     pub(super) fn check_key_count(&mut self, expected: Option<u64>) -> Result<()> {
         let found = self.count_keys()?;
         if let Some(expected) = expected {
-            // Some files count what their preload writes, and not the few keys that their commands add.
+            // Some specifications count the keys that their preload writes, and not the few that their init commands
+            // add.
             let counts_preload = self.findings.preloaded_keys == Some(expected) && found > expected;
             if found != expected && !counts_preload {
                 return Err(failed!(

@@ -1,28 +1,27 @@
-//! Brings a vector set into the state that a run needs: empty to be built, or whole to be searched.
+//! Brings a vector set into the state that a run needs: empty if the run builds it, or complete if the run searches it.
 
-use super::{HEAD_START, LEAST_PATIENCE, Preparation, ServerContents, Unfit};
-use crate::engine::side_commands::{SideCommands, SideError};
-use crate::error::{Result, failed};
-use crate::results::Figures;
 use std::sync::Arc;
 
+use super::{HEAD_START, NotMeasurable, Preparation, SLOW_STEP_TIMEOUT, ServerContents};
+use crate::engine::side_commands::{SideCommands, SideError};
+use crate::error::{Result, failed};
 use crate::generator::GroupContext;
 use crate::plan::line::Input;
 use crate::plan::setting::{HOLD_OUT, NEIGHBOURS, PREFILL, QUERIES, TESTS};
 use crate::plan::units::{grouped, plural};
-use crate::plan::{Address, Span};
+use crate::plan::{Address, Span, Target};
 use crate::protocol::Value;
 use crate::results::dataset::{DatasetResult, Index};
 use crate::results::progress::announce;
-use crate::results::{Code, Phase, Run, Warning};
+use crate::results::{Code, Figures, Phase, Run, Warning};
 use crate::system::Interrupt;
 use crate::system::clock::Clock;
 use crate::workload;
 
-/// How often to look whether the other parts have added their share.
-const LOOK_PERIOD: Span = Span::millis(100);
+/// How often to check whether the other parts (processes) of the run have added their vectors.
+const POLL_PERIOD: Span = Span::millis(100);
 
-/// Real data has some duplicates.
+/// The share of the queries that may be among the indexed vectors without a warning. Real data has some duplicates.
 const MOST_INDEXED_QUERIES: f64 = 0.1;
 
 /// The set that `__vector_set__` names in one group's commands.
@@ -35,6 +34,10 @@ struct VectorSet<'a> {
 /// A set's servers, database and key.
 pub(super) type Location = (Vec<Address>, u32, String);
 
+fn location(target: &Target, key: &str) -> Location {
+    (target.addresses.clone(), target.database(), key.into())
+}
+
 impl VectorSet<'_> {
     fn of(context: &GroupContext) -> Option<VectorSet<'_>> {
         let group = &context.group;
@@ -46,15 +49,6 @@ impl VectorSet<'_> {
         })
     }
 
-    fn location(&self) -> Location {
-        let target = &self.context.target;
-        (
-            target.addresses.clone(),
-            target.database(),
-            self.key.clone(),
-        )
-    }
-
     /// Sends a command whose last word is the set's key.
     fn ask(&self, command: &str) -> Result<Value, SideError> {
         let words: Vec<_> = command
@@ -62,7 +56,7 @@ impl VectorSet<'_> {
             .chain([&*self.key])
             .map(Vec::from)
             .collect();
-        let timeout = self.context.group.load.timeout.max(LEAST_PATIENCE);
+        let timeout = self.context.group.load.timeout.max(SLOW_STEP_TIMEOUT);
         let side = SideCommands::of_group(self.context);
         let node = side.destinations(&words)?[0];
         side.send(&mut side.connect(node, timeout.as_duration())?, &words)
@@ -87,9 +81,9 @@ impl VectorSet<'_> {
     }
 
     fn describe(&self, build_seconds: Option<f64>) -> Index {
-        // Part of a set would pass for a small one.
-        let is_whole = self.size().is_ok_and(|size| size >= self.vectors);
-        let memory = is_whole
+        // The memory of an incomplete set is not reported, since it would look misleadingly small.
+        let is_complete = self.size().is_ok_and(|size| size >= self.vectors);
+        let memory = is_complete
             .then(|| self.ask("MEMORY USAGE").ok()?.integer())
             .flatten();
         Index {
@@ -99,12 +93,13 @@ impl VectorSet<'_> {
         }
     }
 
-    /// Adds this part's share of the vectors. Returns the seconds that it took, if this process added them all.
+    /// Adds this process's share of the vectors. Returns the seconds that it took, if this process added them all.
     fn build(&self, preparation: &mut Preparation) -> Result<Option<f64>> {
         let mut plan = workload::prefill::of_vector_set(&self.context.plan());
         plan.target = SideCommands::of_group(self.context).target;
         let part = plan.own_part();
-        // A part must not delete what another has added, and the key tells that the vectors are the same.
+        // In a run of several processes, none may delete what another has added. The key's name shows that the vectors
+        // are the same.
         if part.of == 1 {
             self.ask("DEL")?;
         }
@@ -116,51 +111,56 @@ impl VectorSet<'_> {
                 plural(totals.ledger.ok, "vector")
             ));
         }
-        let ended = totals
-            .last_reply
-            .filter(|_| totals.ledger.ok == self.vectors);
-        Ok(ended.map(|ended| ended.seconds_since(record.start)))
+        if totals.ledger.ok != self.vectors {
+            return Ok(None);
+        }
+        Ok(totals.last_reply.map(|at| at.seconds_since(record.start)))
     }
 
-    /// A set that lacks some vectors would only seem quick, and poor in recall.
-    fn await_whole(&self, interrupt: &Interrupt) -> Result<()> {
+    /// Waits until the set holds every vector, or fails. Searching an incomplete set would seem fast, and poor in
+    /// recall.
+    fn await_complete(&self, interrupt: &Interrupt) -> Result<()> {
         let patience = if self.context.part().of > 1 {
             self.context.group.load.timeout
         } else {
             Span::ZERO
         };
-        let (mut size, mut grew_at) = (self.size()?, Clock::SYSTEM.now());
+        let mut size = self.size()?;
+        let mut grew_at = Clock::SYSTEM.now();
         while size < self.vectors
             && Clock::SYSTEM.now() - grew_at < patience
-            && interrupt.sleep(LOOK_PERIOD)
+            && interrupt.sleep(POLL_PERIOD)
         {
             let before = std::mem::replace(&mut size, self.size()?);
             if size > before {
                 grew_at = Clock::SYSTEM.now();
             }
         }
-        match size == self.vectors || interrupt.signal().is_some() {
-            true => Ok(()),
-            false => Err(failed!(
-                "the set {} holds {} vectors, and the search is among {}; build it with {PREFILL}, or with {TESTS} vadd,vsim",
-                self.key,
-                grouped(size),
-                grouped(self.vectors)
-            )),
+        if size == self.vectors || interrupt.signal().is_some() {
+            return Ok(());
         }
+        Err(failed!(
+            "the set {} holds {} vectors, and the search is among {}; build it with {PREFILL}, or with {TESTS} vadd,vsim",
+            self.key,
+            grouped(size),
+            grouped(self.vectors)
+        ))
     }
 }
 
 impl Preparation<'_> {
     /// Readies each group's vector set and true neighbours, and notes what data the group has.
-    pub(super) fn ready_vectors(&mut self, groups: &[Arc<GroupContext>]) -> Result<Option<Unfit>> {
+    pub(super) fn ready_vectors(
+        &mut self,
+        groups: &[Arc<GroupContext>],
+    ) -> Result<Option<NotMeasurable>> {
         for context in groups {
             let set = VectorSet::of(context);
             if !self.plan().has_named_groups()
                 && set.as_ref().is_some_and(VectorSet::is_unsupported)
             {
                 let cause = "it has no vector sets, which came with Redis 8";
-                return Ok(Some(Unfit::Unsupported(cause.into())));
+                return Ok(Some(NotMeasurable::Unsupported(cause.into())));
             }
             self.work_out_neighbours(context)?;
             let index = set.map(|set| self.make_ready(&set)).transpose()?;
@@ -187,7 +187,7 @@ impl Preparation<'_> {
         Ok(())
     }
 
-    /// Returns `None` for a group that uses neither a data file nor vectors.
+    /// Describes a group's data file and vectors. Returns `None` for a group that uses neither.
     fn describe_data(
         &mut self,
         context: &GroupContext,
@@ -220,7 +220,7 @@ impl Preparation<'_> {
 
     fn make_ready(&mut self, set: &VectorSet) -> Result<Index> {
         let GroupContext { group, program, .. } = set.context;
-        let location = set.location();
+        let location = location(&set.context.target, &set.key);
         let sets = &mut self.contents.vector_sets;
         let built_earlier = sets.extract_if(.., |(at, _)| *at == location).last();
         if group.builds_vector_set() {
@@ -235,17 +235,17 @@ impl Preparation<'_> {
             });
         }
 
-        let is_whole = set.size()? == set.vectors;
+        let is_complete = set.size()? == set.vectors;
         let mut build_seconds = match built_earlier {
-            Some((_, seconds)) if is_whole => Some(seconds),
+            Some((_, seconds)) if is_complete => Some(seconds),
             _ => None,
         };
-        let was_built_by_other_parts = set.context.part().of > 1 && is_whole;
+        let was_built_by_other_parts = set.context.part().of > 1 && is_complete;
         if group.prefills() && build_seconds.is_none() && !was_built_by_other_parts {
             build_seconds = set.build(self)?;
         }
         if group.measures_recall() || !program.may_write() {
-            set.await_whole(self.interrupt)?;
+            set.await_complete(self.interrupt)?;
         }
         if let Some(seconds) = build_seconds
             && !program.may_write()
@@ -263,12 +263,7 @@ impl ServerContents {
             && let Some(seconds) = index.build_seconds
             && run.plan.groups[0].builds_vector_set()
         {
-            let target = &run.plan.target;
-            let location = (
-                target.addresses.clone(),
-                target.database(),
-                index.key.clone(),
-            );
+            let location = location(&run.plan.target, &index.key);
             self.vector_sets.push((location, seconds));
         }
     }
@@ -310,8 +305,8 @@ pub fn describe_built(context: &GroupContext, figures: &mut Figures) {
     if let Some(dataset) = &mut figures.dataset
         && figures.outages.is_empty()
     {
-        let is_whole = added == set.vectors && context.part().of == 1;
-        let is_timed = is_whole && !context.group.schedule.is_paced();
+        let is_complete = added == set.vectors && context.part().of == 1;
+        let is_timed = is_complete && !context.group.schedule.is_paced();
         dataset.index = Some(set.describe(if is_timed { figures.seconds } else { None }));
     }
 }

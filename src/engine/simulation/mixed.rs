@@ -1,24 +1,21 @@
 //! Random runs of recordings, blocking commands and templates, alone and in groups, with limits on outages, errors and latency.
 
 use super::recordings::Recording;
-use super::servers::{self, Fault, Request, Servers};
+use super::servers::{self, NodeFault, Request, Servers};
 use super::threads::Threads;
 use super::{MS, draw_faults, nanos, together};
-use crate::plan::Source;
-use crate::plan::{GroupPlan, Schedule};
-use crate::plan::{Layout, Load, Operation, Plan, Replay, Span};
+use crate::plan::{GroupPlan, Layout, Load, Operation, Plan, Replay, Schedule, Source, Span};
 use crate::results::Run;
-use crate::traffic::Horizon;
-use crate::traffic::Recordings;
+use crate::traffic::{Horizon, Recordings};
 use crate::workload::random::{SplitMix, below};
 
-/// What one load sends. The keys of each kind begin with a letter of their own.
+/// What one group sends. The keys of each kind begin with a different letter.
 #[derive(Debug, Clone, Copy)]
 pub enum Traffic<'a> {
     Increments,
-    /// BLPOP of an empty list, for this long.
+    /// BLPOP of an empty list, with this timeout.
     Pops(u64),
-    /// At this multiple of the recorded speed, or else in a closed loop.
+    /// A replay at this multiple of the recorded speed, or else as fast as the replies come.
     Replay(&'a Recording, Option<u64>),
 }
 
@@ -34,11 +31,11 @@ impl Traffic<'_> {
 
 pub struct Case<'a> {
     pub plan: Plan,
-    /// For each of the plan's loads.
+    /// What each of the plan's groups sends.
     pub traffic: Vec<Traffic<'a>>,
     pub nodes: usize,
     pub latency: u64,
-    pub faults: Vec<Fault>,
+    pub faults: Vec<NodeFault>,
 }
 
 pub struct Record {
@@ -136,15 +133,15 @@ impl<'a> Case<'a> {
             .filter(|bit| chosen >> bit & 1 == 1)
             .map(|bit| kinds[bit])
             .collect();
-        let mut loads: Vec<_> = traffic
+        let mut groups: Vec<_> = traffic
             .iter()
             .map(|&own| draw_load(own, &shared, &mut roll))
             .collect();
-        let plan = match loads.len() {
-            1 if roll(3) > 0 => loads.remove(0),
+        let plan = match groups.len() {
+            1 if roll(3) > 0 => groups.remove(0),
             _ => Plan {
                 target: shared.target,
-                ..together(loads)
+                ..together(groups)
             },
         };
         Case {
@@ -186,12 +183,12 @@ impl<'a> Case<'a> {
                 group.name()
             )
         };
-        let (run, loads) = (
+        let (run, groups) = (
             &record.run,
             self.plan.group_plans().map(load).collect::<Vec<_>>(),
         );
         format!(
-            "{loads:#?}\n{:?}, {} nodes, latency {}\n{:?}\n{:?} {:?} stall {:?} unseen {:?}\n{:?}",
+            "{groups:#?}\n{:?}, {} nodes, latency {}\n{:?}\n{:?} {:?} stall {:?} unseen {:?}\n{:?}",
             self.faults,
             self.nodes,
             self.latency,

@@ -1,7 +1,5 @@
-//! What a run of several loads must report, worked out from its plan, its recording and the servers' log.
+//! What a run of several groups must report, worked out from its plan, its recording and the servers' log.
 
-use crate::plan::GroupPlan;
-use crate::results::Measured;
 use std::collections::HashMap;
 
 use super::mixed::{Case, Record, Traffic};
@@ -10,27 +8,27 @@ use super::servers::Request;
 use super::{MS, SECOND};
 use crate::analysis::gate;
 use crate::error::Exit;
-use crate::plan::Requirement;
 use crate::plan::requirement::Metric;
-use crate::results::Status;
+use crate::plan::{GroupPlan, Requirement};
 use crate::results::figures::Gate;
+use crate::results::{Measured, Status};
 
 /// The manual calls a wait an outage from this length on.
 const SHORTEST_OUTAGE: u64 = 100 * MS;
 /// A server ends the wait of a command that blocks on a timer that ticks this often.
 const SERVER_TICK: u64 = 100 * MS;
-/// Covers the longest wait between two attempts to connect.
+/// An allowance for the longest wait between two attempts to connect.
 const MARGIN: u64 = 150 * MS;
 
-/// One load, with what the run and the servers say of it.
-struct Seen<'a> {
+/// One group, with what the run and the servers say of it.
+struct ObservedGroup<'a> {
     plan: GroupPlan<'a>,
     traffic: Traffic<'a>,
-    run: Measured<'a>,
+    measured: Measured<'a>,
     requests: Vec<&'a Request>,
 }
 
-impl Seen<'_> {
+impl ObservedGroup<'_> {
     fn answered(&self) -> u64 {
         self.requests
             .iter()
@@ -39,21 +37,21 @@ impl Seen<'_> {
     }
 
     fn failed(&self) -> u64 {
-        self.run.ledger.errors + self.requests.len() as u64 - self.answered()
+        self.measured.ledger.errors + self.requests.len() as u64 - self.answered()
     }
 }
 
-/// Returns the run's exit code, once all that it rests on has been checked.
+/// Checks the run against the servers' log, and returns the run's exit code.
 pub(super) fn check(case: &Case, record: &Record) -> Result<Exit, String> {
-    let loads: Vec<_> = (case
+    let groups: Vec<_> = (case
         .plan
         .group_plans()
         .zip(&case.traffic)
         .zip(record.run.groups()))
-    .map(|((plan, &traffic), run)| Seen {
+    .map(|((plan, &traffic), measured)| ObservedGroup {
         plan,
         traffic,
-        run,
+        measured,
         requests: record
             .requests
             .iter()
@@ -61,32 +59,32 @@ pub(super) fn check(case: &Case, record: &Record) -> Result<Exit, String> {
             .collect(),
     })
     .collect();
-    let explained: usize = loads.iter().map(|load| load.requests.len()).sum();
+    let explained: usize = groups.iter().map(|group| group.requests.len()).sum();
     expect!(
         explained == record.requests.len(),
-        "the servers got what no load may send"
+        "the servers got what no group may send"
     );
-    for load in &loads {
-        check_ledger(load)?;
-        if let Traffic::Replay(recording, speed) = load.traffic {
-            check_replay(case, record, load, recording, speed)?;
+    for group in &groups {
+        check_ledger(group)?;
+        if let Traffic::Replay(recording, speed) = group.traffic {
+            check_replay(case, record, group, recording, speed)?;
         }
     }
     expect!(
-        record.run.total.ledger.ok == loads.iter().map(Seen::answered).sum::<u64>(),
+        record.run.total.ledger.ok == groups.iter().map(ObservedGroup::answered).sum::<u64>(),
         "the total is not the sum of the groups"
     );
-    check_outage(case, record, &loads)?;
+    check_outage(case, record, &groups)?;
     let mut are_all_met = true;
-    for load in &loads {
-        for limit in &load.plan.requirements {
-            let gate = verdict_on(limit, load, record)
-                .ok_or(format!("{limit} of {} was not judged", load.plan.name()))?;
-            let expected = is_met(limit, case, record, load, &loads);
+    for group in &groups {
+        for limit in &group.plan.requirements {
+            let gate = verdict_on(limit, group, record)
+                .ok_or(format!("{limit} of {} was not judged", group.plan.name()))?;
+            let expected = is_met(limit, case, record, group, &groups);
             expect!(
                 expected.is_none_or(|met| met == gate.met),
                 "{limit} of {} must be {expected:?}",
-                load.plan.name()
+                group.plan.name()
             );
             are_all_met &= gate.met;
         }
@@ -94,12 +92,12 @@ pub(super) fn check(case: &Case, record: &Record) -> Result<Exit, String> {
     let exit = gate::exit_for(std::slice::from_ref(&record.run));
     // A limit on outages makes the run a drill, in which a fault may lose operations.
     let is_drill = case.plan.limits(|metric| metric == Metric::Outage) && !case.faults.is_empty();
-    let is_allowed = |load: &Seen| {
-        load.plan.limits(Metric::is_errors) || (is_drill && load.run.ledger.errors == 0)
+    let is_allowed = |group: &ObservedGroup| {
+        group.plan.limits(Metric::is_errors) || (is_drill && group.measured.ledger.errors == 0)
     };
-    let has_unallowed_failures = loads
+    let has_unallowed_failures = groups
         .iter()
-        .any(|load| load.failed() > 0 && !is_allowed(load));
+        .any(|group| group.failed() > 0 && !is_allowed(group));
     let is_right = match exit {
         Exit::Success => are_all_met && !has_unallowed_failures,
         Exit::GateFailed => !are_all_met && !has_unallowed_failures,
@@ -109,43 +107,48 @@ pub(super) fn check(case: &Case, record: &Record) -> Result<Exit, String> {
     Ok(exit)
 }
 
-fn verdict_on<'a>(limit: &Requirement, load: &Seen, record: &'a Record) -> Option<&'a Gate> {
+fn verdict_on<'a>(
+    limit: &Requirement,
+    group: &ObservedGroup,
+    record: &'a Record,
+) -> Option<&'a Gate> {
     record.run.total.requirements.iter().find(|gate| {
         gate.requirement == limit.to_string()
             && gate
                 .group
                 .as_ref()
-                .is_none_or(|group| *group == load.plan.name())
+                .is_none_or(|name| *name == group.plan.name())
     })
 }
 
-fn check_ledger(load: &Seen) -> Result<(), String> {
+fn check_ledger(group: &ObservedGroup) -> Result<(), String> {
     let (ledger, sent, name) = (
-        &load.run.ledger,
-        load.requests.len() as u64,
-        load.plan.name(),
+        &group.measured.ledger,
+        group.requests.len() as u64,
+        group.plan.name(),
     );
     expect!(
-        (ledger.ok, ledger.lost) == (load.answered(), sent - load.answered()),
+        (ledger.ok, ledger.lost) == (group.answered(), sent - group.answered()),
         "the servers answered {} of {sent} of {name}",
-        load.answered()
+        group.answered()
     );
     expect!(
         ledger.due == sent + ledger.errors + ledger.unsent,
         "the ledger of {name} does not balance"
     );
     expect!(
-        ledger.errors == 0 || matches!(load.traffic, Traffic::Replay(..)),
+        ledger.errors == 0 || matches!(group.traffic, Traffic::Replay(..)),
         "{name} has errors"
     );
     Ok(())
 }
 
-/// Each operation is sent once, whole, in its client's order and on time. One that a cluster cannot take is an error.
+/// Checks that each recorded operation was sent once, complete, in its client's order and on time. An operation that a
+/// cluster cannot take must count as an error.
 fn check_replay(
     case: &Case,
     record: &Record,
-    load: &Seen,
+    group: &ObservedGroup,
     recording: &Recording,
     speed: Option<u64>,
 ) -> Result<(), String> {
@@ -156,7 +159,7 @@ fn check_replay(
         .map(|(place, own)| (own.key.as_str(), place))
         .collect();
     let mut latest = HashMap::new();
-    for request in &load.requests {
+    for request in &group.requests {
         let place = places[request.key.as_str()];
         let recorded = &recording.operations[place];
         expect!(
@@ -181,7 +184,7 @@ fn check_replay(
             );
         }
     }
-    let (ledger, duration) = (&load.run.ledger, load.plan.load.duration.unwrap().0);
+    let (ledger, duration) = (&group.measured.ledger, group.plan.load.duration.unwrap().0);
     let due: Vec<_> = recording
         .operations
         .iter()
@@ -205,7 +208,7 @@ fn check_replay(
     Ok(())
 }
 
-/// The longest that a fault kept any load waiting beyond what a sound server takes.
+/// The longest that a fault kept any group waiting beyond what a healthy server takes.
 fn longest_wait(case: &Case, record: &Record) -> u64 {
     // What happens after the sending has ended is no part of the run, unless it delays a reply that was plainly due.
     let end = record.start + case.plan.groups[0].load.duration.unwrap().0;
@@ -222,8 +225,8 @@ fn longest_wait(case: &Case, record: &Record) -> u64 {
         } else {
             request.ended.min(end)
         };
-        // Only chance decides whether another load asks the same node while a command blocks there. Alone, that command
-        // shows what is later than a server's timer allows each command of a pipeline.
+        // Only chance decides whether another group asks the same node while a command blocks there. Without that, a
+        // delay shows only if it is longer than the server's timer allows each command of a pipeline.
         let is_sole_witness = request.commands == ["BLPOP"] && case.nodes > 1;
         let allowed = if is_sole_witness {
             SERVER_TICK * pipeline_of_pops
@@ -248,8 +251,8 @@ fn longest_wait(case: &Case, record: &Record) -> u64 {
         .fold(frozen, u64::max)
 }
 
-/// An outage is never invented, nor made much longer than it was.
-fn check_outage(case: &Case, record: &Record, loads: &[Seen]) -> Result<(), String> {
+/// Checks that the run neither invents an outage nor makes one much longer than it was.
+fn check_outage(case: &Case, record: &Record, groups: &[ObservedGroup]) -> Result<(), String> {
     let reported = record.run.longest_outage();
     let faults = case
         .faults
@@ -259,28 +262,28 @@ fn check_outage(case: &Case, record: &Record, loads: &[Seen]) -> Result<(), Stri
         expect!(reported == 0.0, "an outage of {reported} s without a fault");
         return Ok(());
     };
-    // It takes a reply to show that a node is back, and a load may be slow to ask for one.
-    let is_dense = |load: &Seen| {
+    // It takes a reply to show that a node is back, and a group may be slow to ask for one.
+    let is_dense = |group: &ObservedGroup| {
         case.nodes == 1
-            && matches!(load.traffic, Traffic::Increments)
-            && load.plan.schedule.mean_rate().is_none()
+            && matches!(group.traffic, Traffic::Increments)
+            && group.plan.schedule.mean_rate().is_none()
     };
-    if reported.is_finite() && loads.len() == 1 && is_dense(&loads[0]) {
+    if reported.is_finite() && groups.len() == 1 && is_dense(&groups[0]) {
         let most = all_faults.saturating_add(2 * (MARGIN + case.latency));
         expect!(reported * 1e9 <= most as f64, "an outage of {reported} s");
     }
     Ok(())
 }
 
-/// Whether the limit must be met, if only one verdict is right.
+/// Whether the run must meet the limit, or `None` if either verdict could be right.
 fn is_met(
     limit: &Requirement,
     case: &Case,
     record: &Record,
-    load: &Seen,
-    loads: &[Seen],
+    group: &ObservedGroup,
+    groups: &[ObservedGroup],
 ) -> Option<bool> {
-    let (ledger, is_calm) = (&load.run.ledger, case.faults.is_empty());
+    let (ledger, is_calm) = (&group.measured.ledger, case.faults.is_empty());
     match limit.metric {
         Metric::Outage => {
             let wait = longest_wait(case, record);
@@ -291,9 +294,9 @@ fn is_met(
                     .outages
                     .iter()
                     .any(|outage| !outage.recovered);
-            let is_watchful = |load: &Seen| {
-                matches!(load.traffic, Traffic::Increments)
-                    && load
+            let is_watchful = |group: &ObservedGroup| {
+                matches!(group.traffic, Traffic::Increments)
+                    && group
                         .plan
                         .schedule
                         .mean_rate()
@@ -302,10 +305,10 @@ fn is_met(
             if is_still_out || (wait >= SHORTEST_OUTAGE && wait as f64 > limit.limit + MS as f64) {
                 Some(false)
             } else {
-                (is_calm && loads.iter().any(is_watchful)).then_some(true)
+                (is_calm && groups.iter().any(is_watchful)).then_some(true)
             }
         }
-        Metric::ErrorCount if load.failed() as f64 >= limit.limit => Some(false),
+        Metric::ErrorCount if group.failed() as f64 >= limit.limit => Some(false),
         Metric::ErrorCount => is_calm.then_some(true),
         Metric::Percentile(percentile) => {
             let in_time = |request: &&&Request| {
@@ -314,7 +317,7 @@ fn is_met(
                     .is_some_and(|at| ((at - request.received) as f64) < limit.limit)
             };
             // An operation may also have waited before it was sent, so these are the most that can have been in time.
-            let most = load.requests.iter().filter(in_time).count() as u64;
+            let most = group.requests.iter().filter(in_time).count() as u64;
             let percentile = percentile as u64;
             if ledger.due * (100 - percentile) < 100 || most * 100 < ledger.due * percentile {
                 Some(false)
@@ -322,7 +325,7 @@ fn is_met(
                 (is_calm
                     && most == ledger.due
                     && limit.limit >= (5 * SECOND) as f64
-                    && load.plan.schedule.mean_rate().is_none())
+                    && group.plan.schedule.mean_rate().is_none())
                 .then_some(true)
             }
         }

@@ -21,15 +21,16 @@ mod recordings;
 mod servers;
 mod threads;
 
-use crate::plan::Source;
-use crate::plan::{Arrivals, Layout, Load, Operation, Part, Plan, Span, Streams};
-use crate::plan::{Group, Rate, Schedule};
+use recordings::Recording;
+use servers::{NodeFault, Request, Servers};
+use threads::Threads;
+
+use crate::plan::{
+    Arrivals, Group, Layout, Load, Operation, Part, Plan, Rate, Schedule, Source, Span, Streams,
+};
 use crate::results::Run;
 use crate::system::clock::Instant;
 use crate::workload::random::{SplitMix, below};
-use recordings::Recording;
-use servers::{Fault, Request, Servers};
-use threads::Threads;
 
 const USUAL_SCHEDULES: u64 = 150;
 /// Seeds of rare cases: a node comes back after a thread has nothing left to send it.
@@ -37,7 +38,7 @@ const RARE_SEEDS: [u64; 1] = [74_635];
 
 /// Seeds of rare mixed cases: a frozen node is killed when nothing is left to send, or a recording ends during an outage.
 const RARE_MIXED_SEEDS: [u64; 5] = [18_859, 21_838, 60_429, 73_752, 90_754];
-/// A process remembers each recording that it has read, so the schedules share this many.
+/// How many recordings are drawn. The schedules share them, as a recording is slow to write and survey.
 const RECORDINGS: u64 = 300;
 
 // The servers and the oracle count plain nanoseconds, so that they share no arithmetic with the engine.
@@ -52,7 +53,7 @@ fn instant(nanos: u64) -> Instant {
     Instant::after_zero(Span(nanos))
 }
 
-/// A plan whose named groups are the only groups of these.
+/// Makes one plan with a named group for each of these single-group plans.
 fn together(plans: Vec<Plan>) -> Plan {
     let named = |mut plan: Plan| Group {
         name: plan.name,
@@ -63,13 +64,13 @@ fn together(plans: Vec<Plan>) -> Plan {
     plan
 }
 
-/// How many schedules each simulation draws.
+/// How many schedules (random cases) each simulation draws.
 fn schedule_count() -> u64 {
     std::env::var("RESPBENCH_SCHEDULES").map_or(USUAL_SCHEDULES, |text| text.parse().unwrap())
 }
 
-/// Up to two freezes or kills, some of which never end.
-fn draw_faults(nodes: usize, roll: &mut impl FnMut(u64) -> u64) -> Vec<Fault> {
+/// Draws up to two freezes or kills of a node, some of which never end.
+fn draw_faults(nodes: usize, roll: &mut impl FnMut(u64) -> u64) -> Vec<NodeFault> {
     let faults = (0..roll(3)).map(|_| {
         let start = MS + roll(3 * SECOND);
         let end = if roll(4) == 0 {
@@ -77,7 +78,7 @@ fn draw_faults(nodes: usize, roll: &mut impl FnMut(u64) -> u64) -> Vec<Fault> {
         } else {
             start + MS + roll([300 * MS, 2 * SECOND][start as usize % 2])
         };
-        Fault {
+        NodeFault {
             node: roll(nodes as u64) as usize,
             is_kill: roll(2) == 0,
             during: start..end,
@@ -91,7 +92,7 @@ struct Case {
     plan: Plan,
     nodes: usize,
     latency: u64,
-    faults: Vec<Fault>,
+    faults: Vec<NodeFault>,
 }
 
 /// What happened, according to the run and according to the servers.

@@ -1,22 +1,21 @@
 //! What a run must report, worked out from its plan and the servers' log with none of the engine's code.
 
-use super::servers::{Fault, Request};
+use super::servers::{NodeFault, Request};
 use super::{Case, MS, Record, SECOND};
 use crate::analysis::gate;
 use crate::error::Exit;
-use crate::plan::Arrivals;
 use crate::plan::requirement::Metric;
-use crate::plan::{Group, Plan};
+use crate::plan::{Arrivals, Group, Plan};
 use crate::results::Status;
 
-/// Covers the longest wait between two attempts to connect.
+/// An allowance for the longest wait between two attempts to connect.
 const MARGIN: u64 = 150 * MS;
 
-/// This part's share of what the plan asks for.
+/// The share of the plan's work that falls to the simulated part (process) of the run.
 struct Asked {
     requests: Option<u64>,
     duration: Option<u64>,
-    /// The whole run's rate, this part's index, and the number of parts.
+    /// The rate of all the parts together, this part's index, and the number of parts.
     rate: Option<(u64, u64, u64)>,
     is_even: bool,
 }
@@ -35,7 +34,7 @@ impl Asked {
         }
     }
 
-    /// When its operations fall due, if they come evenly.
+    /// When this part's operations fall due, if they are evenly spaced.
     fn arrivals(&self) -> Vec<u64> {
         let Some((rate, index, parts)) = self.rate else {
             return Vec::new();
@@ -273,7 +272,7 @@ fn exit(case: &Case, record: &Record, asked: &Asked) -> Option<Exit> {
         .iter()
         .filter(|fault| fault.during.start <= last_end + MARGIN)
         .collect();
-    let on_node = |fault: &Fault| {
+    let on_node = |fault: &NodeFault| {
         let node = fault.node;
         record
             .requests
@@ -286,7 +285,7 @@ fn exit(case: &Case, record: &Record, asked: &Asked) -> Option<Exit> {
         .and(asked.arrivals().last().copied())
         .or(asked.duration);
     let load_end = scheduled.map_or(end, |length| end.min(record.start + length));
-    let is_out_at_end = |fault: &&Fault| {
+    let is_out_at_end = |fault: &&NodeFault| {
         let has_shown = match fault.is_kill {
             true => {
                 fault.during.start + MARGIN < load_end
@@ -310,8 +309,8 @@ fn exit(case: &Case, record: &Record, asked: &Asked) -> Option<Exit> {
     if faults.iter().any(is_out_at_end) || (lost > 0 && allowance.is_none()) {
         return Some(Exit::Failed);
     }
-    // One short fault, well after the first answer and well before the end, is lived through.
-    let is_survived = |fault: &&Fault| {
+    // A run survives one short fault that comes well after the first answer and well before the end.
+    let is_survived = |fault: &&NodeFault| {
         let during = &fault.during;
         let is_brief = during.end - during.start + 2 * MARGIN < plan.groups[0].load.timeout.0;
         is_brief

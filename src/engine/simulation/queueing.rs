@@ -1,14 +1,14 @@
 //! Spikes, ramps, groups and job queues against a server of known capacity, held to queueing arithmetic.
 
-use crate::plan::Source;
-use crate::plan::{Rate, Receivers, Schedule};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 
 use super::threads::Threads;
 use super::{MS, SECOND, instant, nanos, servers, together};
 use crate::generator::native::driver::memory::{Peer, Wire};
-use crate::plan::{Arrivals, Load, Operation, Pause, Plan, Profile, Queue, Span};
+use crate::plan::{
+    Arrivals, Load, Operation, Pause, Plan, Profile, Queue, Rate, Receivers, Schedule, Source, Span,
+};
 use crate::results::{Code, Run, Status};
 use crate::system::clock::Instant;
 use crate::target::topology::Endpoint;
@@ -16,16 +16,16 @@ use crate::target::topology::Endpoint;
 /// A thread's number, and its number for the connection.
 type Client = (usize, usize);
 
-/// It serves one request at a time, in order of arrival, and has one list.
+/// A server that handles one request at a time, in order of arrival, and holds one list.
 #[derive(Default)]
 struct Server {
     service_time: u64,
     free_at: u64,
     jobs: VecDeque<Vec<u8>>,
-    /// With the time at which each gives up.
+    /// The clients that are waiting for a job, each with the time at which it gives up.
     blocked: VecDeque<(Client, u64)>,
     replies: Vec<(Client, u64, Vec<u8>)>,
-    /// When each command came, by its name.
+    /// The times at which the commands came, by command name.
     log: BTreeMap<String, Vec<u64>>,
     /// When a connection opened or closed, and how many were open then.
     open: Vec<(u64, i64)>,
@@ -193,7 +193,7 @@ fn assert_near(actual: impl Into<Option<f64>>, expected: f64, share: f64) {
 
 #[test]
 fn a_spikes_backlog_carries_over_until_the_spare_capacity_has_cleared_it() {
-    // 2,000 a second too many for 1 s wait up to 2 s, and 500 to spare clear them in 4 s.
+    // An excess of 2,000 a second for 1 s makes requests wait up to 2 s, and a spare 500 a second clears it in 4 s.
     for (threads, connections) in [(1, 1), (1, 50), (3, 48)] {
         let mut plan = sending("INCR a", "500 for 2s, 3k for 1s, 500 for 7s");
         (plan.groups[0].load.threads, plan.groups[0].load.connections) =
@@ -293,7 +293,7 @@ fn connections_open_and_close_with_their_stages() {
         [500, 1500, 2500, 3010, 3510].map(|millis| seen.open_at(millis)),
         [2, 20, 0, 4, 9]
     );
-    // By Little's law, each waits for all the others.
+    // By Little's law, each request waits for all the others that are outstanding.
     assert_near(seen.run.total.stages[0].latency_us.p50, 2000.0, 0.002);
     assert_near(seen.run.total.stages[1].latency_us.p50, 20_000.0, 0.002);
     assert_eq!(
@@ -336,7 +336,7 @@ fn one_groups_spike_shows_in_the_stages_of_another() {
     let run = simulate(&plan, MS).run;
     let web = &run.by_group[0].stages;
     assert_eq!(web[0].latency_us.max, Some(1000.0));
-    // It waits behind the other's 50 connections, and not behind their backlog.
+    // The web group waits behind the other group's 50 connections, and not behind that group's backlog.
     assert_near(web[1].latency_us.p50, 56_000.0, 0.05);
     assert_near(
         run.by_group[1].stages[1].recovery_seconds,
@@ -387,7 +387,7 @@ fn jobs_wait_longer_and_longer_for_too_few_consumers() {
 
 #[test]
 fn a_queues_stages_are_those_of_its_jobs() {
-    // 1,000 a second too many for 1 s wait up to 2 s, and 400 to spare clear them in 2.5 s.
+    // An excess of 1,000 a second for 1 s makes jobs wait up to 2 s, and a spare 400 a second clears it in 2.5 s.
     let run = simulate(
         &queue("100 for 1s, 1500 for 1s, 100 for 4s", 5, Span::millis(10)),
         0,

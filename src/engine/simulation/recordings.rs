@@ -8,22 +8,22 @@ use crate::workload::random::{SplitMix, below};
 
 /// One operation of a recording.
 #[derive(Debug)]
-pub struct Recorded {
-    /// From the first operation.
+pub struct RecordedOperation {
+    /// The time since the recording's first operation.
     pub at: u64,
     pub client: u64,
-    /// Its first key, which no other operation has.
+    /// The operation's first key, which no other operation has.
     pub key: String,
-    /// The names of the commands that a server must get for it.
+    /// The names of the commands that a server must get for the operation.
     pub commands: &'static [&'static str],
-    /// Whether its keys lie in different slots.
+    /// Whether the operation's keys lie in different slots.
     pub is_apart: bool,
 }
 
 #[derive(Debug)]
 pub struct Recording {
     pub path: PathBuf,
-    pub operations: Vec<Recorded>,
+    pub operations: Vec<RecordedOperation>,
 }
 
 /// The lines of one operation, in which K stands for its key, and what a replay sends for them.
@@ -48,7 +48,7 @@ impl Recording {
         let mut dice = SplitMix(seed);
         let mut roll = move |sides: u64| below(dice.bits(), sides);
         let (clients, longest_gap) = (1 + roll(6), [8, 30, 120][roll(3) as usize]);
-        // Most recordings have no operation whose keys lie apart.
+        // Most recordings have no operation whose keys lie in different slots.
         let forms = &FORMS[..FORMS.len() - usize::from(roll(4) > 0)];
         let (mut text, mut operations, mut at) = (String::from("OK\n"), Vec::new(), 0);
         for number in 0..20 + roll(200) {
@@ -79,7 +79,7 @@ impl Recording {
                 )
                 .unwrap();
             }
-            operations.push(Recorded {
+            operations.push(RecordedOperation {
                 at,
                 client,
                 key,

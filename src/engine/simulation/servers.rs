@@ -11,9 +11,9 @@ use crate::system::clock::Instant;
 use crate::target::topology::{Endpoint, Node, Placement, Topology};
 use crate::workload::placement::SLOTS;
 
-/// A node is frozen or, if killed, gone until it restarts.
+/// A time during which a node is frozen, or is killed and not yet restarted.
 #[derive(Debug)]
-pub struct Fault {
+pub struct NodeFault {
     pub node: usize,
     pub is_kill: bool,
     pub during: Range<u64>,
@@ -23,38 +23,38 @@ pub struct Fault {
 #[derive(Debug, Clone)]
 pub struct Request {
     pub node: usize,
-    /// The names of its commands, and its first key.
+    /// The names of the operation's commands.
     pub commands: Vec<String>,
     pub key: String,
     pub received: u64,
-    /// When its answer arrived, unless its connection ended first.
+    /// When the operation's reply arrived, or `None` if its connection ended first.
     pub answered: Option<u64>,
-    /// When it was answered or its connection ended.
+    /// When the operation was answered or its connection ended.
     pub ended: u64,
-    /// When a server without faults would have answered it.
+    /// When a server without faults would have answered the operation.
     pub promised: u64,
 }
 
 struct Socket {
     node: usize,
     killed_at: u64,
-    /// Its requests' places in the log.
+    /// The indexes of the socket's requests in the log.
     requests: Vec<usize>,
-    /// When it has sent its latest reply. A command that blocks holds up those behind it.
+    /// When the socket will have sent its latest reply. A command that blocks holds up those behind it.
     free_at: u64,
-    /// The commands of the operation that is arriving, and its first key.
+    /// The commands so far of the operation that is arriving.
     commands: Vec<String>,
     key: Option<String>,
 }
 
 pub struct Servers<'a> {
     latency: u64,
-    faults: &'a [Fault],
+    faults: &'a [NodeFault],
     sockets: HashMap<usize, Socket>,
     pub log: Vec<Request>,
 }
 
-/// A node's port is its index.
+/// Makes a topology in which each node's port is its index.
 pub fn topology(nodes: usize) -> Topology {
     let node = |port| Node {
         address: Address::tcp("127.0.0.1", port),
@@ -74,7 +74,7 @@ pub fn topology(nodes: usize) -> Topology {
 }
 
 impl<'a> Servers<'a> {
-    pub fn new(latency: u64, faults: &'a [Fault]) -> Servers<'a> {
+    pub fn new(latency: u64, faults: &'a [NodeFault]) -> Servers<'a> {
         Servers {
             latency,
             faults,
@@ -98,7 +98,7 @@ impl<'a> Servers<'a> {
 }
 
 impl Servers<'_> {
-    /// Lists are always empty, so BLPOP waits for its whole time.
+    /// The simulated lists are always empty, so BLPOP waits for its full timeout.
     fn serve(&mut self, connection: usize, words: &[&[u8]], wire: &mut Wire) {
         let text = |at: usize| {
             words
@@ -153,7 +153,7 @@ impl Servers<'_> {
     }
 }
 
-/// The bytes must hold whole commands.
+/// Splits bytes into commands. The bytes must not end within a command.
 pub fn for_each_command(mut bytes: &[u8], mut serve: impl FnMut(&[&[u8]])) {
     let mut scanner = Scanner::new(Protocol::Resp2);
     while !bytes.is_empty() {

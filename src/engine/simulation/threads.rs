@@ -1,19 +1,16 @@
 //! A run's threads side by side on the virtual clock, each with a peer in place of its sockets.
 
-use crate::engine::contexts::{self, Contexts};
-use crate::generator::RunContext;
-use crate::plan::GroupPlan;
-
 use crate::engine::Inputs;
 use crate::engine::assemble::{self, Measurement};
+use crate::engine::contexts::{self, Contexts};
 use crate::engine::coordinator::PassRecord;
-use crate::engine::prepared::take_warmup;
+use crate::engine::prepared::record_warmup;
 use crate::engine::timeline::Timeline;
 use crate::generator::load_threads::Finished;
 use crate::generator::native::driver::memory::{Memory, Peer};
 use crate::generator::native::worker::{Generated, Recorded, Supply, Worker};
-use crate::generator::{Pass, assignments};
-use crate::plan::{Plan, Span};
+use crate::generator::{Pass, RunContext, assignments};
+use crate::plan::{GroupPlan, Plan, Span};
 use crate::results::Run;
 use crate::system::Interrupt;
 use crate::system::clock::Instant;
@@ -23,8 +20,8 @@ type AnyWorker = Box<Worker<dyn Supply>>;
 
 pub struct Threads<P> {
     contexts: Contexts,
-    /// The group of each thread.
-    owners: Vec<usize>,
+    /// For each thread, the index of its context in `contexts.all`.
+    thread_contexts: Vec<usize>,
     threads: Vec<(AnyWorker, Memory<P>)>,
 }
 
@@ -35,7 +32,7 @@ impl<P: Peer> Threads<P> {
         let inputs = Inputs::default();
         let programs = contexts::compile(plan, &inputs).unwrap();
         let contexts = Contexts::new(run, programs, &inputs).unwrap();
-        let (mut owners, mut threads) = (Vec::new(), Vec::new());
+        let (mut thread_contexts, mut threads) = (Vec::new(), Vec::new());
         for (index, group) in contexts.all.iter().enumerate() {
             for assignment in assignments(group, group.group.load.threads.unwrap_or(1) as usize) {
                 let worker: AnyWorker = match group.player {
@@ -50,25 +47,25 @@ impl<P: Peer> Threads<P> {
                         Instant::ZERO,
                     )),
                 };
-                owners.push(index);
+                thread_contexts.push(index);
                 threads.push((worker, Memory::new(peer())));
             }
         }
         let mut connected = Threads {
             contexts,
-            owners,
+            thread_contexts,
             threads,
         };
         connected.run_to_end(None);
         connected
     }
 
-    /// Also gives the time at which the measured pass began.
+    /// Runs the plan, and returns its result with the time at which the measured pass began.
     pub fn run(&mut self) -> (Run, Instant) {
         let mut measurement = Measurement::default();
         let plan = self.contexts.run.plan.clone();
         if plan.warmup.time > Span::ZERO {
-            take_warmup(
+            record_warmup(
                 &mut measurement,
                 &self.pass(|start| Pass::warmup(plan.warmup.time, start)),
             );
@@ -108,14 +105,18 @@ impl<P: Peer> Threads<P> {
         let now = self.latest_time();
         let pass = starting_at(now + Span::millis(2));
         for (index, group) in self.contexts.all.iter().enumerate() {
-            let workers = self.owners.iter().filter(|&&owner| owner == index).count();
+            let workers = self
+                .thread_contexts
+                .iter()
+                .filter(|&&owner| owner == index)
+                .count();
             if let Some(player) = &group.player {
                 player.cue(workers, pass.is_warmup, &Interrupt::default());
             }
         }
-        for ((worker, driver), &group) in self.threads.iter_mut().zip(&self.owners) {
+        for ((worker, driver), &group) in self.threads.iter_mut().zip(&self.thread_contexts) {
             driver.wire.now = now;
-            worker.begin(self.contexts.all[group].own_pass(pass));
+            worker.begin(self.contexts.all[group].limit_pass(pass));
         }
         let timeline = self.run_to_end(Some(pass));
         let end = self.latest_time();
@@ -135,9 +136,9 @@ impl<P: Peer> Threads<P> {
         }
     }
 
-    /// Always moves the thread to which something happens next. Without a pass, they connect.
+    /// Steps the threads, always taking the one whose next event is earliest. Without a pass, the threads only connect.
     fn run_to_end(&mut self, pass: Option<Pass>) -> Timeline {
-        let mut timeline = Timeline::new(&self.contexts.all, self.owners.clone());
+        let mut timeline = Timeline::new(&self.contexts.all, self.thread_contexts.clone());
         for moves in 0.. {
             assert!(moves < 2_000_000, "a worker hangs or spins");
             let mut busy: Vec<_> = (self.threads.iter_mut().enumerate())

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
+use crate::generator::outcome::{SILENCE, STALL_FACTOR};
 use crate::generator::{Downtime, GroupContext};
 use crate::plan::clients::Library;
 use crate::plan::drill::STALL;
@@ -15,10 +16,6 @@ use crate::system::clock::Instant;
 use crate::system::lock;
 use crate::target::topology::Topology;
 
-/// A node that owes a reply for longer is silent, as it is for the native worker.
-const SILENCE: Span = Span::SECOND;
-/// A late reply shows an outage only if the silence lasted this many times the usual service time.
-const STALL_FACTOR: u64 = 10;
 /// Outside an outage, only one of a node's replies in this time takes the node's lock.
 const SAMPLE_PERIOD: Span = Span::MILLISECOND;
 
@@ -38,11 +35,11 @@ pub struct Outages {
 struct WatchedNode {
     /// Replies before this time, in nanoseconds, are not looked at. It is zero during an outage.
     next_sample: AtomicU64,
-    history: Mutex<History>,
+    history: Mutex<NodeHistory>,
 }
 
 #[derive(Default)]
-struct History {
+struct NodeHistory {
     served_at: Instant,
     service_time: Option<Span>,
     /// The outage that is going on, and when a failure first showed it.
@@ -93,7 +90,7 @@ impl Outages {
 
     /// Since when a node has served nothing while it owed the reply to a call that was made at `sent`. bb8 can keep
     /// a task waiting for seconds while it serves others, so such a wait counts only while every node is silent.
-    fn silent_since(&self, history: &History, sent: Instant) -> Instant {
+    fn silent_since(&self, history: &NodeHistory, sent: Instant) -> Instant {
         let any_served_at = self.any_served_at.as_ref().map_or(0, |at| at.load(Relaxed));
         history
             .served_at

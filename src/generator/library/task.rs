@@ -297,7 +297,7 @@ pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
                     _ => lock(&shared.verifier)
                         .check(program, command, &draw, &answer.value(), sent, now)
                         .err()
-                        .map(|error| error.to_string()),
+                        .map(|mismatch| mismatch.to_string()),
                 };
                 let meter = &mut call.end_with_reply(now).meter;
                 meter.recorder.verified += u64::from(is_checked);

@@ -25,7 +25,7 @@ use execution::Execution;
 pub use links::Action;
 use links::Links;
 use pass::{PassControl, PassProgress, Transition};
-use receiver::{Inbox, Receiver};
+use receiver::{Receiver, ReceiverState};
 use sender::Sender;
 pub use supply::{Generated, Recorded, Supply};
 use timers::Timers;
@@ -44,7 +44,7 @@ use crate::workload::Outbox;
 /// [`begin`](Self::begin) then starts a pass over the same connections, after which it finishes again.
 pub struct Worker<S: ?Sized> {
     links: Links,
-    inbox: Inbox,
+    receiver_state: ReceiverState,
     meter: Meter,
     pass: PassControl,
     timers: Timers,
@@ -60,7 +60,7 @@ impl<S: Supply + ?Sized> Worker<S> {
         let links = Links::new(context, assignment, now);
         let supply = S::new(&links);
         Worker {
-            inbox: Inbox::new(supply.allows_unmet_conditions()),
+            receiver_state: ReceiverState::new(supply.allows_unmet_conditions()),
             meter: Meter::new(&links.context),
             pass: PassControl::new(&links.settings, links.context.program.longest_pause),
             timers: Timers::new(links.settings.timeout, now),
@@ -77,7 +77,7 @@ impl<S: Supply + ?Sized> Worker<S> {
         self.pass.begin(pass);
         self.supply.begin_pass(pass, &self.links);
         self.links.begin_pass(&pass);
-        self.inbox.begin_pass();
+        self.receiver_state.begin_pass();
         self.meter.begin_pass(pass.start);
         self.timers.begin_pass(pass.start);
         if self.links.context.is_stopped() {
@@ -116,7 +116,7 @@ impl<S: Supply + ?Sized> Worker<S> {
         Outcome {
             downtimes: self.links.pools.take_downtimes(),
             served_at: self.links.pools.served_at(),
-            verifier: self.inbox.take_verifier(),
+            verifier: self.receiver_state.take_verifier(),
             jobs: self.meter.take_jobs(),
             replay: self.supply.take_result(&self.links),
             longest_pause: self.timers.pauses().longest(),
@@ -246,7 +246,7 @@ impl<S: Supply + ?Sized> Worker<S> {
     #[inline]
     fn receiver(&mut self) -> Receiver<'_> {
         Receiver::new(
-            &mut self.inbox,
+            &mut self.receiver_state,
             &mut self.links,
             &mut self.meter,
             &mut self.timers,
@@ -338,7 +338,7 @@ impl<S: Supply + ?Sized> Worker<S> {
                 service_time: self.meter.latest_service_time(),
                 awaits_reconnection: self.links.awaits_reconnection(),
                 awaits_deliveries: self.pass.is_listening()
-                    && self.inbox.awaits_deliveries(
+                    && self.receiver_state.awaits_deliveries(
                         &self.links,
                         self.pass.current(),
                         self.timers.pauses(),
@@ -360,7 +360,7 @@ impl<S: Supply + ?Sized> Worker<S> {
                 self.links.abandon_unfinished(&mut self.meter, now);
                 self.supply
                     .end_pass(stopped_sending_at, &self.links, &mut self.meter);
-                self.inbox.keep_waiting(now);
+                self.receiver_state.keep_waiting(now);
             }
             Transition::CutOffOutages => self.links.pools.cut_off_outages(now),
             Transition::Finish => self.meter.end_pass(now),

@@ -1,7 +1,7 @@
 //! Cuts a connection's bytes into replies, and decodes only those that are wanted.
 
 use crate::plan::Protocol;
-use crate::protocol::{Fault, Kind, Reply, Scanner, Value};
+use crate::protocol::{Kind, ProtocolError, Reply, Scanner, Value};
 use crate::workload::Command;
 
 /// From this size, copying a value costs more than the further system calls that avoid it.
@@ -117,7 +117,7 @@ impl ReplyReader {
         &mut self,
         bytes: &[u8],
         decode: Decode,
-    ) -> Result<(usize, Option<Received>), Fault> {
+    ) -> Result<(usize, Option<Received>), ProtocolError> {
         let is_keeping = *self.is_keeping.get_or_insert(decode != Decode::No);
         let was_in_body = self.unread_body() > 0;
         let (used, reply) = self.scanner.next(bytes)?;

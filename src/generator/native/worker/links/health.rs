@@ -1,12 +1,10 @@
 //! Whether one node is answering, and the times in which it was not.
 
 use crate::generator::Downtime;
+use crate::generator::outcome::SILENCE;
 use crate::plan::Span;
 use crate::plan::drill::STALL;
 use crate::system::clock::Instant;
-
-/// A node that owes a reply for longer is silent.
-const SILENCE: Span = Span::SECOND;
 
 /// What has been seen of a node since its outage began. A reply would have ended the outage.
 #[derive(Debug, Clone, Copy, PartialEq)]

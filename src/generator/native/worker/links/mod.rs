@@ -32,6 +32,7 @@ use super::pass::PassControl;
 use super::settings::Settings;
 use super::timers::LinkAlarm;
 use crate::generator::meter::Meter;
+use crate::generator::outcome::STALL_FACTOR;
 use crate::generator::{Assignment, ConnectionFailure, Ending, GroupContext, Pass, Pauses};
 use crate::plan::{Address, Span};
 use crate::results::ErrorKind;
@@ -45,8 +46,6 @@ const FIRST_BACKOFF: Span = Span::millis(5);
 const LONGEST_BACKOFF: Span = Span::millis(100);
 /// With the waits between them, these attempts outlast the moment in which a server that is going down still answers.
 const MOST_REFUSALS: u32 = 5;
-/// A silence is a stall, not a slow command, once it is this many times the latest service time.
-const STALL_FACTOR: u64 = 10;
 /// This many retries may wait for a node that is down, besides a pipeline for each connection.
 const SPARE_RETRIES: usize = 1024;
 

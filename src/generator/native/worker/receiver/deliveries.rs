@@ -11,8 +11,9 @@ use crate::workload::timestamp::Timestamp;
 /// With publishing over, messages that have not come after this much quiet are missing.
 const PATIENCE: Span = Span::SECOND;
 
+/// Counts the messages that have come, to tell when no more need be awaited.
 #[derive(Debug, Default)]
-pub struct Deliveries {
+pub struct DeliveryTracker {
     count: u64,
     quiet_since: Instant,
 }
@@ -41,7 +42,7 @@ impl Notification<'_> {
     }
 }
 
-impl Deliveries {
+impl DeliveryTracker {
     /// Times the messages that this pass of this run sent, and only counts the others. `mark` is the
     /// number that tells this run's timestamps from those of other runs.
     pub fn take(
@@ -94,7 +95,7 @@ mod tests {
 
     #[test]
     fn only_this_passes_own_messages_count() {
-        let (mut deliveries, mut recorder) = (Deliveries::default(), Recorder::default());
+        let (mut deliveries, mut recorder) = (DeliveryTracker::default(), Recorder::default());
         for (mark, is_warmup) in [(8, false), (7, true), (7, false)] {
             deliveries.take(
                 &Notification::Message(STAMPED),
@@ -114,7 +115,7 @@ mod tests {
 
     #[test]
     fn missing_messages_are_awaited_for_a_second_of_quiet() {
-        let (mut deliveries, pauses) = (Deliveries::default(), Pauses::new(Span::SECOND));
+        let (mut deliveries, pauses) = (DeliveryTracker::default(), Pauses::new(Span::SECOND));
         deliveries.keep_waiting(at(5000));
         assert_eq!(
             [5999, 6000].map(|millis| deliveries.are_over(Some(1), &pauses, at(millis))),

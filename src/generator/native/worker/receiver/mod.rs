@@ -4,7 +4,7 @@ mod deliveries;
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use deliveries::{Deliveries, Notification};
+use deliveries::{DeliveryTracker, Notification};
 
 use super::execution::{Execution, Next};
 use super::links::{Awaited, Links};
@@ -13,7 +13,7 @@ use super::reader::{Decode, Received, Successes};
 use super::timers::Timers;
 use crate::generator::meter::{Batch, Meter};
 use crate::generator::{ConnectionFailure, Ending, Pass, Pauses};
-use crate::protocol::{Fault, Kind, preview};
+use crate::protocol::{Kind, ProtocolError, excerpt};
 use crate::results::ErrorKind;
 use crate::results::dataset::Neighbours;
 use crate::system::clock::Instant;
@@ -24,25 +24,25 @@ use crate::workload::verify::Verifier;
 
 /// What a [`Receiver`] keeps from one read to the next.
 #[derive(Default)]
-pub struct Inbox {
+pub struct ReceiverState {
     verifier: Verifier,
-    deliveries: Deliveries,
+    deliveries: DeliveryTracker,
     /// Space to decrypt into.
     plaintext: Vec<u8>,
     /// Whether memcached's NOT_STORED is a success.
     allows_unmet_conditions: bool,
 }
 
-impl Inbox {
-    pub fn new(allows_unmet_conditions: bool) -> Inbox {
-        Inbox {
+impl ReceiverState {
+    pub fn new(allows_unmet_conditions: bool) -> ReceiverState {
+        ReceiverState {
             allows_unmet_conditions,
-            ..Inbox::default()
+            ..ReceiverState::default()
         }
     }
 
     pub fn begin_pass(&mut self) {
-        self.deliveries = Deliveries::default();
+        self.deliveries = DeliveryTracker::default();
     }
 
     pub fn take_verifier(&mut self) -> Verifier {
@@ -81,7 +81,7 @@ impl Inbox {
 
 /// Handles one read from a socket, or one operation whose pause is over.
 pub struct Receiver<'a> {
-    inbox: &'a mut Inbox,
+    state: &'a mut ReceiverState,
     links: &'a mut Links,
     meter: &'a mut Meter,
     timers: &'a mut Timers,
@@ -93,14 +93,14 @@ pub struct Receiver<'a> {
 impl<'a> Receiver<'a> {
     #[inline]
     pub fn new(
-        inbox: &'a mut Inbox,
+        state: &'a mut ReceiverState,
         links: &'a mut Links,
         meter: &'a mut Meter,
         timers: &'a mut Timers,
         pass: &'a PassControl,
     ) -> Receiver<'a> {
         Receiver {
-            inbox,
+            state,
             links,
             meter,
             timers,
@@ -124,7 +124,7 @@ impl<'a> Receiver<'a> {
         };
         match read {
             Ok(()) => self.links.become_ready_if_greeted(id, now),
-            Err(fault) => self.take_fault(id, fault, now),
+            Err(error) => self.fail_connection(id, error, now),
         }
         self.ending
     }
@@ -142,31 +142,44 @@ impl<'a> Receiver<'a> {
     }
 
     #[cold]
-    fn take_fault(&mut self, id: usize, Fault(cause): Fault, now: Instant) {
+    fn fail_connection(&mut self, id: usize, error: ProtocolError, now: Instant) {
+        let cause = error.to_string();
         let address = self.links.address(id);
         let failure = ConnectionFailure::Protocol { address, cause };
         let ending = self.links.fail(id, failure, self.pass, self.meter, now);
         self.note_ending(ending);
     }
 
-    fn read_encrypted(&mut self, id: usize, bytes: &[u8], now: Instant) -> Result<(), Fault> {
+    fn read_encrypted(
+        &mut self,
+        id: usize,
+        bytes: &[u8],
+        now: Instant,
+    ) -> Result<(), ProtocolError> {
         let connection = &mut self.links.connections[id];
         let Some(session) = &mut connection.tls else {
             return Ok(());
         };
-        let mut plaintext = std::mem::take(&mut self.inbox.plaintext);
+        let mut plaintext = std::mem::take(&mut self.state.plaintext);
         plaintext.clear();
         let decrypted = tls::decrypt(&mut session.connection, bytes, &mut plaintext);
         if session.connection.wants_write() || connection.must_greet {
             self.links.connections.want_write(id);
         }
         let read = self.read_replies(id, &plaintext, now);
-        self.inbox.plaintext = plaintext;
-        read.and(decrypted.map_err(|cause| Fault(tls::explain_io(&cause))))
+        self.state.plaintext = plaintext;
+        read.and(
+            decrypted.map_err(|cause| ProtocolError::Undecryptable(tls::explain_io(&cause).into())),
+        )
     }
 
     #[inline]
-    fn read_replies(&mut self, id: usize, mut bytes: &[u8], now: Instant) -> Result<(), Fault> {
+    fn read_replies(
+        &mut self,
+        id: usize,
+        mut bytes: &[u8],
+        now: Instant,
+    ) -> Result<(), ProtocolError> {
         let decodes_all = self.links.settings.decodes_all_replies;
         while !bytes.is_empty() {
             let program = &self.links.context.program;
@@ -196,7 +209,12 @@ impl<'a> Receiver<'a> {
     }
 
     /// Handles the next reply, or as much as there is of it. Returns how many bytes that was.
-    fn read_reply(&mut self, id: usize, bytes: &[u8], now: Instant) -> Result<usize, Fault> {
+    fn read_reply(
+        &mut self,
+        id: usize,
+        bytes: &[u8],
+        now: Instant,
+    ) -> Result<usize, ProtocolError> {
         let program = &self.links.context.program;
         let connection = &mut self.links.connections[id];
         let is_subscriber = self.links.settings.is_subscriber;
@@ -212,7 +230,7 @@ impl<'a> Receiver<'a> {
         let Some(mut received) = received else {
             return Ok(used);
         };
-        if received.reply.holds_error && self.inbox.allows_unmet_conditions {
+        if received.reply.holds_error && self.state.allows_unmet_conditions {
             connection.reader.allow_unmet_condition(&mut received.reply);
         }
         let mut refusal = None;
@@ -232,7 +250,7 @@ impl<'a> Receiver<'a> {
                 self.links.context.run.servers.doubt_topology(None);
             }
             let is_warmup = self.pass.current().is_warmup;
-            self.inbox.deliveries.take(
+            self.state.deliveries.take(
                 &notification,
                 program.mark,
                 is_warmup,
@@ -251,10 +269,7 @@ impl<'a> Receiver<'a> {
         let is_empty = !received.reply.holds_value() && !received.reply.holds_error;
         match awaited {
             None => {
-                return Err(Fault(format!(
-                    "the reply \"{}\" answers no request, so replies can no longer be matched to requests",
-                    preview(&bytes[..used])
-                )));
+                return Err(ProtocolError::Unrequested(excerpt(&bytes[..used])));
             }
             Some(Awaited::Greeting | Awaited::Ignored) => connection.pop_flight(),
             Some(Awaited::Batch(batch)) if !received.reply.holds_error => {
@@ -377,7 +392,7 @@ impl<'a> Receiver<'a> {
         if command.check.is_some() && received.reply.holds_value() {
             self.meter.recorder.verified += 1;
             let draw = execution.draw();
-            let verdict = self.inbox.verifier.check(
+            let verdict = self.state.verifier.check(
                 program,
                 command,
                 &draw,
@@ -385,8 +400,8 @@ impl<'a> Receiver<'a> {
                 execution.sent,
                 now,
             );
-            if let Err(text) = verdict {
-                execution.fail(ErrorKind::Verify, text, step);
+            if let Err(mismatch) = verdict {
+                execution.fail(ErrorKind::Verify, mismatch.to_string(), step);
             }
         }
         if let Some(scorer) = &command.scorer {
@@ -503,10 +518,10 @@ mod tests {
     use super::*;
     use crate::plan::{OnError, Span};
 
-    fn receive(parts: &mut Parts, inbox: &mut Inbox, bytes: &str) -> Option<Ending> {
+    fn receive(parts: &mut Parts, state: &mut ReceiverState, bytes: &str) -> Option<Ending> {
         let mut timers = Timers::new(Span::SECOND, at(0));
         Receiver::new(
-            inbox,
+            state,
             &mut parts.links,
             &mut parts.meter,
             &mut timers,
@@ -523,7 +538,7 @@ mod tests {
         parts.start(0, 3);
         let ending = receive(
             &mut parts,
-            &mut Inbox::default(),
+            &mut ReceiverState::default(),
             "-ERR first\r\n-ERR second\r\n:1\r\n",
         );
         assert!(matches!(ending, Some(Ending::ErrorReply { reply, .. }) if reply == "ERR first"));
@@ -535,7 +550,7 @@ mod tests {
     fn a_reply_to_no_request_is_a_protocol_fault() {
         let mut parts = Parts::sending(&plan("PING", counted(1, 1, 9)));
         assert!(matches!(
-            receive(&mut parts, &mut Inbox::default(), "+PONG\r\n"),
+            receive(&mut parts, &mut ReceiverState::default(), "+PONG\r\n"),
             Some(Ending::Connection(ConnectionFailure::Protocol { .. }))
         ));
     }

@@ -180,7 +180,7 @@ impl Playback {
             }
             Ok(Err(cause)) => {
                 self.feed = None;
-                self.read_failure = Some(cause);
+                self.read_failure = Some(cause.to_string());
             }
             Err(TryRecvError::Disconnected) => self.feed = None,
             Err(TryRecvError::Empty) => self.retry_at = now + LOOK_AGAIN,

@@ -1,26 +1,25 @@
 //! The figures of one group, together with its subscribers or consumers.
 
-use super::GroupRecord;
-use crate::engine::timeline::Timeline;
-use crate::results::deliveries::Deliveries;
-use crate::results::figures::Gate;
-use crate::results::{Figures, Measured};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::GroupRecord;
 use super::view::View;
 use crate::analysis::{self, gate};
 use crate::engine::failure::Failure;
 use crate::engine::queue::{self, Remains};
+use crate::engine::timeline::Timeline;
 use crate::generator::{GroupContext, Pass};
 use crate::plan::Span;
 use crate::plan::requirement::Metric;
-use crate::results::ErrorKind;
+use crate::results::deliveries::Deliveries;
+use crate::results::figures::Gate;
 use crate::results::totals::Totals;
+use crate::results::{ErrorKind, Figures, Measured};
 use crate::workload::verify::Verifier;
 
-/// Adds what follows only from all the threads together: what should have been delivered, and what
-/// became of each job.
+/// Adds the figures that no single thread can know: how many messages should have been delivered, and what became of
+/// each job.
 pub fn complete_totals(
     context: &GroupContext,
     view: View,
@@ -52,8 +51,9 @@ pub fn complete_totals(
     }
 }
 
+/// Counts the replies and counters that did not verify. Returns a failure if only the counters' totals were wrong.
 pub fn verify(context: &GroupContext, view: View, totals: &mut Totals) -> Option<Failure> {
-    // A lost operation, another part or another group may have moved a counter without our seeing it.
+    // A lost operation, another process of the run or another group may have moved a counter without our seeing it.
     let mut others = view
         .groups
         .iter()
@@ -61,46 +61,43 @@ pub fn verify(context: &GroupContext, view: View, totals: &mut Totals) -> Option
     let saw_every_step = totals.ledger.lost == 0
         && context.part().of == 1
         && !others.any(|other| other.program.may_write());
-    let faults = match saw_every_step {
-        true => Verifier::audit(
-            view.outcomes()
-                .map(|outcome| outcome.verifier.clone())
-                .collect(),
-        ),
-        false => Vec::new(),
-    };
+    let mut mismatches = Vec::new();
+    if saw_every_step {
+        let verifiers = view.outcomes().map(|outcome| outcome.verifier.clone());
+        mismatches = Verifier::audit(verifiers.collect());
+    }
     let wrong_replies = totals
         .errors
         .get(&ErrorKind::Verify)
         .map_or(0, |(count, _)| count);
-    totals.verification.get_or_insert_default().failed = wrong_replies.max(faults.len() as u64);
-    let sample = faults.first().filter(|_| wrong_replies == 0)?;
+    totals.verification.get_or_insert_default().failed = wrong_replies.max(mismatches.len() as u64);
+    if wrong_replies > 0 {
+        return None;
+    }
+    let sample = mismatches.first()?;
     Some(Failure::WrongCounters {
-        count: faults.len(),
+        count: mismatches.len(),
         sample: sample.clone(),
     })
 }
 
-/// What goes by when operations fell due. The whole run lasted `lasted`.
+/// Adds the figures that count operations by when they fell due: each second's due count, and the stages. `lasted` is
+/// the length of the run.
 pub fn add_course(figures: &mut Figures, context: &GroupContext, view: View, lasted: Span) {
-    let (course, grid) = (
-        &view.record.timeline.courses[context.index],
-        &context.run.grid,
-    );
-    for interval in figures
-        .timeline
-        .iter_mut()
-        .filter(|_| context.keeps_course())
-    {
-        let start = Span::from(interval.start_seconds);
-        interval.due = Some(course.between(grid, start, start + Span::SECOND).due);
+    let course = &view.record.timeline.courses[context.index];
+    let grid = &context.run.grid;
+    if context.keeps_course() {
+        for interval in &mut figures.timeline {
+            let start = Span::from(interval.start_seconds);
+            interval.due = Some(course.between(grid, start, start + Span::SECOND).due);
+        }
     }
     figures.stages = analysis::stages(&context.run.plan, &context.group, course, grid, lasted);
 }
 
 pub fn judge(measured: Measured, context: &GroupContext, totals: &Totals) -> Vec<Gate> {
-    // A part has only its share of the throughput, which is judged when the parts are merged.
-    // The first part makes the audit.
+    // When a run is split into parts (processes), each has only its share of the throughput, which is judged when the
+    // parts are merged. Only the first part audits for lost writes.
     let part = context.part();
     let is_judged = |metric| {
         (metric != Metric::Ops || part.of == 1)
@@ -116,7 +113,8 @@ pub fn judge(measured: Measured, context: &GroupContext, totals: &Totals) -> Vec
         .collect()
 }
 
-/// The timestamps that were meant for this group of consumers, or for those that compete with it, and that none got.
+/// Counts the timestamps that were sent to this group of consumers, or to groups that compete with it, and never
+/// arrived.
 fn never_taken(context: &GroupContext, timeline: &Timeline) -> u64 {
     let taken = context.handover(&Pass::default()).taken.load(Relaxed);
     timeline
