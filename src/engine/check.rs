@@ -88,11 +88,10 @@ pub fn place_keys_alike(plans: &mut [Plan], inputs: &Inputs) {
                 .is_ok_and(|program| program.needs_tags)
     };
     let mut tagged = Vec::new();
-    for plan in plans
-        .iter()
-        .filter(|plan| plan.target.layout == Layout::Shards)
-    {
-        if !tagged.contains(&plan.target.addresses) && plan.group_plans().any(needs_tags) {
+    for plan in plans.iter() {
+        let is_untagged =
+            plan.target.layout == Layout::Shards && !tagged.contains(&plan.target.addresses);
+        if is_untagged && plan.group_plans().any(needs_tags) {
             tagged.push(plan.target.addresses.clone());
         }
     }

@@ -96,11 +96,9 @@ fn changes(context: &GroupContext, threads: &Threads) -> Vec<String> {
             "Threads were lowered from {asked} to {started}, so that each has {each_has}."
         ));
     }
-    if load.duration.is_some_and(|duration| {
-        group
-            .profiles()
-            .any(|profile| profile.length() > Some(duration))
-    }) {
+    if let Some(duration) = load.duration
+        && group.profiles().any(|it| it.length() > Some(duration))
+    {
         notes.push(format!(
             "{DURATION} ends the run before its last stage is over."
         ));

@@ -42,12 +42,8 @@ pub enum Failure {
 
 /// Marks the run as failed, or as a test that the target does not support. `context` is the run's first group.
 pub fn record(run: &mut Run, failure: Failure, context: &GroupContext) {
-    let is_sentinel = run
-        .total
-        .environment
-        .server
-        .as_ref()
-        .is_some_and(|server| server.mode.as_deref() == Some("sentinel"));
+    let server = run.total.environment.server.as_ref();
+    let is_sentinel = server.is_some_and(|server| server.mode.as_deref() == Some("sentinel"));
     if context.run.is_stopped() {
         for group in &mut run.by_group {
             if group.failure.is_none() {

@@ -17,13 +17,8 @@ pub fn ask_for_keys(client: &mut Client, words: &[Vec<u8>]) -> Result<Option<Vec
         return Ok(None);
     }
     let mut positions = 1..words.len();
-    Ok(Some(
-        found
-            .items()
-            .iter()
-            .filter_map(|key| positions.find(|&at| key.bytes() == Some(&words[at])))
-            .collect(),
-    ))
+    let position = |key: &Value| positions.find(|&at| key.bytes() == Some(&words[at]));
+    Ok(Some(found.items().iter().filter_map(position).collect()))
 }
 
 /// Asks a server where the keys are in commands that we do not know, if that decides their node.
@@ -38,12 +33,8 @@ pub fn ask_about_keys(target: &Target, program: &Program, topology: &Topology) -
     if !is_routed || unknown.is_empty() || target.protocol == Protocol::Memcache {
         return None;
     }
-    let mut client = Client::connect(
-        target,
-        &topology.nodes[topology.primaries()[0]].address,
-        SIDE_TIMEOUT,
-    )
-    .ok()?;
+    let primary = &topology.nodes[topology.primaries()[0]];
+    let mut client = Client::connect(target, &primary.address, SIDE_TIMEOUT).ok()?;
     let mut hints = Hints::new();
     for (index, command) in unknown {
         let words = command.arguments(&Draw::default());
@@ -56,13 +47,8 @@ pub fn ask_about_keys(target: &Target, program: &Program, topology: &Topology) -
             .first()
             .and_then(|entry| entry.items().get(2))
             .map_or(&[][..], Value::items);
-        hints.insert(
-            index,
-            Hint {
-                keys,
-                read_only: flags.iter().any(|flag| flag.bytes() == Some(b"readonly")),
-            },
-        );
+        let read_only = flags.iter().any(|flag| flag.bytes() == Some(b"readonly"));
+        hints.insert(index, Hint { keys, read_only });
     }
     Some(hints)
 }

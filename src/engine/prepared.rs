@@ -353,11 +353,8 @@ fn remove_queues(coordinator: &Coordinator, measurement: &mut Measurement, run: 
 
 /// The used memory of all the servers that report it.
 fn total_memory(snapshot: &Snapshot) -> u64 {
-    snapshot
-        .iter()
-        .flatten()
-        .filter_map(|sample| sample.memory)
-        .sum()
+    let samples = snapshot.iter().flatten();
+    samples.filter_map(|sample| sample.memory).sum()
 }
 
 /// Waits for the plan's start time if it has one, samples the servers, and returns when sending is to begin.
@@ -369,10 +366,8 @@ fn await_start(
     observer: &mut dyn Observer,
 ) -> Instant {
     let seconds_left = || {
-        context
-            .plan
-            .start_at
-            .map(|at| at - Clock::SYSTEM.unix_seconds(Clock::SYSTEM.now()))
+        let start_at = context.plan.start_at?;
+        Some(start_at - Clock::SYSTEM.unix_seconds(Clock::SYSTEM.now()))
     };
     if let Some(seconds) = seconds_left() {
         announce(&context.plan, Phase::Wait, observer);

@@ -158,11 +158,8 @@ impl Session {
 
     fn private_server(&mut self, plan: &Plan) -> Result<&PrivateServer> {
         // A server that does not suit this plan is stopped before a new one starts.
-        let server = match self
-            .private_server
-            .take()
-            .filter(|server| server.suits(plan))
-        {
+        self.private_server.take_if(|server| !server.suits(plan));
+        let server = match self.private_server.take() {
             Some(running) => running,
             None => {
                 self.contents = ServerContents::default();

@@ -167,11 +167,10 @@ impl GroupContext {
         };
         let program = match group.source {
             Source::Subscription(_) => self.program.subscription(),
-            _ => Program::compile(
-                &GroupPlan::new(&self.run.plan, &group),
-                &Hints::new(),
-                datasets,
-            )?,
+            _ => {
+                let plan = GroupPlan::new(&self.run.plan, &group);
+                Program::compile(&plan, &Hints::new(), datasets)?
+            }
         };
         Ok(Some(GroupContext {
             inbox: Inbox::fed_by(vec![self.index]),

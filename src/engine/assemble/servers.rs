@@ -51,11 +51,8 @@ pub fn add_server_figures(
     }
 
     let time = |snapshot: &Snapshot| {
-        snapshot
-            .iter()
-            .flatten()
-            .next()
-            .map(|sample| sample.at.seconds_since(start))
+        let sample = snapshot.iter().flatten().next()?;
+        Some(sample.at.seconds_since(start))
     };
     for pair in snapshots.windows(2) {
         // Over a sliver of time, a server's CPU figures are noise.

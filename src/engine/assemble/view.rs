@@ -22,13 +22,9 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     fn threads(self) -> impl Iterator<Item = (&'a GroupContext, &'a Finished)> {
-        let thread_contexts = self
-            .record
-            .timeline
-            .thread_contexts()
-            .iter()
-            .map(|&group| &*self.groups[group]);
-        let threads = thread_contexts.zip(&self.record.threads);
+        let indexes = self.record.timeline.thread_contexts().iter();
+        let contexts = indexes.map(|&index| &*self.groups[index]);
+        let threads = contexts.zip(&self.record.threads);
         threads.filter(move |(context, _)| self.index.is_none_or(|index| context.index == index))
     }
 
@@ -127,12 +123,7 @@ impl<'a> View<'a> {
         // A thread that finished during an outage did not see its end, which another may have.
         let served_after = |node: usize, time: Instant| {
             let mut outcomes = self.of_all().outcomes();
-            outcomes.any(|outcome| {
-                outcome
-                    .served_at
-                    .get(node)
-                    .is_some_and(|&served| served > time)
-            })
+            outcomes.any(|outcome| outcome.served_at.get(node) > Some(&time))
         };
         // A command that blocks is slow to show that a server is back. So its downtime is ignored if the audit, or a
         // group that does not block, saw the same node at that time.

@@ -76,13 +76,10 @@ impl Preparation<'_> {
 /// How far a node has come in the replication stream. Returns `None` for a replica whose link is down.
 fn replication_offset(client: &mut Client) -> Result<Option<u64>> {
     let info = info_fields(&client.call(&["INFO", "replication"])?);
-    if info
-        .get("master_link_status")
-        .is_some_and(|status| status != "up")
-    {
+    let link = info.get("master_link_status");
+    if link.is_some_and(|status| status != "up") {
         return Ok(None);
     }
-    Ok(info
-        .get("master_repl_offset")
-        .and_then(|text| text.parse().ok()))
+    let offset = info.get("master_repl_offset");
+    Ok(offset.and_then(|text| text.parse().ok()))
 }

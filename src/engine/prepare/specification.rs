@@ -45,11 +45,9 @@ impl Preparation<'_> {
             match prepare {
                 Prepare::Preload(preload) => names.extend(sent_by(&Group::from(&**preload))),
                 Prepare::InitCommands(commands) => {
-                    names.extend(
-                        commands
-                            .iter()
-                            .map(|words| String::from_utf8_lossy(&words[0]).to_uppercase()),
-                    );
+                    for words in commands.iter() {
+                        names.insert(String::from_utf8_lossy(&words[0]).to_uppercase());
+                    }
                 }
                 _ => {}
             }
@@ -98,10 +96,8 @@ impl Preparation<'_> {
                 "The specification asks for {}, which the server does not show. Only a spawned server's settings are changed.",
                 Vec::from_iter(differing).join(", ")
             );
-            self.run
-                .total
-                .warnings
-                .push(Warning::new(Code::OtherSettings, message));
+            let warning = Warning::new(Code::OtherSettings, message);
+            self.run.total.warnings.push(warning);
         }
         Ok(None)
     }

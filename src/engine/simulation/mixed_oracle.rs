@@ -122,11 +122,9 @@ fn verdict_on<'a>(
 }
 
 fn check_ledger(group: &ObservedGroup) -> Result<(), String> {
-    let (ledger, sent, name) = (
-        &group.measured.ledger,
-        group.requests.len() as u64,
-        group.plan.name(),
-    );
+    let ledger = &group.measured.ledger;
+    let sent = group.requests.len() as u64;
+    let name = group.plan.name();
     expect!(
         (ledger.ok, ledger.lost) == (group.answered(), sent - group.answered()),
         "the servers answered {} of {sent} of {name}",
@@ -184,7 +182,8 @@ fn check_replay(
             );
         }
     }
-    let (ledger, duration) = (&group.measured.ledger, group.plan.load.duration.unwrap().0);
+    let ledger = &group.measured.ledger;
+    let duration = group.plan.load.duration.unwrap().0;
     let due: Vec<_> = recording
         .operations
         .iter()
@@ -283,7 +282,8 @@ fn is_met(
     group: &ObservedGroup,
     groups: &[ObservedGroup],
 ) -> Option<bool> {
-    let (ledger, is_calm) = (&group.measured.ledger, case.faults.is_empty());
+    let ledger = &group.measured.ledger;
+    let is_calm = case.faults.is_empty();
     match limit.metric {
         Metric::Outage => {
             let wait = longest_wait(case, record);

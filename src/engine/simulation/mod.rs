@@ -109,10 +109,8 @@ impl Case {
         let mut dice = SplitMix(seed);
         let mut roll = move |sides: u64| below(dice.bits(), sides);
         let rate = (roll(2) == 0).then(|| (2 + roll(300)) as f64);
-        let (duration, requests) = (
-            Span::millis(300 + roll(2200)),
-            1 + roll(rate.map_or(400, |rate| 2 * rate as u64)),
-        );
+        let duration = Span::millis(300 + roll(2200));
+        let requests = 1 + roll(rate.map_or(400, |rate| 2 * rate as u64));
         let (duration, requests) = [
             (Some(duration), None),
             (None, Some(requests)),
@@ -186,7 +184,8 @@ impl Case {
         let peer = || Servers::new(self.latency, &self.faults);
         let mut threads = Threads::connect(&self.plan, servers::topology(self.nodes), peer);
         let (run, start) = threads.run();
-        let (start, connections) = (nanos(start), threads.connection_count());
+        let start = nanos(start);
+        let connections = threads.connection_count();
         let requests = threads
             .into_peers()
             .flat_map(|peer| peer.log)
@@ -202,9 +201,9 @@ impl Case {
 
 #[test]
 fn every_run_agrees_with_the_oracle() {
-    let count = schedule_count();
-    let (mut exits, mut failures) = ([0; 4], Vec::new());
-    for seed in (0..count).chain(RARE_SEEDS) {
+    let mut exits = [0; 4];
+    let mut failures = Vec::new();
+    for seed in (0..schedule_count()).chain(RARE_SEEDS) {
         let case = Case::draw(seed);
         let record = case.run();
         match oracle::check(&case, &record) {
@@ -224,29 +223,18 @@ fn every_run_agrees_with_the_oracle() {
             )),
         }
     }
-    assert!(
-        failures.is_empty(),
-        "{} failed:\n{}",
-        failures.len(),
-        failures[..failures.len().min(10)].join("\n\n")
-    );
-    println!(
-        "of {count} schedules, the oracle knew the exit code to be 0, 1, 2 and 3 in {exits:?}"
-    );
-    assert!(
-        [0, 1, 3].iter().all(|&code| exits[code] >= count / 25),
-        "{exits:?}"
-    );
+    assert_all_agreed(&failures, exits);
 }
 
 #[test]
 fn recordings_groups_and_blocking_commands_agree_with_the_oracle() {
-    let (count, folder) = (schedule_count(), tempfile::tempdir().unwrap());
+    let folder = tempfile::tempdir().unwrap();
     let recordings: Vec<_> = (0..RECORDINGS)
         .map(|seed| Recording::draw(seed, folder.path()))
         .collect();
-    let (mut exits, mut failures) = ([0; 4], Vec::new());
-    for seed in (0..count).chain(RARE_MIXED_SEEDS) {
+    let mut exits = [0; 4];
+    let mut failures = Vec::new();
+    for seed in (0..schedule_count()).chain(RARE_MIXED_SEEDS) {
         let case = mixed::Case::draw(seed, &recordings);
         let record = case.run();
         match mixed_oracle::check(&case, &record) {
@@ -256,15 +244,15 @@ fn recordings_groups_and_blocking_commands_agree_with_the_oracle() {
             }
         }
     }
-    assert!(
-        failures.is_empty(),
-        "{} failed:\n{}",
-        failures.len(),
-        failures[..failures.len().min(10)].join("\n\n")
-    );
-    println!("of {count} mixed schedules, the exit code was 0, 1, 2 and 3 in {exits:?}");
-    assert!(
-        [0, 1, 3].iter().all(|&code| exits[code] >= count / 25),
-        "{exits:?}"
-    );
+    assert_all_agreed(&failures, exits);
+}
+
+/// Fails if any schedule did. `exits` counts the schedules by exit code, and codes 0, 1 and 3 must each be common.
+fn assert_all_agreed(failures: &[String], exits: [u64; 4]) {
+    let shown = failures[..failures.len().min(10)].join("\n\n");
+    assert!(failures.is_empty(), "{} failed:\n{shown}", failures.len());
+    let count = schedule_count();
+    println!("of {count} schedules, the exit code was 0, 1, 2 and 3 in {exits:?}");
+    let is_common = |code: usize| exits[code] >= count / 25;
+    assert!([0, 1, 3].into_iter().all(is_common), "{exits:?}");
 }

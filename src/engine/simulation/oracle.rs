@@ -252,7 +252,8 @@ fn check_time(record: &Record, asked: &Asked) -> Result<(), String> {
 }
 
 fn exit(case: &Case, record: &Record, asked: &Asked) -> Option<Exit> {
-    let (plan, ledger) = (&case.plan, &record.run.total.ledger);
+    let plan = &case.plan;
+    let ledger = &record.run.total.ledger;
     let (ok, lost) = (
         successes(record),
         record.requests.len() as u64 - successes(record),

@@ -105,7 +105,8 @@ impl Servers<'_> {
                 .get(at)
                 .map(|word| String::from_utf8_lossy(word).into_owned())
         };
-        let (name, now) = (text(0).unwrap(), nanos(wire.now));
+        let name = text(0).unwrap();
+        let now = nanos(wire.now);
         let Socket {
             node,
             killed_at,

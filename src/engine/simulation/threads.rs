@@ -32,7 +32,8 @@ impl<P: Peer> Threads<P> {
         let inputs = Inputs::default();
         let programs = contexts::compile(plan, &inputs).unwrap();
         let contexts = Contexts::new(run, programs, &inputs).unwrap();
-        let (mut thread_contexts, mut threads) = (Vec::new(), Vec::new());
+        let mut thread_contexts = Vec::new();
+        let mut threads = Vec::new();
         for (index, group) in contexts.all.iter().enumerate() {
             for assignment in assignments(group, group.group.load.threads.unwrap_or(1) as usize) {
                 let worker: AnyWorker = match group.player {
@@ -72,7 +73,8 @@ impl<P: Peer> Threads<P> {
         }
         let record =
             self.pass(|start| Pass::measured(&GroupPlan::new(&plan, &plan.outer_group()), start));
-        let (mut run, start) = (Run::of(&plan), record.start);
+        let mut run = Run::of(&plan);
+        let start = record.start;
         if plan.has_named_groups() {
             run.by_group = vec![Default::default(); plan.groups.len()];
         }
