@@ -72,7 +72,11 @@ impl Team {
             .iter()
             .filter(|it| it.waits_for_job.is_some())
         {
-            team.keys.extend(KeyPattern::all_in(command, group));
+            let mut keys = KeyPattern::all_in(command, group);
+            if moves_job(command) {
+                keys.truncate(1);
+            }
+            team.keys.extend(keys);
             match command.name.as_str() {
                 // The words are XREADGROUP GROUP and then the name.
                 "xreadgroup" => {
@@ -99,12 +103,14 @@ pub fn teams(plan: &Plan, programs: &[Program]) -> Result<Vec<Team>> {
     let groups: Vec<_> = all
         .filter(|(_, (group, _))| group.receivers.is_none())
         .collect();
+    let consumers = groups
+        .iter()
+        .filter(|(_, (_, program))| program.waits_for_jobs);
+    let alone =
+        Vec::from_iter(consumers.map(|(index, (group, program))| Team::of(*index, group, program)));
+    refuse_chains(plan, programs, &alone)?;
     let mut teams: Vec<Team> = Vec::new();
-    for (index, (group, program)) in &groups {
-        if !program.waits_for_jobs {
-            continue;
-        }
-        let mut team = Team::of(*index, group, program);
+    for mut team in alone {
         let competes =
             |other: &Team, team: &Team| other.reader == team.reader && other.reads_any(&team.keys);
         while let Some(at) = teams.iter().position(|other| competes(other, &team)) {
@@ -145,9 +151,7 @@ pub fn teams(plan: &Plan, programs: &[Program]) -> Result<Vec<Team>> {
         }
         for team in first {
             if program.waits_for_jobs && !teams[team].consumers.contains(index) {
-                return Err(usage!(
-                    "{writer} takes jobs and writes a __timestamp__ for other consumers; pass on the one that it read, as __reply:NAME__"
-                ));
+                return Err(chain_error(&writer));
             }
             teams[team].producers.push(*index);
         }
@@ -167,6 +171,35 @@ fn teams_that_read(teams: &[Team], command: &Command, group: &GroupPlan) -> Vec<
     (0..teams.len())
         .filter(|&team| teams[team].reads_any(&keys))
         .collect()
+}
+
+/// Whether the command takes a job from its first key and writes it to its second.
+fn moves_job(command: &Command) -> bool {
+    matches!(command.name.as_str(), "blmove" | "brpoplpush")
+}
+
+/// Refuses consumers that feed other consumers, since nothing would tell the later ones how many jobs to wait for.
+/// Each of `teams` is one group.
+fn refuse_chains(plan: &Plan, programs: &[Program], teams: &[Team]) -> Result<()> {
+    for team in teams {
+        let group = plan.group(team.consumers[0]);
+        let commands = programs[team.consumers[0]].commands.iter();
+        let writes = commands.filter(|command| !command.traits.is_read_only());
+        let mut written: Vec<_> = writes
+            .flat_map(|command| KeyPattern::all_in(command, &group))
+            .collect();
+        written.retain(|key| !team.reads_any(std::slice::from_ref(key)));
+        if teams.iter().any(|other| other.reads_any(&written)) {
+            return Err(chain_error(&group.shown_name()));
+        }
+    }
+    Ok(())
+}
+
+fn chain_error(writer: &str) -> Error {
+    usage!(
+        "{writer} takes jobs and writes to a key that other consumers wait on, so their jobs cannot be counted; measure each stage in a run of its own"
+    )
 }
 
 #[cfg(test)]
@@ -241,6 +274,8 @@ mod tests {
                 "several groups",
             ),
             ("BRPOP a 1 ; LPUSH b __timestamp__", "other consumers"),
+            ("BRPOP a 1 ; LPUSH b job", "other consumers"),
+            ("BRPOPLPUSH a b 1", "other consumers"),
         ] {
             let refusal = teams_of(&[writer, "BRPOP a 1", "BRPOP b 1"]).unwrap_err();
             assert!(refusal.to_string().contains(cause), "{refusal}");

@@ -129,10 +129,15 @@ impl Session {
             .interrupt
             .race(move || Contexts::survey(plan, programs, &inputs))?;
         let spawned = self.spawned().cloned();
+        // A server that an earlier run spawned may still be up, and is not this run's to prepare.
+        let own_server = match contexts.run.plan.target.spawn {
+            Some(_) => spawned.as_deref(),
+            None => None,
+        };
         let mut preparation = Preparation {
             contexts: &contexts,
             contents: &mut self.contents,
-            spawned: spawned.as_deref(),
+            spawned: own_server,
             interrupt: &self.interrupt,
             inputs: &self.inputs,
             observer,

@@ -6,7 +6,7 @@ use super::{Plan, Preparations, Prepare};
 #[derive(Debug, Clone, PartialEq)]
 pub struct PreparationStep {
     pub prepare: Prepare,
-    /// Indexes into the plan's groups. It is empty for a preparation of the plan's own.
+    /// Indexes into the plan's groups. It is empty for the plan's own `--setup`, which is sent once, as no group.
     pub groups: Vec<usize>,
 }
 
@@ -18,12 +18,23 @@ impl Plan {
             prepare: prepare.clone(),
             groups: groups.to_vec(),
         };
-        let mut steps: Vec<_> = self.prepare.iter().map(|it| step(it, &[])).collect();
+        let every_group = Vec::from_iter(0..self.groups.len());
+        let of_plan = |prepare: &Prepare| match prepare {
+            Prepare::SetUp(_) => step(prepare, &[]),
+            _ => step(prepare, &every_group),
+        };
+        let mut steps: Vec<_> = self.prepare.iter().map(of_plan).collect();
         for (index, group) in self.groups.iter().enumerate() {
-            // Scripts come before the group's set-up commands, which may run them.
-            let first = [Prepare::CheckDatabases, Prepare::Scripts];
-            let last = [Prepare::Vectors, Prepare::AwaitReplicas];
-            let all = first.iter().chain(group.prepare.iter()).chain(&last);
+            // The user's functions come before a recording's, which give way to them. Set-up commands may run both.
+            let is_code = |prepare: &&Prepare| matches!(prepare, Prepare::Functions(_));
+            let (functions, others): (Vec<_>, Vec<_>) = group.prepare.iter().partition(is_code);
+            let implied = [
+                Prepare::CheckDatabases,
+                Prepare::Scripts,
+                Prepare::Vectors,
+                Prepare::AwaitReplicas,
+            ];
+            let all = functions.into_iter().chain(&implied).chain(others);
             steps.extend(all.map(|prepare| step(prepare, &[index])));
         }
         steps.sort_by_key(|step| step.prepare.rank());
@@ -62,6 +73,16 @@ mod tests {
     use crate::plan::Group;
 
     #[test]
+    fn the_users_functions_are_loaded_before_those_of_a_recording() {
+        let mut plan = Plan::default();
+        let functions = Prepare::Functions(vec!["library".into()]);
+        plan.groups[0].prepare.add(functions.clone());
+        let steps = plan.preparation_steps();
+        assert_eq!(steps[1].prepare, functions);
+        assert_eq!(steps[2].prepare, Prepare::Scripts);
+    }
+
+    #[test]
     fn every_group_is_set_up_before_any_is_prefilled() {
         let group = |setup: &str| Group {
             prepare: Preparations::of_settings(false, Vec::new(), vec![setup.into()], true),
@@ -78,7 +99,7 @@ mod tests {
             Vec::from_iter(steps.map(|step| (step.prepare, step.groups))),
             [
                 (Prepare::CheckDatabases, vec![0, 1]),
-                (Prepare::Flush, vec![]),
+                (Prepare::Flush, vec![0, 1]),
                 (set_up("outer"), vec![]),
                 (Prepare::Scripts, vec![0]),
                 (set_up("first"), vec![0]),

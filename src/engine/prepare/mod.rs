@@ -92,7 +92,7 @@ impl<'a> Preparation<'a> {
         let groups = &Vec::from_iter(self.contexts.groups().filter(is_concerned).cloned());
         match &step.prepare {
             Prepare::CheckDatabases => self.check_databases(groups)?,
-            Prepare::Flush => self.flush()?,
+            Prepare::Flush => self.flush(groups)?,
             Prepare::Functions(sources) => self.load_functions(groups, sources)?,
             Prepare::Scripts => self.load_scripts(groups)?,
             Prepare::SetUp(commands) => self.set_up(groups, commands)?,

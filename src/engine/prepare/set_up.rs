@@ -57,7 +57,7 @@ impl Preparation<'_> {
         Ok(())
     }
 
-    pub(super) fn flush(&mut self) -> Result<()> {
+    pub(super) fn flush(&mut self, groups: &[Arc<GroupContext>]) -> Result<()> {
         self.contents.prefills.clear();
         if !self.is_first_part() {
             return Ok(());
@@ -66,7 +66,7 @@ impl Preparation<'_> {
             Protocol::Memcache => words(&["flush_all"]),
             _ => words(&["FLUSHDB"]),
         };
-        for group in self.contexts.groups() {
+        for group in groups {
             let mut commands = vec![flush.clone()];
             for database in traffic::databases(&group.plan(), &self.inputs.recordings)? {
                 commands.extend([select(database), flush.clone()]);

@@ -69,7 +69,7 @@ fn a_scenario_of_version_1_keeps_its_meaning() {
     );
     assert_eq!(peak.groups[0].prepare.setup(), ["SET ready 1"]);
     assert_eq!(peak.events[0].to_string(), "1s:BGSAVE");
-    let [aside, count] = &peak.groups[0].operations()[..] else {
+    let [aside, count] = peak.groups[0].operations() else {
         panic!("it has two commands")
     };
     assert_eq!((aside.weight, count.weight), (9, 1));
@@ -303,6 +303,22 @@ fn a_file_starts_no_program_unless_allowed() {
         .run()
         .succeeds();
     assert_eq!(output.only_run()["ledger"]["ok"], 10);
+}
+
+#[test]
+fn a_phase_on_another_server_leaves_an_earlier_phases_server_alone() {
+    let server = crate::support::Redis::start();
+    let file = scenario(format!(
+        "tests = 'set'\nrequests = 10\n\
+         [[phase]]\nspawn = 'redis-server --requirepass abcdef --masterauth abcdef'\n\
+         spawn-replicas = 1\npassword = 'abcdef'\n\
+         [[phase]]\nport = {}",
+        server.port()
+    ));
+    respbench(&format!("run -f {file} --allow-spawn"))
+        .run()
+        .succeeds();
+    assert_eq!(server.client().calls("set"), 10);
 }
 
 #[test]
