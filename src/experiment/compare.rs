@@ -1,7 +1,7 @@
 //! Is B really faster than A? Sides take turns, and a trial is one sample.
 
 use super::looks::{self, Look};
-use super::method::{self, Contender, Method, Placed, Turns};
+use super::method::{self, Method, Participant, TrialRun, Turns};
 use super::pair::Rules;
 use super::regression::{self, Standing};
 use super::sides::{judge, match_tests, nothing_in_common, numbered_apart};
@@ -15,19 +15,19 @@ use crate::results::answers::{Procedure, Stop};
 use crate::results::{Comparison, ResultFile, Run};
 
 pub const TOLERANCE: f64 = 0.03;
-/// For each test.
+/// The default time to spend on each test.
 const BUDGET: Span = Span::seconds(40);
 /// Unless a budget is given, there is time for this many trials, however long each takes.
 const USUAL_TRIALS: u32 = 6;
-/// In short turns a trial's noise is mostly its processes' luck, so many brief trials tell more
-/// than a few long ones.
+/// The length of a brief run. With short turns, most of the noise comes from how lucky each new server
+/// process is, so many brief trials tell more than a few long ones.
 const BRIEF_RUN: Span = Span::millis(500);
 /// A brief run needs this many operations for its p99.
 const BRIEF_RUN_OPERATIONS: u64 = 1000;
-/// In a closed loop it also needs this many round trips, or its start would weigh on it.
+/// In a closed loop, a brief run also needs this many round trips, or its start would distort it.
 const BRIEF_RUN_ROUND_TRIPS: u64 = 20;
 
-/// One thing to compare. Its name differs from those of the others.
+/// One server or configuration to compare. Each side has a different name.
 #[derive(Debug, Clone)]
 pub struct Side {
     pub name: String,
@@ -38,30 +38,33 @@ pub struct Side {
 /// What the comparison is to tell.
 #[derive(Debug, Clone, Copy)]
 pub struct Question {
+    /// Sides that differ by less than this share count as the same.
     pub tolerance: f64,
     /// How much worse a gate allows a figure to be.
     pub limit: Option<f64>,
 }
 
+/// A comparison in progress.
 struct Trials<'a> {
     executor: &'a mut dyn Executor,
     sides: Vec<Side>,
     /// The names of each side's tests.
-    tests: Vec<Vec<String>>,
+    test_names: Vec<Vec<String>>,
     method: Method,
     question: Question,
     turns: Turns,
-    /// Whether runs that name no length are brief.
+    /// Whether a run whose plan gives no length lasts only `BRIEF_RUN`.
     is_brief: bool,
-    done: u32,
+    trials_done: u32,
     stop: Option<Stop>,
     file: ResultFile,
-    /// In a suite, the specifications that are done, and how many others there are in all.
+    /// In a suite, the results of the specifications that are already done.
     earlier: ResultFile,
+    /// In a suite, the number of other specifications that can run.
     other_tests: usize,
 }
 
-/// The first side is the baseline. It ends early, with what it has, when a run fails.
+/// Runs the sides and compares each with the first. If a run fails, it returns the results so far.
 pub fn live(
     executor: &mut dyn Executor,
     sides: &[Side],
@@ -72,15 +75,16 @@ pub fn live(
         .iter()
         .any(|side| side.plans[0].specification.is_some())
     {
-        return of_suite(executor, sides, method, question);
+        return compare_suite(executor, sides, method, question);
     }
     let mut trials = Trials::new(executor, sides.to_vec(), method, question)?;
-    trials.take_all()?;
+    trials.run_all()?;
     Ok(trials.file)
 }
 
-/// Each specification has its own trials, since they differ in how they can take turns and in how soon they are decided.
-fn of_suite(
+/// Compares the sides on a suite. Each specification gets separate trials, since they differ in whether
+/// they can take turns and in how soon they are decided.
+fn compare_suite(
     executor: &mut dyn Executor,
     sides: &[Side],
     method: Method,
@@ -105,7 +109,7 @@ fn of_suite(
         .iter()
         .filter(|plan| plan.obstacle().is_none())
         .count();
-    let mut whole = ResultFile::new(Vec::new());
+    let mut suite = ResultFile::new(Vec::new());
     for test in 0..sides[0].plans.len() {
         let alone = |side: &Side| Side {
             plans: vec![side.plans[test].clone()],
@@ -118,28 +122,31 @@ fn of_suite(
             method,
             question,
         )?;
-        (trials.earlier, trials.other_tests) = (whole, runnable.saturating_sub(1));
-        if let Err(refusal) = trials.take_all() {
+        trials.earlier = suite;
+        trials.other_tests = runnable.saturating_sub(1);
+        if let Err(refusal) = trials.run_all() {
             trials
                 .file
                 .runs
                 .push(refused_run(&sides[0].plans[test], refusal));
         }
-        whole = trials.into_whole();
-        if executor.is_interrupted() || whole.has_failed_twice() {
-            whole.warn_of_unreached(&sides[0].plans[test + 1..]);
+        suite = trials.into_suite();
+        if executor.is_interrupted() || suite.has_failed_twice() {
+            suite.warn_of_unreached(&sides[0].plans[test + 1..]);
             break;
         }
     }
-    Ok(whole)
+    Ok(suite)
 }
 
 impl<'a> Trials<'a> {
-    fn take_all(&mut self) -> Result<()> {
+    fn run_all(&mut self) -> Result<()> {
         let began = self.executor.now();
-        while self.stop.is_none() && self.take_one()? && !self.file.runs.iter().any(Run::is_skipped)
+        while self.stop.is_none()
+            && self.run_trial()?
+            && !self.file.runs.iter().any(Run::is_skipped)
         {
-            self.done += 1;
+            self.trials_done += 1;
             self.stop = self.reason_to_stop(self.executor.now() - began);
         }
         self.judge();
@@ -149,31 +156,35 @@ impl<'a> Trials<'a> {
         Ok(())
     }
 
-    /// Adds this specification to the earlier ones.
-    fn into_whole(self) -> ResultFile {
-        let (mut whole, mut own) = (self.earlier, self.file);
-        // What the baseline can run and a candidate cannot is for a gate to see.
+    /// Returns the suite's results so far, with this specification's added.
+    fn into_suite(self) -> ResultFile {
+        let mut suite = self.earlier;
+        let mut latest = self.file;
+        // If the baseline skipped the specification, there is nothing to compare. If only a candidate did,
+        // the rows stay, so that a gate sees it.
         let baseline = &self.sides[0].name;
-        if own
+        if latest
             .runs
             .iter()
             .any(|run| run.is_skipped() && run.labels.get(SIDE) == Some(baseline))
         {
-            (own.comparisons, own.procedure) = (Vec::new(), None);
+            latest.comparisons.clear();
+            latest.procedure = None;
         }
-        whole.runs.extend(own.runs);
-        whole.comparisons.extend(own.comparisons);
-        own.warnings
-            .retain(|warning| !whole.warnings.contains(warning));
-        whole.warnings.extend(own.warnings);
-        own.differences.retain(|new| {
-            whole
+        suite.runs.extend(latest.runs);
+        suite.comparisons.extend(latest.comparisons);
+        latest
+            .warnings
+            .retain(|warning| !suite.warnings.contains(warning));
+        suite.warnings.extend(latest.warnings);
+        latest.differences.retain(|new| {
+            suite
                 .differences
                 .iter()
-                .all(|known| known.setting != new.setting)
+                .all(|listed| listed.setting != new.setting)
         });
-        whole.differences.extend(own.differences);
-        whole.procedure = [whole.procedure, own.procedure]
+        suite.differences.extend(latest.differences);
+        suite.procedure = [suite.procedure, latest.procedure]
             .into_iter()
             .flatten()
             .reduce(|a, b| Procedure {
@@ -185,38 +196,46 @@ impl<'a> Trials<'a> {
                 whole_runs_because: a.whole_runs_because.or(b.whole_runs_because),
                 ..a
             });
-        whole
+        suite
     }
 
-    /// What is saved meanwhile must hold the earlier specifications too.
+    /// Reports progress. The earlier specifications' results are moved into the file for the call, so that
+    /// a save holds them too.
     fn record(&mut self, planned: Option<usize>) {
-        let (runs, rows) = (self.earlier.runs.len(), self.earlier.comparisons.len());
+        let runs = self.earlier.runs.len();
+        let rows = self.earlier.comparisons.len();
+        let planned = if self.other_tests == 0 { planned } else { None };
         self.file.runs.splice(..0, self.earlier.runs.drain(..));
         self.file
             .comparisons
             .splice(..0, self.earlier.comparisons.drain(..));
-        self.executor
-            .record(&self.file, planned.filter(|_| self.other_tests == 0));
+        self.executor.record(&self.file, planned);
         self.earlier.runs.extend(self.file.runs.drain(..runs));
         self.earlier
             .comparisons
             .extend(self.file.comparisons.drain(..rows));
     }
+
     fn new(
         executor: &'a mut dyn Executor,
         mut sides: Vec<Side>,
         method: Method,
         question: Question,
     ) -> Result<Trials<'a>> {
-        let tests: Vec<_> = sides
+        let test_names: Vec<_> = sides
             .iter()
             .map(|side| numbered_apart(side.plans.iter().map(|plan| plan.redacted().name)))
             .collect();
-        let names_of = |side: usize| tests[side].iter().map(String::as_str).collect::<Vec<_>>();
-        if let Some(apart) =
+        let names_of = |side: usize| {
+            test_names[side]
+                .iter()
+                .map(String::as_str)
+                .collect::<Vec<_>>()
+        };
+        if let Some(unmatched) =
             (1..sides.len()).find(|&side| match_tests(&names_of(0), &names_of(side)).is_empty())
         {
-            return Err(nothing_in_common(&sides[0].name, &sides[apart].name));
+            return Err(nothing_in_common(&sides[0].name, &sides[unmatched].name));
         }
         if method.separates_cores {
             cores::separate(
@@ -251,11 +270,11 @@ impl<'a> Trials<'a> {
             is_brief,
             executor,
             sides,
-            tests,
+            test_names,
             method,
             question,
             turns,
-            done: 0,
+            trials_done: 0,
             stop: None,
             file: ResultFile::new(Vec::new()),
             earlier: ResultFile::new(Vec::new()),
@@ -263,8 +282,8 @@ impl<'a> Trials<'a> {
         })
     }
 
-    fn contender(&self, side: usize) -> Contender {
-        let mut labels = with_trial(self.sides[side].labels.clone(), self.done);
+    fn participant(&self, side: usize) -> Participant {
+        let mut labels = with_trial(self.sides[side].labels.clone(), self.trials_done);
         labels.insert(SIDE.into(), self.sides[side].name.clone());
         let sized = |plan: &Plan| {
             let mut plan = plan.clone();
@@ -275,41 +294,45 @@ impl<'a> Trials<'a> {
             }
             Some(plan)
         };
-        Contender {
+        Participant {
             session: side,
             labels,
             plans: self.sides[side].plans.iter().map(sized).collect(),
         }
     }
 
-    /// Returns false if it was cut short.
-    fn take_one(&mut self) -> Result<bool> {
-        let order = balanced_order(self.sides.len(), self.done);
+    /// Runs one trial of every side. Returns false if a failure or a signal cut it short.
+    fn run_trial(&mut self) -> Result<bool> {
+        let order = balanced_order(self.sides.len(), self.trials_done);
         if self.turns.are_short() {
-            // A process is lucky or unlucky in its memory layout for life, so each trial gets a new one.
+            // A process keeps a lucky or unlucky memory layout for life, so each trial gets new servers.
             self.executor.restart();
-            let contenders: Vec<_> = order.iter().map(|&side| self.contender(side)).collect();
+            let participants: Vec<_> = order.iter().map(|&side| self.participant(side)).collect();
             if let Some(runs) = self
                 .turns
-                .run_trial(self.executor, &contenders, 1, &self.file)?
+                .run_trial(self.executor, &participants, 1, &self.file)?
             {
-                if self.is_brief && self.done == 0 && were_too_brief(&runs) {
+                if self.is_brief && self.trials_done == 0 && were_too_brief(&runs) {
                     self.is_brief = false;
-                    return self.take_one();
+                    return self.run_trial();
                 }
-                let mut is_whole = true;
-                for placed in runs {
-                    is_whole &= self.keep(order[placed.contender], placed.test, placed.run);
+                let mut is_complete = true;
+                for trial_run in runs {
+                    is_complete &=
+                        self.keep(order[trial_run.participant], trial_run.test, trial_run.run);
                 }
-                return Ok(is_whole);
+                return Ok(is_complete);
             }
-            // What spoilt this trial may have touched the earlier ones, and all must be made alike.
-            (self.is_brief, self.done, self.file) = (false, 0, ResultFile::new(Vec::new()));
-            return self.take_one();
+            // The obstacle may have affected the earlier trials too, and all trials must be made alike. So
+            // start again.
+            self.is_brief = false;
+            self.trials_done = 0;
+            self.file = ResultFile::new(Vec::new());
+            return self.run_trial();
         }
         for side in order {
             self.executor.restart();
-            let Contender { labels, plans, .. } = self.contender(side);
+            let Participant { labels, plans, .. } = self.participant(side);
             for (test, plan) in plans.iter().flatten().enumerate() {
                 let run = run_labelled(self.executor, plan, labels.clone(), &self.file)?;
                 if !self.keep(side, test, run) {
@@ -320,17 +343,17 @@ impl<'a> Trials<'a> {
         Ok(true)
     }
 
-    /// Returns whether to go on.
+    /// Adds a run to the results, and returns whether the comparison can go on.
     fn keep(&mut self, side: usize, test: usize, run: Run) -> bool {
         let goes_on = !run.has_failed() && !self.executor.is_interrupted();
         self.file.runs.push(Run {
-            name: self.tests[side][test].clone(),
+            name: self.test_names[side][test].clone(),
             ..run
         });
         if self.executor.saves_next() {
             self.judge();
         }
-        let runs_in_a_trial: usize = self.tests.iter().map(Vec::len).sum();
+        let runs_in_a_trial: usize = self.test_names.iter().map(Vec::len).sum();
         self.record(
             self.method
                 .trials
@@ -352,7 +375,7 @@ impl<'a> Trials<'a> {
             &names,
             Rules {
                 other_tests: self.other_tests,
-                ..paired_rules(&procedure, self.done, self.question.tolerance)
+                ..paired_rules(&procedure, self.trials_done, self.question.tolerance)
             },
             &self.executor.inputs().pipes,
         );
@@ -360,18 +383,18 @@ impl<'a> Trials<'a> {
     }
 
     fn reason_to_stop(&mut self, spent: Span) -> Option<Stop> {
-        let is_looking = looks::is_planned(self.done);
-        if is_looking || self.done == 2 {
+        let is_looking = looks::is_planned(self.trials_done);
+        if is_looking || self.trials_done == 2 {
             self.judge();
             self.executor.show_standing(&self.file);
         }
         if let Some(trials) = self.method.trials {
-            return (self.done >= trials).then_some(Stop::Trials);
+            return (self.trials_done >= trials).then_some(Stop::Trials);
         }
-        let tests = self.tests.iter().map(Vec::len).max().unwrap_or(1);
-        let budget = self.method.budget.unwrap_or(BUDGET) * tests as u64;
-        let has_usual_trials = self.method.budget.is_some() || self.done >= USUAL_TRIALS;
-        if has_usual_trials && method::is_spent(budget, spent, self.done) {
+        let test_count = self.test_names.iter().map(Vec::len).max().unwrap_or(1);
+        let budget = self.method.budget.unwrap_or(BUDGET) * test_count as u64;
+        let has_usual_trials = self.method.budget.is_some() || self.trials_done >= USUAL_TRIALS;
+        if has_usual_trials && method::is_spent(budget, spent, self.trials_done) {
             return Some(Stop::Budget);
         }
         let is_decided = |row| is_decided(row, self.question.limit);
@@ -380,10 +403,10 @@ impl<'a> Trials<'a> {
 }
 
 /// Whether nothing is wrong with these runs, except that one has too few operations.
-fn were_too_brief(runs: &[Placed]) -> bool {
+fn were_too_brief(runs: &[TrialRun]) -> bool {
     let runs = || {
         runs.iter()
-            .map(|placed| &placed.run)
+            .map(|trial_run| &trial_run.run)
             .filter(|run| !run.unsupported)
     };
     runs().all(|run| run.is_sample() && run.total.shortfall() == 0)
@@ -403,7 +426,7 @@ fn fewest_operations(group: &Group) -> u64 {
     BRIEF_RUN_OPERATIONS.max(in_flight * BRIEF_RUN_ROUND_TRIPS)
 }
 
-/// For sides that took turns through this many whole trials.
+/// Returns the rules for judging sides that took turns and completed this many trials.
 pub(super) fn paired_rules(procedure: &Procedure, trials: u32, tolerance: f64) -> Rules {
     let look = match procedure.stopped {
         _ if !procedure.stops_early => Look::Only,
@@ -419,22 +442,21 @@ pub(super) fn paired_rules(procedure: &Procedure, trials: u32, tolerance: f64) -
     }
 }
 
-/// Whether more trials would add nothing that was asked for.
+/// Whether a row is settled, so that more trials would add nothing that was asked for.
 fn is_decided(row: &Comparison, limit: Option<f64>) -> bool {
-    // A figure that some trial lacks stays void.
+    // If a trial lacks the figure, more trials will never give it a ratio.
     let Some(ratio) = row.ratio else { return true };
     let Some((low, high)) = row.low.zip(row.high) else {
         return false;
     };
     let is_same = high.max(1.0 / low) <= 1.0 + row.tolerance;
-    // "From 1% to 80% slower" is a verdict, but no answer.
-    let is_sharp = (high / ratio).ln() <= row.tolerance.max(ratio.ln().abs() / 2.0);
-    let differs = (low > 1.0 || high < 1.0) && is_sharp;
-    let settles_gate = limit
-        .filter(|_| row.figure().is_gated())
-        .is_none_or(|limit| match regression::standing(row, limit) {
+    // A difference must also be measured closely: "from 1% to 80% slower" is a verdict, but no answer.
+    let is_precise = (high / ratio).ln() <= row.tolerance.max(ratio.ln().abs() / 2.0);
+    let differs = (low > 1.0 || high < 1.0) && is_precise;
+    let settles_gate = !row.figure().is_gated()
+        || limit.is_none_or(|limit| match regression::standing(row, limit) {
             Standing::Cleared => true,
-            Standing::Past(_) => is_sharp,
+            Standing::Past(_) => is_precise,
             Standing::Doubtful(_) | Standing::Unjudged => false,
         });
     settles_gate && (!row.main || is_same || differs)

@@ -9,16 +9,20 @@ use crate::results::Run;
 use crate::system::source::Pipes;
 use crate::target::spawn;
 
+/// The numbers of the cores that the generator and the servers are each pinned to.
 pub struct Cores {
     generator: Vec<usize>,
     servers: Vec<usize>,
 }
 
-/// Gives every plan the same cores, where [`Cores::choose`] finds any.
+/// Pins the generator and the servers of every plan to the same two sets of cores, if [`Cores::choose`] can
+/// divide them.
 pub fn separate<'a>(plans: impl IntoIterator<Item = &'a mut Plan>, pipes: &Pipes) {
     let plans: Vec<_> = plans.into_iter().collect();
     if let Some(cores) = Cores::choose(plans.iter().map(|plan| &**plan), pipes) {
-        plans.into_iter().for_each(|plan| cores.give_to(plan));
+        for plan in plans {
+            cores.give_to(plan);
+        }
     }
 }
 
@@ -36,7 +40,8 @@ pub struct Crowding {
 }
 
 impl Crowding {
-    /// `None` unless respbench started the servers. The generator takes one of the machine's cores.
+    /// Returns `None` unless respbench started the servers. If they were not pinned, they are taken to have
+    /// all cores but one, which is the generator's.
     pub fn of(run: &Run, pipes: &Pipes) -> Option<Crowding> {
         let spawn = run.plan.target.spawn.as_ref()?;
         let cores = match spawn.cpus.len() {
@@ -51,7 +56,8 @@ impl Crowding {
         })
     }
 
-    /// Whether these servers lack cores for threads that their rivals do not run. Their speed then tells of the machine.
+    /// Whether these servers run more threads than the rival's and than they have cores. The machine then
+    /// limits them, and hides what the extra threads would gain.
     pub fn hides_gain_over(self, rival: Crowding) -> bool {
         self.threads > self.cores && self.threads > rival.threads
     }
@@ -60,7 +66,7 @@ impl Crowding {
         self.threads
     }
 
-    /// Says that the result of `subject` is not to be believed.
+    /// Writes the warning that the machine has too few cores to measure `subject`.
     pub fn describe(self, subject: &str) -> String {
         format!(
             "This machine has too few cores to tell how fast {subject} can be: the servers run up to {} and have {} beside \
@@ -73,8 +79,9 @@ impl Crowding {
 }
 
 impl Cores {
-    /// `None` if any plan chooses its own or has a server that is not ours to place, or if there
-    /// is not a core for each thread of the generator and of the servers.
+    /// Divides the machine's cores. Returns `None` if any plan names its cores or uses a server that
+    /// respbench does not start, or if there is not a core for each thread of the generator and of the
+    /// servers.
     pub fn choose<'a>(plans: impl Iterator<Item = &'a Plan>, pipes: &Pipes) -> Option<Cores> {
         Cores::among(plans, &machine::allowed_cpus(), pipes)
     }
@@ -84,7 +91,9 @@ impl Cores {
         cpus: &[usize],
         pipes: &Pipes,
     ) -> Option<Cores> {
-        let (mut wanted, mut least, mut for_servers) = (0, 0, 1);
+        let mut generator_wants = 0;
+        let mut generator_needs = 0;
+        let mut for_servers = 1;
         for plan in plans {
             let spawn = plan.target.spawn.as_ref()?;
             if plan.groups.iter().any(|group| !group.load.cpus.is_empty())
@@ -93,7 +102,7 @@ impl Cores {
             {
                 return None;
             }
-            let usual = if plan
+            let default_threads = if plan
                 .unnamed_group()
                 .is_some_and(|group| group.generator.clients().is_some())
             {
@@ -101,19 +110,23 @@ impl Cores {
             } else {
                 USUAL_THREADS.min(cpus.len() / 2)
             };
-            let threads = |usual: usize| -> usize {
-                let of_group = |group: &Group| {
+            let threads = |default_threads: usize| -> usize {
+                let group_threads = |group: &Group| {
                     let with_companion = 1 + usize::from(group.receivers.is_some());
-                    with_companion * group.load.threads.map_or(usual, |threads| threads as usize)
+                    with_companion
+                        * group
+                            .load
+                            .threads
+                            .map_or(default_threads, |threads| threads as usize)
                 };
-                plan.groups.iter().map(of_group).sum()
+                plan.groups.iter().map(group_threads).sum()
             };
-            wanted = wanted.max(threads(usual));
-            least = least.max(threads(1));
+            generator_wants = generator_wants.max(threads(default_threads));
+            generator_needs = generator_needs.max(threads(1));
             for_servers = for_servers.max(server_threads(spawn, pipes));
         }
-        let for_generator = wanted.min(cpus.len().saturating_sub(for_servers));
-        (for_generator >= least.max(1)).then(|| {
+        let for_generator = generator_wants.min(cpus.len().saturating_sub(for_servers));
+        (for_generator >= generator_needs.max(1)).then(|| {
             let (generator, servers) = cpus.split_at(for_generator);
             Cores {
                 generator: generator.to_vec(),
@@ -137,7 +150,8 @@ impl Cores {
 mod tests {
     use super::*;
 
-    /// The cores of the first side's generator and server, after `change` to the second.
+    /// Divides `count` cores for two sides, of which `change` alters the second. Returns the cores of the
+    /// first side's generator and server.
     fn cores(count: usize, change: fn(&mut Plan)) -> (Vec<usize>, Vec<usize>) {
         let mut first = Plan::default();
         first.target.spawn = Some(Spawn::default());

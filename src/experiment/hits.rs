@@ -1,4 +1,5 @@
-//! Whether one side found fewer of its keys than another. A miss is less work than a hit.
+//! Compares the hit rates of two sides. A miss is less work than a hit, so it must not count as being
+//! faster.
 
 use crate::analysis::warming::hit_rate_noise;
 use crate::results::{Ledger, Measured};
@@ -6,70 +7,76 @@ use crate::results::{Ledger, Measured};
 /// How far hit rates may differ, beyond what chance explains, before speeds cannot be compared.
 pub const HIT_GAP: f64 = 0.005;
 
-/// Whose count of hits and misses is taken.
+/// Where the counts of hits and misses come from.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Witness {
+pub enum HitSource {
     Replies,
-    /// For replies that do not tell, as when they are dropped or the reads are inside a script.
+    /// The server's statistics are used when the replies do not show hits, as when they are dropped or the
+    /// reads are inside a script.
     Server,
 }
 
-impl Witness {
-    /// One for all the runs, since the two count some commands differently.
-    pub fn of<'a>(runs: impl IntoIterator<Item = Measured<'a>>) -> Witness {
-        let (mut replies_tell, mut server_tells) = (true, true);
-        for run in runs {
-            replies_tell &= run.hit_rate.is_some();
-            server_tells &= Witness::Server.hit_rate(run).is_some();
+impl HitSource {
+    /// Chooses one source for all the trials, since the two sources count some commands differently.
+    pub fn of<'a>(trials: impl IntoIterator<Item = Measured<'a>>) -> HitSource {
+        let mut replies_have_hits = true;
+        let mut server_has_hits = true;
+        for measured in trials {
+            replies_have_hits &= measured.hit_rate.is_some();
+            server_has_hits &= HitSource::Server.hit_rate(measured).is_some();
         }
-        match server_tells && !replies_tell {
-            true => Witness::Server,
-            false => Witness::Replies,
+        if server_has_hits && !replies_have_hits {
+            HitSource::Server
+        } else {
+            HitSource::Replies
         }
     }
 
-    fn ledger(self, run: Measured) -> Ledger {
-        match run.server().filter(|_| self == Witness::Server) {
-            Some(server) => Ledger {
+    fn ledger(self, measured: Measured) -> Ledger {
+        match measured.server() {
+            Some(server) if self == HitSource::Server => Ledger {
                 hits: server.hits,
                 misses: server.misses,
-                ..run.ledger
+                ..measured.ledger
             },
-            None => run.ledger,
+            _ => measured.ledger,
         }
     }
 
-    pub fn hit_rate(self, run: Measured) -> Option<f64> {
+    pub fn hit_rate(self, measured: Measured) -> Option<f64> {
         match self {
-            Witness::Replies => run.hit_rate,
-            Witness::Server => run.server().and(self.ledger(run).hit_rate()),
+            HitSource::Replies => measured.hit_rate,
+            HitSource::Server => measured.server().and(self.ledger(measured).hit_rate()),
         }
     }
 
-    pub fn pooled<'a>(self, runs: impl IntoIterator<Item = Measured<'a>>) -> Ledger {
+    /// Adds up the trials' ledgers, with the hits and misses from this source.
+    pub fn pooled<'a>(self, trials: impl IntoIterator<Item = Measured<'a>>) -> Ledger {
         let mut total = Ledger::default();
-        runs.into_iter()
-            .for_each(|run| total.add(&self.ledger(run)));
+        for measured in trials {
+            total.add(&self.ledger(measured));
+        }
         total
     }
 }
 
-/// Whether `own` hits less than `other`, beyond chance.
-pub fn hits_less(own: &Ledger, other: &Ledger) -> bool {
-    other
+/// Whether `side` has a lower hit rate than `rival`, by more than chance explains.
+pub fn hits_less(side: &Ledger, rival: &Ledger) -> bool {
+    rival
         .hit_rate()
-        .is_some_and(|rate| falls_short(own, other, rate))
+        .is_some_and(|rate| falls_short(side, rival, rate))
 }
 
-/// Whether a cache that began empty would hit as little as `own` with only this share of `other`'s
-/// writes. However keys are drawn, the share of misses is then at most raised to that power.
-pub fn is_explained_by_fewer_writes(own: &Ledger, other: &Ledger, share: f64) -> bool {
-    let least = other.hit_rate().map(|rate| 1.0 - (1.0 - rate).powf(share));
-    !least.is_some_and(|least| falls_short(own, other, least))
+/// Whether `side` may hit less only because it made just this `share` of the writes of `rival`, and so
+/// filled an empty cache less. However keys are drawn, its miss rate is then at most the rival's raised to
+/// the power of `share`.
+pub fn is_explained_by_fewer_writes(side: &Ledger, rival: &Ledger, share: f64) -> bool {
+    let least = rival.hit_rate().map(|rate| 1.0 - (1.0 - rate).powf(share));
+    !least.is_some_and(|least| falls_short(side, rival, least))
 }
 
-fn falls_short(own: &Ledger, other: &Ledger, expected: f64) -> bool {
-    own.hit_rate()
-        .zip(hit_rate_noise(own, other))
-        .is_some_and(|(own, noise)| expected - own > HIT_GAP + 3.0 * noise)
+fn falls_short(side: &Ledger, rival: &Ledger, expected: f64) -> bool {
+    side.hit_rate()
+        .zip(hit_rate_noise(side, rival))
+        .is_some_and(|(side, noise)| expected - side > HIT_GAP + 3.0 * noise)
 }

@@ -7,26 +7,28 @@ use crate::plan::setting::TURN;
 use crate::plan::{Plan, Span};
 use crate::results::{Code, ResultFile, Run, Warning};
 
-/// Trials that take milliseconds would otherwise fill the result with thousands of runs.
+/// A time budget allows at most this many trials. Trials that take milliseconds would otherwise fill the
+/// result with thousands of runs.
 const MOST_TRIALS_IN_A_BUDGET: u32 = 200;
-/// Fewer give no interval.
+/// A confidence interval needs at least this many trials.
 const FEWEST_TRIALS: u32 = 2;
 
-/// How long a side has the machine before the next.
+/// How long one side runs before the next takes over.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Turn {
-    /// Chosen from the load.
+    /// The length is chosen to suit the plans' rates and requirements.
     #[default]
     Chosen,
     Of(Span),
     WholeRun,
 }
 
+/// The user's choices of how an experiment is carried out.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Method {
-    /// Exactly this many. Without it, the experiment decides.
+    /// The exact number of trials. Without it, the experiment decides when to stop.
     pub trials: Option<u32>,
-    /// For each test.
+    /// The time that may be spent on each test.
     pub budget: Option<Span>,
     pub turn: Turn,
     /// Whether spawned servers and the generator get separate cores.
@@ -39,23 +41,23 @@ pub fn is_spent(budget: Span, spent: Span, done: u32) -> bool {
         || (done >= FEWEST_TRIALS && spent + spent / done.into() > budget)
 }
 
-/// A side or a cell, in one trial.
-pub struct Contender {
+/// What one side of a comparison, or one point of a sweep, runs in one trial.
+pub struct Participant {
     /// Contenders with the same session have the same private server.
     pub session: usize,
     pub labels: Labels,
-    /// Its tests in order, with a gap for one that is left out.
+    /// The plan of each test, or `None` for a test that this trial leaves out.
     pub plans: Vec<Option<Plan>>,
 }
 
-/// A run, with the places of its contender and its test.
-pub struct Placed {
-    pub contender: usize,
+/// A run of a trial, with the indexes of its contender and its test.
+pub struct TrialRun {
+    pub participant: usize,
     pub test: usize,
     pub run: Run,
 }
 
-/// Gives short turns until something stands in their way.
+/// Runs trials in short turns until it meets an obstacle. After that, each run must be made in one piece.
 pub struct Turns {
     turn: Turn,
     obstacle: Option<Obstacle>,
@@ -79,72 +81,83 @@ impl Turns {
         }
     }
 
-    /// Why whole runs are used though they were not asked for.
+    /// Says why short turns were given up, if they were.
     pub fn reason(&self) -> Option<String> {
         self.obstacle.map(|obstacle| obstacle.to_string())
     }
 
-    /// Runs the contenders' first tests together, then their second, and so on. `None` means that
-    /// the trial is to be made afresh in whole runs.
+    /// Runs the contenders' first tests in turns, then their second tests, and so on. Returns `None` if an
+    /// obstacle appeared, so that the trial must be repeated without short turns.
     pub fn run_trial(
         &mut self,
         executor: &mut dyn Executor,
-        contenders: &[Contender],
+        participants: &[Participant],
         failures_to_stop: usize,
         so_far: &ResultFile,
-    ) -> Result<Option<Vec<Placed>>> {
+    ) -> Result<Option<Vec<TrialRun>>> {
         let length = if let Turn::Of(length) = self.turn {
             Some(length)
         } else {
             None
         };
-        let mut placed: Vec<Placed> = Vec::new();
-        let tests = contenders
+        let mut trial_runs: Vec<TrialRun> = Vec::new();
+        let tests = participants
             .iter()
-            .map(|contender| contender.plans.len())
+            .map(|participant| participant.plans.len())
             .max();
         for test in 0..tests.unwrap_or(0) {
-            let (mut places, mut entrants, mut names) = (Vec::new(), Vec::new(), Vec::new());
-            for (place, contender) in contenders.iter().enumerate() {
-                if let Some(Some(plan)) = contender.plans.get(test) {
-                    let plan = seeded(plan, so_far.runs.len() + placed.len() + places.len());
+            let mut contender_indexes = Vec::new();
+            let mut entrants = Vec::new();
+            let mut entrant_labels = Vec::new();
+            for (index, participant) in participants.iter().enumerate() {
+                if let Some(Some(plan)) = participant.plans.get(test) {
+                    let plan = seeded(
+                        plan,
+                        so_far.runs.len() + trial_runs.len() + contender_indexes.len(),
+                    );
                     entrants.push(Entrant {
-                        session: contender.session,
+                        session: participant.session,
                         plan,
                     });
-                    names.push(contender.labels.clone());
-                    places.push(place);
+                    entrant_labels.push(participant.labels.clone());
+                    contender_indexes.push(index);
                 }
             }
             let rules = TurnRules {
                 length,
                 failures_to_stop,
             };
-            let place = |contender, labels, mut run: Run| {
+            let labelled = |participant, labels, mut run: Run| {
                 run.labels.extend::<Labels>(labels);
-                Placed {
-                    contender,
+                TrialRun {
+                    participant,
                     test,
                     run,
                 }
             };
             let mut refusals = 0;
             while !entrants.is_empty() && refusals < failures_to_stop {
-                match executor.run_in_turns(&entrants, &names, rules) {
+                match executor.run_in_turns(&entrants, &entrant_labels, rules) {
                     Ok(runs) => {
                         let runs = runs.into_iter();
-                        placed.extend(
-                            runs.map(|(at, run)| place(places[at], names[at].clone(), run)),
-                        );
+                        trial_runs.extend(runs.map(|(index, run)| {
+                            labelled(contender_indexes[index], entrant_labels[index].clone(), run)
+                        }));
                         break;
                     }
-                    Err(Halt::Refused(_, error)) if so_far.runs.is_empty() && placed.is_empty() => {
+                    Err(Halt::Refused(_, error))
+                        if so_far.runs.is_empty() && trial_runs.is_empty() =>
+                    {
                         return Err(error);
                     }
-                    // The others go on without it.
-                    Err(Halt::Refused(at, error)) => {
-                        let run = refused_run(&entrants.remove(at).plan, error);
-                        placed.push(place(places.remove(at), names.remove(at), run));
+                    // The other entrants go on without the refused one.
+                    Err(Halt::Refused(index, error)) => {
+                        let run = refused_run(&entrants.remove(index).plan, error);
+                        trial_runs.push(labelled(
+                            contender_indexes.remove(index),
+                            entrant_labels.remove(index),
+                            run,
+                        ));
                         refusals += 1;
                     }
                     Err(Halt::Obstacle(obstacle)) => {
@@ -153,17 +166,17 @@ impl Turns {
                     }
                 }
             }
-            let mut stretches = placed.split(|one| !one.run.has_failed());
+            let mut stretches = trial_runs.split(|one| !one.run.has_failed());
             if executor.is_interrupted() || stretches.any(|failed| failed.len() >= failures_to_stop)
             {
                 break;
             }
         }
-        placed.sort_by_key(|one| (one.contender, one.test));
-        Ok(Some(placed))
+        trial_runs.sort_by_key(|one| (one.participant, one.test));
+        Ok(Some(trial_runs))
     }
 
-    /// For a turn that was asked for, and is too short for these runs.
+    /// Warns if the user chose a length of turn that is too short for the latency of these runs.
     pub fn warning(&self, runs: &[Run]) -> Option<Warning> {
         let Turn::Of(length) = self.turn else {
             return None;
@@ -180,16 +193,16 @@ impl Turns {
     }
 }
 
-/// What keeps these from taking turns, as far as their plans tell. Each has a session, and the
+/// Finds an obstacle to short turns in the plans alone. Each contender is given as its session and the
 /// footprints of its tests.
-pub fn obstacle(contenders: &[(usize, &[Footprint])]) -> Option<Obstacle> {
-    let tests = contenders.iter().map(|(_, tests)| tests.len()).max()?;
+pub fn obstacle(participants: &[(usize, &[Footprint])]) -> Option<Obstacle> {
+    let tests = participants.iter().map(|(_, tests)| tests.len()).max()?;
     (0..tests).find_map(|test| {
-        let present = contenders
+        let present = participants
             .iter()
             .filter_map(|&(session, tests)| Some((session, tests.get(test)?)));
         let (sessions, footprints): (Vec<_>, Vec<_>) = present.unzip();
-        turns::in_plans(&footprints, |a, b| {
+        turns::obstacle_in_plans(&footprints, |a, b| {
             sessions[a] == sessions[b] || footprints[a].shares_address_with(footprints[b])
         })
     })

@@ -34,21 +34,22 @@ pub use crate::results::labels::{SIDE, TRIAL};
 use crate::results::{ResultFile, Run};
 use crate::system::clock::{Clock, Instant};
 
-/// Larger than the steps between the seeds of one side's tests.
+/// Each run's seeds are this far from the last run's. It is more than the step between the seeds of one
+/// side's tests.
 const SEED_STEP: u64 = 1000;
 
 pub type Labels = BTreeMap<String, String>;
 
 /// Where an experiment's plans are run.
 pub trait Executor {
-    /// What the command has read from the user's files, which a restart keeps.
+    /// Returns what the command has read from the user's files. A restart keeps it.
     fn inputs(&self) -> &Inputs;
 
-    /// An error is a mistake in the plan; trouble with the server gives a failed run.
+    /// Runs one plan. An error means a mistake in the plan; trouble with the server gives a failed run.
     fn run(&mut self, plan: &Plan) -> Result<Run>;
 
-    /// Runs them in short turns, and returns each run with its entrant's index. `labels` name them
-    /// in the live view.
+    /// Runs the entrants in short turns, and returns each run with its entrant's index. `labels` names each
+    /// entrant in the live view.
     fn run_in_turns(
         &mut self,
         entrants: &[Entrant],
@@ -73,7 +74,8 @@ pub trait Executor {
     /// number of runs, if known.
     fn record(&mut self, so_far: &ResultFile, planned: Option<usize>);
 
-    /// Whether the next `record` saves what it is given. Until then, the conclusions may lag behind the runs.
+    /// Whether the next call of `record` will save the file. Conclusions need only be brought up to date
+    /// when it will.
     fn saves_next(&mut self) -> bool {
         true
     }
@@ -85,8 +87,9 @@ pub trait Executor {
     }
 }
 
-/// The order of `count` things in one round. Every second round mirrors the one before, which
-/// cancels steady drift, and each pair of rounds starts one place on, so that nothing is always first.
+/// Returns the order in which `count` sides run in this round. Every second round mirrors the one before,
+/// which cancels steady drift. Each pair of rounds rotates the order by one, so that no side is always
+/// first.
 pub fn balanced_order(count: usize, round: u32) -> Vec<usize> {
     let mut order: Vec<_> = (0..count).collect();
     order.rotate_left(round as usize / 2 % count.max(1));
@@ -114,13 +117,15 @@ fn run_labelled(
     Ok(run)
 }
 
-/// On a server that keeps its data, a run would otherwise find the very keys that the last one wrote.
+/// Gives a copy of the plan new seeds. Otherwise, on a server that keeps its data, a run would find the
+/// very keys that the last run wrote.
 fn seeded(plan: &Plan, runs_before: usize) -> Plan {
     let mut plan = plan.clone();
     plan.shift_seeds(SEED_STEP * runs_before as u64);
     plan
 }
 
+/// Makes a failed run that stands for a plan which could not be run.
 fn refused_run(plan: &Plan, error: Error) -> Run {
     let mut run = Run::of(plan);
     run.total.fail(error);
@@ -143,12 +148,12 @@ mod tests {
     }
 
     #[test]
-    fn every_side_takes_every_place_equally_often() {
+    fn every_side_takes_every_position_equally_often() {
         for count in 2..6 {
             let mut visits = vec![vec![0; count]; count];
             for round in 0..2 * count as u32 {
-                for (place, side) in balanced_order(count, round).into_iter().enumerate() {
-                    visits[side][place] += 1;
+                for (position, side) in balanced_order(count, round).into_iter().enumerate() {
+                    visits[side][position] += 1;
                 }
             }
             assert_eq!(visits, vec![vec![2; count]; count]);

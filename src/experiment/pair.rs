@@ -1,18 +1,18 @@
-//! One test on the baseline and on one candidate, figure by figure.
+//! Compares one test on the baseline and on one candidate, figure by figure.
 
 use crate::results::Measured;
 use std::collections::BTreeSet;
 
 use super::cores::Crowding;
-use super::hits::{HIT_GAP, Witness, hits_less, is_explained_by_fewer_writes};
+use super::hits::{HIT_GAP, HitSource, hits_less, is_explained_by_fewer_writes};
 use super::looks::Look;
 use super::recall::{Recall, recalls_less};
 use super::setup::setup_changes;
 use super::stats::{Estimate, RISK, median};
 use super::words;
 use crate::analysis::gate;
-use crate::plan::Protocol;
 use crate::plan::setting::{FOR, REQUIRE, TRIALS};
+use crate::plan::{Group, Protocol};
 use crate::report::figures;
 use crate::results::answers::{Figure, Verdict};
 use crate::results::replay::ReplayResult;
@@ -22,93 +22,95 @@ use crate::system::source::Pipes;
 /// How far the sides' shares of failed operations may differ before their speeds cannot be compared.
 pub const FAILURE_GAP: f64 = 0.001;
 
-/// The share of a test's risk that goes to its main figures.
-const MAIN_SHARE: f64 = 0.6;
+/// The share of a test's risk of a wrong verdict that goes to its primary figures. The other figures divide
+/// the rest.
+const PRIMARY_SHARE: f64 = 0.6;
 
-/// How to judge.
+/// The rules by which a comparison reaches its verdicts.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Rules {
+    /// Sides that differ by less than this share count as the same.
     pub tolerance: f64,
     /// Whether the sides took turns, so that trials with the same number ran side by side.
     pub paired: bool,
     pub look: Look,
     /// Whether the figures that a gate watches could also stop the trials.
     pub has_gate: bool,
-    /// How many more tests share the risk, and are judged apart from these.
+    /// The number of tests that are judged separately but share the same risk, as in a suite.
     pub other_tests: usize,
 }
 
+/// The trials of one test on two sides. In every array of two, the baseline comes first and the candidate
+/// second.
 #[derive(Clone)]
 pub struct TestPair<'a> {
     pub name: String,
     pub sides: [&'a str; 2],
-    /// Each side's whole runs; when paired, the same trials of both.
+    /// The figures of each side's complete runs. If the sides took turns, both hold the same trials.
     pub samples: [Vec<Measured<'a>>; 2],
-    /// When paired, how many runs after the baseline's each of the candidate's was started.
+    /// If the sides took turns, how many runs after the baseline the candidate ran in each trial.
     pub gaps: Vec<f64>,
     /// The least share of the baseline's operations that the candidate did, in any of its tests.
     pub least_work: f64,
-    /// Set if the samples are one group of each run.
+    /// The name of the group, if the samples are of one group and not of the runs' totals.
     pub group: Option<String>,
 }
 
 impl<'a> TestPair<'a> {
-    /// A pair for each group that both sides have, and for the total if they have no others.
+    /// Splits this into a pair for each group that both sides have. The totals are kept too if the sides
+    /// have the same groups.
     pub fn by_group(self, is_one_of_several: bool) -> Vec<TestPair<'a>> {
-        let firsts = self.samples.each_ref().map(|runs| runs.first().copied());
-        let [ours, theirs] = firsts.map(|first| {
+        let firsts = self
+            .samples
+            .each_ref()
+            .map(|samples| samples.first().copied());
+        let [on_baseline, on_candidate] = firsts.map(|first| {
             let groups = first.into_iter().flat_map(Measured::groups);
             groups.map(Measured::name).collect::<Vec<_>>()
         });
-        let shared: Vec<_> = ours.iter().filter(|name| theirs.contains(name)).collect();
-        if shared.is_empty() || ours.len() + theirs.len() == 2 {
+        let shared: Vec<_> = on_baseline
+            .iter()
+            .filter(|name| on_candidate.contains(name))
+            .collect();
+        if shared.is_empty() || on_baseline.len() + on_candidate.len() == 2 {
             return vec![self];
         }
         let of_group = |name: &str| TestPair {
-            name: match is_one_of_several {
-                true => format!("{}: {name}", self.name),
-                false => name.into(),
+            name: if is_one_of_several {
+                format!("{}: {name}", self.name)
+            } else {
+                name.into()
             },
-            samples: self.samples.each_ref().map(|runs| {
-                let groups = runs.iter().flat_map(|sample| sample.groups());
+            samples: self.samples.each_ref().map(|samples| {
+                let groups = samples.iter().flat_map(|sample| sample.groups());
                 groups.filter(|group| group.name() == name).collect()
             }),
             group: Some(name.into()),
             ..self.clone()
         };
         let mut pairs: Vec<_> = shared.iter().map(|name| of_group(name)).collect();
-        pairs.extend((ours.len() + theirs.len() == 2 * shared.len()).then_some(self));
+        if on_baseline.len() + on_candidate.len() == 2 * shared.len() {
+            pairs.push(self);
+        }
         pairs
     }
-    fn read(&self, figure: Figure, sample: Measured, witness: Witness) -> Option<f64> {
+
+    fn read(&self, figure: Figure, sample: Measured, hit_source: HitSource) -> Option<f64> {
         match figure {
             Figure::Throughput => sample.ops_per_second,
             Figure::P50 => sample.latency_us.p50,
             Figure::P99 => sample.latency_us.p99,
-            Figure::QueueP99 => {
-                sample
-                    .waits()
-                    .filter(|_| !sample.is_of_several_groups())?
-                    .1
-                    .p99
+            Figure::QueueP99 | Figure::DeliveryP50 | Figure::DeliveryP99
+                if sample.is_of_several_groups() =>
+            {
+                None
             }
-            Figure::DeliveryP50 => {
-                sample
-                    .messages()
-                    .filter(|_| !sample.is_of_several_groups())?
-                    .latency_us
-                    .p50
-            }
-            Figure::DeliveryP99 => {
-                sample
-                    .messages()
-                    .filter(|_| !sample.is_of_several_groups())?
-                    .latency_us
-                    .p99
-            }
-            // A search always finds something, and its set is one key.
+            Figure::QueueP99 => sample.waits()?.1.p99,
+            Figure::DeliveryP50 => sample.messages()?.latency_us.p50,
+            Figure::DeliveryP99 => sample.messages()?.latency_us.p99,
+            // A vector search always finds something, and its vector set is a single key.
             Figure::HitRate | Figure::BytesPerKey if sample.index().is_some() => None,
-            Figure::HitRate => witness.hit_rate(sample),
+            Figure::HitRate => hit_source.hit_rate(sample),
             Figure::Recall => sample.recall,
             Figure::BuildTime => sample.index_build_seconds(),
             Figure::IndexMemory => sample.index_bytes(),
@@ -122,10 +124,12 @@ impl<'a> TestPair<'a> {
         }
     }
 
-    /// memcached counts only its items, and Redis its whole heap.
+    /// Whether the sides' memory figures can be compared. memcached counts only its items, and Redis its
+    /// whole heap.
     fn counts_memory_alike(&self) -> bool {
-        let is_memcached = |runs: &Vec<Measured>| {
-            runs.first()
+        let is_memcached = |samples: &Vec<Measured>| {
+            samples
+                .first()
                 .is_some_and(|sample| sample.plan.target.protocol == Protocol::Memcache)
         };
         is_memcached(&self.samples[0]) == is_memcached(&self.samples[1])
@@ -133,12 +137,14 @@ impl<'a> TestPair<'a> {
 
     /// Whether the sides alternated on one server, whose memory then holds the data of both.
     fn shares_memory(&self) -> bool {
-        let [Some(ours), Some(theirs)] = self.samples.each_ref().map(|runs| runs.first()) else {
+        let [Some(on_baseline), Some(on_candidate)] =
+            self.samples.each_ref().map(|samples| samples.first())
+        else {
             return false;
         };
-        let (target, other) = (&ours.plan.target, &theirs.plan.target);
+        let (target, other) = (&on_baseline.plan.target, &on_candidate.plan.target);
         let begin_empty = self
-            .runs()
+            .all_samples()
             .all(|sample| sample.plan.flushes() && sample.turns.is_none())
             && target.database() == other.database();
         !begin_empty
@@ -150,67 +156,67 @@ impl<'a> TestPair<'a> {
                 .any(|address| other.addresses.contains(address))
     }
 
-    /// The candidate's operations as a share of the baseline's, for each run.
+    /// Returns the candidate's mean number of successful operations as a share of the baseline's.
     pub fn work_share(&self) -> f64 {
-        let [ours, theirs] = self.samples.each_ref().map(|runs| {
-            runs.iter()
-                .map(|sample| sample.ledger.ok as f64)
-                .sum::<f64>()
-                / runs.len() as f64
-        });
-        theirs / ours
+        let mean_ok = |samples: &[Measured]| {
+            let total: f64 = samples.iter().map(|sample| sample.ledger.ok as f64).sum();
+            total / samples.len() as f64
+        };
+        mean_ok(&self.samples[1]) / mean_ok(&self.samples[0])
     }
 
     fn evictions(&self, side: usize) -> u64 {
-        let runs = self.samples[side].iter();
-        runs.filter_map(|sample| sample.server()?.evictions).sum()
+        let samples = self.samples[side].iter();
+        samples
+            .filter_map(|sample| sample.server()?.evictions)
+            .sum()
     }
+
     pub fn trials(&self) -> usize {
         self.samples[0].len().min(self.samples[1].len())
     }
 
-    fn runs(&self) -> impl Iterator<Item = Measured<'a>> {
+    fn all_samples(&self) -> impl Iterator<Item = Measured<'a>> {
         self.samples.iter().flatten().copied()
     }
 
+    /// Returns each side's mean share of operations that failed or were left undone.
     fn failed_shares(&self) -> [f64; 2] {
-        self.samples.each_ref().map(|runs| {
-            // A job that is left has no latency, like an operation that failed. A WATCH that one side alone skips is work undone.
+        self.samples.each_ref().map(|samples| {
+            // A job left in its queue has no latency, like a failed operation. A skipped WATCH is also
+            // work undone.
 
-            let shares = runs.iter().map(|sample| {
-                let undone = sample.jobs_left().saturating_add(
-                    sample
-                        .replay
-                        .as_ref()
-                        .map_or(0, ReplayResult::skipped_watches),
-                );
+            let shares = samples.iter().map(|sample| {
+                let replay = sample.replay.as_ref();
+                let skipped = replay.map_or(0, ReplayResult::skipped_watches);
+                let undone = sample.jobs_left().saturating_add(skipped);
                 gate::share_of(sample.ledger.not_ok().saturating_add(undone), *sample)
             });
-            shares.sum::<f64>() / runs.len().max(1) as f64
+            shares.sum::<f64>() / samples.len().max(1) as f64
         })
     }
 
     fn recalls(&self) -> [Option<Recall>; 2] {
         self.samples
             .each_ref()
-            .map(|runs| Recall::of(runs.iter().copied()))
+            .map(|samples| Recall::of(samples.iter().copied()))
     }
 
     fn recalls_less(&self, side: usize) -> bool {
         let recalls = self.recalls();
-        // A side that does not tell its recall may have any.
+        // A side that did not measure its recall is assumed to have the lower one.
         recalls_less(recalls[side], recalls[1 - side])
             || (recalls[side].is_none() && recalls[1 - side].is_some())
     }
 
     fn ledgers(&self) -> [Ledger; 2] {
-        let witness = Witness::of(self.runs());
+        let hit_source = HitSource::of(self.all_samples());
         self.samples
             .each_ref()
-            .map(|runs| witness.pooled(runs.iter().copied()))
+            .map(|samples| hit_source.pooled(samples.iter().copied()))
     }
 
-    /// The share of its rival's memory that this side could save by doing fewer operations alone.
+    /// Estimates the share of the rival's memory that this side saved merely by doing fewer operations.
     fn memory_saved_by_doing_less(&self, side: usize) -> f64 {
         let ledgers = self.ledgers();
         let undone = 1.0 - ledgers[side].ok as f64 / ledgers[1 - side].ok.max(1) as f64;
@@ -222,7 +228,8 @@ impl<'a> TestPair<'a> {
         undone * median(self.samples[1 - side].iter().filter_map(written)).unwrap_or(0.0)
     }
 
-    /// Whether the side did as much work as its rival, as far as that could explain its lead.
+    /// Whether the side's lead in this figure is fair. It is not if the side failed more, hit less,
+    /// recalled less, or saved memory by storing less.
     fn has_earned_lead(&self, side: usize, figure: Figure, ratio: f64) -> bool {
         let (failed, ledgers) = (self.failed_shares(), self.ledgers());
         let lead = 1.0 - ratio.min(1.0 / ratio);
@@ -242,64 +249,60 @@ impl<'a> TestPair<'a> {
             && !is_explained
     }
 
-    /// Where both sides are given one rate, throughput only repeats it.
-    fn is_main(&self, figure: Figure) -> bool {
-        let rate = self.runs().next().and_then(|sample| sample.rate());
-        match rate.is_some() && self.runs().all(|sample| sample.rate() == rate) {
-            true if self
-                .runs()
-                .all(|sample| sample.waits().is_some() && !sample.is_of_several_groups()) =>
-            {
-                figure == Figure::QueueP99
-            }
-            true => matches!(figure, Figure::P50 | Figure::P99),
-            false => figure == Figure::Throughput,
+    /// Whether the comparison is chiefly about this figure. That is throughput, unless both sides were
+    /// given the same rate, when it is latency.
+    fn is_primary(&self, figure: Figure) -> bool {
+        let rate = self.all_samples().next().and_then(|sample| sample.rate());
+        if rate.is_none() || self.all_samples().any(|sample| sample.rate() != rate) {
+            figure == Figure::Throughput
+        } else if self
+            .all_samples()
+            .all(|sample| sample.waits().is_some() && !sample.is_of_several_groups())
+        {
+            figure == Figure::QueueP99
+        } else {
+            matches!(figure, Figure::P50 | Figure::P99)
         }
     }
 
-    /// A row for each figure that both sides tell. `pairs` share the risk.
+    /// Makes a row for each figure that both sides measured. The risk of a wrong verdict is divided among
+    /// `pairs` such pairs.
     pub fn rows(&self, pairs: usize, rules: Rules) -> Vec<Comparison> {
-        let witness = Witness::of(self.runs());
-        let is_told = |figure: &Figure| {
-            // A drill that did not tell must show as unknown.
+        let hit_source = HitSource::of(self.all_samples());
+        let has_row = |figure: &Figure| {
+            // A figure that a drill failed to measure still gets a row, which shows it as unknown.
             let is_audited = figure.least().is_some()
                 && self.trials() > 0
-                && self.runs().all(|sample| {
+                && self.all_samples().all(|sample| {
                     sample.audit().is_some()
                         || (*figure == Figure::Outage && sample.run.is_some_and(Run::is_drill))
                 });
-            // So must the deliveries of a side that delivered nothing.
+            // Delivery latency also gets a row when one side delivered nothing.
+            let is_measured = |sample| self.read(*figure, sample, hit_source).is_some();
+            let has_subscribers =
+                |sample: Measured| sample.group.and_then(Group::subscribers).is_some();
             let is_delivered = matches!(figure, Figure::DeliveryP50 | Figure::DeliveryP99)
-                && self
-                    .runs()
-                    .any(|sample| self.read(*figure, sample, witness).is_some())
-                && self.runs().all(|sample| {
-                    sample
-                        .group
-                        .is_some_and(|group| group.subscribers().is_some())
-                });
+                && self.all_samples().any(is_measured)
+                && self.all_samples().all(has_subscribers);
             figure.is_speed()
                 || is_delivered
                 || is_audited
-                || (self.trials() > 0
-                    && self
-                        .runs()
-                        .all(|sample| self.read(*figure, sample, witness).is_some()))
+                || (self.trials() > 0 && self.all_samples().all(is_measured))
         };
-        let figures: Vec<_> = Figure::ALL.iter().copied().filter(is_told).collect();
+        let figures: Vec<_> = Figure::ALL.iter().copied().filter(has_row).collect();
         let row = |&figure: &Figure| {
-            let is_main = self.is_main(figure);
-            let alike = figures
+            let is_primary = self.is_primary(figure);
+            let sharing_risk = figures
                 .iter()
-                .filter(|&&other| self.is_main(other) == is_main)
+                .filter(|&&other| self.is_primary(other) == is_primary)
                 .count();
-            let share = if is_main {
-                MAIN_SHARE
+            let share = if is_primary {
+                PRIMARY_SHARE
             } else {
-                1.0 - MAIN_SHARE
-            } / alike as f64;
+                1.0 - PRIMARY_SHARE
+            } / sharing_risk as f64;
             // Only a figure that can stop the trials is looked at more than once.
-            let can_stop = is_main || (rules.has_gate && figure.is_gated());
+            let can_stop = is_primary || (rules.has_gate && figure.is_gated());
             let looks = if can_stop {
                 rules.look.share_of_risk()
             } else {
@@ -315,39 +318,42 @@ impl<'a> TestPair<'a> {
     }
 
     fn compare(&self, figure: Figure, risk: f64, rules: Rules) -> Comparison {
-        let witness = Witness::of(self.runs());
+        let hit_source = HitSource::of(self.all_samples());
         // A trial without the figure voids the metric; dropping it would flatter the side that failed.
-        let [baseline, candidate] = self.samples.each_ref().map(|runs| {
-            runs.iter()
-                .map(|sample| self.read(figure, *sample, witness).unwrap_or(f64::NAN))
+        let [baseline, candidate] = self.samples.each_ref().map(|samples| {
+            samples
+                .iter()
+                .map(|sample| self.read(figure, *sample, hit_source).unwrap_or(f64::NAN))
                 .collect::<Vec<_>>()
         });
-        // Zero has no ratio, but it still has a verdict.
-        let added = figure
-            .least()
-            .filter(|_| baseline.iter().chain(&candidate).any(|&value| value == 0.0));
-        let [ours, theirs] = [&baseline, &candidate].map(|values| {
+        // Zero has no ratio. Adding a small amount to every value still gives a verdict, though that ratio
+        // is not shown.
+        let has_zero = baseline.iter().chain(&candidate).any(|&value| value == 0.0);
+        let offset = if has_zero { figure.least() } else { None };
+        let [on_baseline, on_candidate] = [&baseline, &candidate].map(|values| {
             values
                 .iter()
-                .map(|value| value + added.unwrap_or(0.0))
+                .map(|value| value + offset.unwrap_or(0.0))
                 .collect::<Vec<_>>()
         });
-        let ratio = match rules.paired {
-            true => Estimate::crossover_ratio(&ours, &theirs, &self.gaps),
-            false => Estimate::unpaired_ratio(&ours, &theirs),
+        let ratio = if rules.paired {
+            Estimate::crossover_ratio(&on_baseline, &on_candidate, &self.gaps)
+        } else {
+            Estimate::unpaired_ratio(&on_baseline, &on_candidate)
         };
-        // From 97% to 95%, misses grow by two thirds.
+        // Hit rates and recalls get a tighter tolerance: a fall from 97% to 95% means two thirds more
+        // misses.
         let tolerance = if figure.is_share_found() {
             rules.tolerance.min(HIT_GAP)
         } else {
             rules.tolerance
         };
-        let shown = ratio.filter(|_| added.is_none());
+        let shown = if offset.is_none() { ratio } else { None };
         let interval = shown.and_then(|ratio| ratio.interval(risk));
         let verdict = ratio.map(|ratio| ratio.verdict(risk, tolerance, figure.higher_is_better()));
 
         let [baseline_failed, candidate_failed] = self.failed_shares();
-        let [ours, theirs] = self.ledgers();
+        let [on_baseline, on_candidate] = self.ledgers();
         let is_fair = match verdict.zip(ratio) {
             _ if figure.least().is_some() => true,
             Some((Verdict::Better, ratio)) => self.has_earned_lead(1, figure, ratio.value()),
@@ -357,7 +363,7 @@ impl<'a> TestPair<'a> {
         // A hit rate may be zero, which has no logarithm.
         let value = |values: &[f64], ledger: Ledger| match figure {
             Figure::HitRate => ledger.hit_rate(),
-            _ if added.is_some() || figure == Figure::Recall => {
+            _ if offset.is_some() || figure == Figure::Recall => {
                 Some(values.iter().sum::<f64>() / values.len() as f64)
                     .filter(|mean| mean.is_finite())
             }
@@ -368,28 +374,39 @@ impl<'a> TestPair<'a> {
             candidate: self.sides[1].into(),
             name: self.name.clone(),
             metric: figure.name().into(),
-            baseline_value: value(&baseline, ours),
-            candidate_value: value(&candidate, theirs),
+            baseline_value: value(&baseline, on_baseline),
+            candidate_value: value(&candidate, on_candidate),
             ratio: shown.map(Estimate::value),
             low: interval.map(|(low, _)| low),
             high: interval.map(|(_, high)| high),
-            verdict: verdict.filter(|_| is_fair).unwrap_or_default(),
+            verdict: if is_fair {
+                verdict.unwrap_or_default()
+            } else {
+                Verdict::default()
+            },
             trials: self.trials() as u32,
-            trials_needed: ratio
-                .filter(|_| is_fair && verdict == Some(Verdict::Inconclusive))
-                .and_then(|ratio| ratio.trials_needed(risk, tolerance)),
+            trials_needed: match (ratio, verdict) {
+                (Some(ratio), Some(Verdict::Inconclusive)) if is_fair => {
+                    ratio.trials_needed(risk, tolerance)
+                }
+                _ => None,
+            },
             tolerance,
             baseline_failed: (self.trials() > 0).then_some(baseline_failed),
             candidate_failed: (self.trials() > 0).then_some(candidate_failed),
             group: self.group.clone(),
-            main: self.is_main(figure),
+            main: self.is_primary(figure),
             withheld: !is_fair && verdict.is_some(),
             candidate_hits_less: match figure {
                 Figure::Recall => self.recalls_less(1),
                 _ => {
-                    hits_less(&theirs, &ours)
+                    hits_less(&on_candidate, &on_baseline)
                         && (self.evictions(1) > 0
-                            || !is_explained_by_fewer_writes(&theirs, &ours, self.least_work))
+                            || !is_explained_by_fewer_writes(
+                                &on_candidate,
+                                &on_baseline,
+                                self.least_work,
+                            ))
                 }
             },
         }
@@ -409,9 +426,9 @@ impl<'a> TestPair<'a> {
                 format!("a verdict takes at least two whole trials of each side; {advice}");
             warnings.push(Warning::new(Code::FewTrials, message));
         }
-        let [ours, theirs] = self.failed_shares().map(|share| share * 100.0);
-        if (ours - theirs).abs() > FAILURE_GAP * 100.0 {
-            let advice = if self.runs().any(|sample| {
+        let [on_baseline, on_candidate] = self.failed_shares().map(|share| share * 100.0);
+        if (on_baseline - on_candidate).abs() > FAILURE_GAP * 100.0 {
+            let advice = if self.all_samples().any(|sample| {
                 sample.run.is_some_and(Run::had_outage) && sample.plan.expects_outage()
             }) {
                 ""
@@ -419,44 +436,43 @@ impl<'a> TestPair<'a> {
                 ", so fix the failures first"
             };
             let message = format!(
-                "{ours:.1}% of {} failed or was left undone on {baseline} and {theirs:.1}% on {candidate}; \
+                "{on_baseline:.1}% of {} failed or was left undone on {baseline} and {on_candidate:.1}% on {candidate}; \
                  no verdict goes to the side that failed more{advice}",
                 self.name
             );
             warnings.push(Warning::new(Code::ErrorReplies, message));
         }
-        let [ours, theirs] = self.ledgers();
-        if hits_less(&ours, &theirs) || hits_less(&theirs, &ours) {
-            let [ours, theirs] =
-                [ours, theirs].map(|ledger| 100.0 * ledger.hit_rate().unwrap_or(0.0));
+        let [on_baseline, on_candidate] = self.ledgers();
+        if hits_less(&on_baseline, &on_candidate) || hits_less(&on_candidate, &on_baseline) {
+            let [on_baseline, on_candidate] =
+                [on_baseline, on_candidate].map(|ledger| 100.0 * ledger.hit_rate().unwrap_or(0.0));
             let message = format!(
-                "{ours:.1}% of the reads of {} hit on {baseline} and {theirs:.1}% on {candidate}; \
+                "{on_baseline:.1}% of the reads of {} hit on {baseline} and {on_candidate:.1}% on {candidate}; \
                  a miss is less work, so the side that hits less wins nothing",
                 self.name
             );
             warnings.push(Warning::new(Code::UnequalHits, message));
         }
-        if let [Some(ours), Some(theirs)] = self.recalls()
+        if let [Some(on_baseline), Some(on_candidate)] = self.recalls()
             && (self.recalls_less(0) || self.recalls_less(1))
         {
             let message = format!(
                 "the recall of {} is {} on {baseline} and {} on {candidate}; finding fewer is less work, so that side wins nothing. \
                  To compare at one recall, search {FOR} ef with a {REQUIRE} on it",
                 self.name,
-                figures::recall(ours.mean),
-                figures::recall(theirs.mean)
+                figures::recall(on_baseline.mean),
+                figures::recall(on_candidate.mean)
             );
             warnings.push(Warning::new(Code::UnequalRecall, message));
         }
-        if let Some(first) = self.samples[0]
-            .first()
-            .and_then(|first| first.run)
-            .filter(|_| !rules.paired && self.group.is_none())
+        if let Some(first) = self.samples[0].first().and_then(|first| first.run)
+            && !rules.paired
+            && self.group.is_none()
         {
             let changes: BTreeSet<_> = self
-                .runs()
+                .all_samples()
                 .filter_map(|sample| sample.run)
-                .flat_map(|sample| setup_changes(first, sample))
+                .flat_map(|run| setup_changes(first, run))
                 .collect();
             let changes = Vec::from_iter(changes);
             if !changes.is_empty() {
@@ -467,18 +483,19 @@ impl<'a> TestPair<'a> {
                 warnings.push(Warning::new(Code::DifferentPlans, message));
             }
         }
-        let crowding = self.samples.each_ref().map(|runs| {
-            runs.first()
+        let crowding = self.samples.each_ref().map(|samples| {
+            samples
+                .first()
                 .and_then(|sample| Crowding::of(sample.run?, pipes))
         });
         if let [Some(first), Some(second)] = crowding
             && self.group.is_none()
         {
-            for (name, own, other) in [(&baseline, first, second), (&candidate, second, first)] {
-                warnings.extend(
-                    own.hides_gain_over(other)
-                        .then(|| Warning::new(Code::FewCores, own.describe(name))),
-                );
+            for (name, crowding, other) in [(&baseline, first, second), (&candidate, second, first)]
+            {
+                if crowding.hides_gain_over(other) {
+                    warnings.push(Warning::new(Code::FewCores, crowding.describe(name)));
+                }
             }
         }
         warnings

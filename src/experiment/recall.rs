@@ -1,12 +1,15 @@
-//! Whether one side's searches found fewer of the true neighbours than another's. Finding fewer is less work.
+//! Compares the recall of vector searches: the share of the true neighbours that they found. Finding fewer
+//! is less work, so it must not count as being faster.
 
 use crate::results::Measured;
 
-/// A gap this small is no matter, and one this large is no luck.
+/// A gap in recall up to this size is always ignored.
 const LEAST_GAP: f64 = 0.0005;
+/// A gap in recall above this size always counts, however noisy the trials were.
 const SURE_GAP: f64 = 0.005;
 
-/// The recall of some trials. Each builds its own graph, which is a little better or worse by chance.
+/// The mean recall of several trials. Each trial builds a new index, which is a little better or worse by
+/// chance.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Recall {
     pub mean: f64,
@@ -14,11 +17,11 @@ pub struct Recall {
 }
 
 impl Recall {
-    /// `None` unless each run tells its own.
-    pub fn of<'a>(runs: impl IntoIterator<Item = Measured<'a>>) -> Option<Recall> {
-        let values: Vec<_> = runs
+    /// Returns `None` if there are no trials, or any of them did not measure its recall.
+    pub fn of<'a>(trials: impl IntoIterator<Item = Measured<'a>>) -> Option<Recall> {
+        let values: Vec<_> = trials
             .into_iter()
-            .map(|run| run.recall)
+            .map(|measured| measured.recall)
             .collect::<Option<_>>()?;
         let count = values.len() as f64;
         let mean = values.iter().sum::<f64>() / count;
@@ -30,9 +33,10 @@ impl Recall {
     }
 }
 
-pub fn recalls_less(own: Option<Recall>, other: Option<Recall>) -> bool {
-    own.zip(other).is_some_and(|(own, other)| {
-        let luck = 2.0 * (own.variance_of_mean + other.variance_of_mean).sqrt();
-        other.mean - own.mean > luck.clamp(LEAST_GAP, SURE_GAP)
+/// Whether `side` has a lower recall than `rival`, by more than chance explains (two standard errors).
+pub fn recalls_less(side: Option<Recall>, rival: Option<Recall>) -> bool {
+    side.zip(rival).is_some_and(|(side, rival)| {
+        let luck = 2.0 * (side.variance_of_mean + rival.variance_of_mean).sqrt();
+        rival.mean - side.mean > luck.clamp(LEAST_GAP, SURE_GAP)
     })
 }

@@ -8,35 +8,35 @@ use crate::report::figures;
 use crate::results::answers::{Figure, Verdict};
 use crate::results::{Code, Comparison, ResultFile, Warning};
 
-/// The most of its hit rate that a cache is taken to lose by luck in what it evicts.
+/// A hit rate may fall by this much through luck in which keys the cache evicts.
 const LUCK_IN_HITS: f64 = 0.02;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Limit {
     /// How much worse a figure may be, as a share.
     pub worse: f64,
-    /// Whether a row that cannot be cleared fails too.
+    /// Whether the gate also fails when a figure's interval only reaches past the limit.
     pub fails_if_unsure: bool,
 }
 
 /// What the gate found.
 #[derive(Debug, Default, PartialEq)]
-pub struct Gate {
-    /// Rows that are surely worse, and by more than the limit at their best estimate; and those
-    /// without an interval, since a gate must not pass what it did not see. So are tests that
-    /// failed more or hit less on the candidate, as it did less work.
+pub struct GateFindings {
+    /// A message for each reason to fail: a figure that is surely worse, with a best estimate past the
+    /// limit; a figure without an interval, since a gate must not pass what it did not see; or a test that
+    /// failed more or hit less on the candidate, which therefore did less work.
     pub regressions: Vec<String>,
-    /// Rows that pass, though their interval reaches past the limit.
+    /// A message for each figure that passes although its interval reaches past the limit.
     pub doubts: Vec<String>,
 }
 
-/// How one row stands against the limit.
+/// How one row of a comparison stands against the limit.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Standing {
     Cleared,
-    /// It may be this much worse.
+    /// The interval reaches past the limit: the figure may be worse by this share.
     Doubtful(f64),
-    /// It is about this much worse.
+    /// The figure is surely worse, by about this share, which is past the limit.
     Past(f64),
     Unjudged,
 }
@@ -53,7 +53,7 @@ pub fn standing(row: &Comparison, limit: f64) -> Standing {
         }
     };
     let at_most = worsening(low).max(worsening(high));
-    // By the interval, since the verdict is withheld when the sides did unequal work.
+    // The interval is used and not the verdict, which is withheld when the sides did unequal work.
     let is_surely_worse = worsening(low).min(worsening(high)) > 0.0;
     if is_surely_worse && worsening(ratio) > limit {
         Standing::Past(worsening(ratio))
@@ -64,8 +64,8 @@ pub fn standing(row: &Comparison, limit: f64) -> Standing {
     }
 }
 
-pub fn gate(comparisons: &[Comparison], limit: f64) -> Gate {
-    let mut gate = Gate::default();
+pub fn gate(comparisons: &[Comparison], limit: f64) -> GateFindings {
+    let mut gate = GateFindings::default();
     gate.regressions
         .extend(comparisons.iter().filter_map(|row| worse_drill(row, limit)));
     for row in comparisons.iter().filter(|row| row.figure().is_gated()) {
@@ -74,17 +74,10 @@ pub fn gate(comparisons: &[Comparison], limit: f64) -> Gate {
             continue;
         }
         gate.regressions.extend(added_failures(row));
-        let subject = format!(
-            "{} of {} on {}",
-            row.figure().title(),
-            row.name,
-            row.candidate
-        );
+        let subject = subject(row);
         match standing(row, limit) {
             Standing::Cleared => {}
-            Standing::Unjudged => gate.regressions.push(format!(
-                "{subject} could not be judged, so it does not pass"
-            )),
+            Standing::Unjudged => gate.regressions.push(unjudged(row)),
             Standing::Past(worse) => gate.regressions.push(format!(
                 "{subject} is {:.1}% worse, past the limit of {}",
                 worse * 100.0,
@@ -100,28 +93,35 @@ pub fn gate(comparisons: &[Comparison], limit: f64) -> Gate {
     gate
 }
 
-fn worse_drill(row: &Comparison, limit: f64) -> Option<String> {
-    let subject = format!(
+fn subject(row: &Comparison) -> String {
+    format!(
         "{} of {} on {}",
         row.figure().title(),
         row.name,
         row.candidate
-    );
-    match row
-        .figure()
-        .least()
-        .map(|_| row.baseline_value.zip(row.candidate_value))?
-    {
-        None => Some(format!(
-            "{subject} could not be judged, so it does not pass"
-        )),
-        Some((ours, theirs)) => (row.verdict == Verdict::Worse && theirs > ours * (1.0 + limit))
-            .then(|| {
-                let [ours, theirs] =
-                    [ours, theirs].map(|value| figures::of(row.figure(), Some(value)));
-                format!("{subject} is {theirs}, against {ours} on {}", row.baseline)
-            }),
-    }
+    )
+}
+
+fn unjudged(row: &Comparison) -> String {
+    format!("{} could not be judged, so it does not pass", subject(row))
+}
+
+/// Reports a longer outage or more lost writes. These may be zero, so the values are compared and not their ratio.
+fn worse_drill(row: &Comparison, limit: f64) -> Option<String> {
+    // Only the figures of a drill have a least value.
+    row.figure().least()?;
+    let Some((baseline, candidate)) = row.baseline_value.zip(row.candidate_value) else {
+        return Some(unjudged(row));
+    };
+    (row.verdict == Verdict::Worse && candidate > baseline * (1.0 + limit)).then(|| {
+        let [baseline, candidate] =
+            [baseline, candidate].map(|value| figures::of(row.figure(), Some(value)));
+        format!(
+            "{} is {candidate}, against {baseline} on {}",
+            subject(row),
+            row.baseline
+        )
+    })
 }
 
 fn added_failures(row: &Comparison) -> Option<String> {
@@ -138,12 +138,12 @@ fn added_failures(row: &Comparison) -> Option<String> {
     })
 }
 
-/// Whatever the limit, since that is one on speed. A small loss must also show from trial to trial.
+/// Reports a fall in the hit rate. The gate's limit is about speed, and does not apply. A small fall counts
+/// only if the trials agree on it.
 fn lost_hits(row: &Comparison) -> Option<String> {
-    let values = row.baseline_value.zip(row.candidate_value);
-    let (baseline, candidate) = values.filter(|_| row.figure() == Figure::HitRate)?;
+    let (baseline, candidate) = row.baseline_value.zip(row.candidate_value)?;
     let is_sure = row.verdict == Verdict::Worse || baseline - candidate > LUCK_IN_HITS;
-    (row.candidate_hits_less && is_sure).then(|| {
+    (row.figure() == Figure::HitRate && row.candidate_hits_less && is_sure).then(|| {
         format!(
             "{} hits {:.1}% of its reads on {}, against {:.1}% on {}",
             row.name,
@@ -156,18 +156,19 @@ fn lost_hits(row: &Comparison) -> Option<String> {
 }
 
 fn lost_recall(row: &Comparison) -> Option<String> {
-    let values = row.baseline_value.zip(row.candidate_value);
-    let (baseline, candidate) = values.filter(|_| row.figure() == Figure::Recall)?;
-    (row.verdict == Verdict::Worse || row.candidate_hits_less).then(|| {
-        let [ours, theirs] = [baseline, candidate].map(figures::recall);
+    let (baseline, candidate) = row.baseline_value.zip(row.candidate_value)?;
+    let is_lower = row.verdict == Verdict::Worse || row.candidate_hits_less;
+    (row.figure() == Figure::Recall && is_lower).then(|| {
+        let [baseline, candidate] = [baseline, candidate].map(figures::recall);
         format!(
-            "the recall of {} is {theirs} on {}, against {ours} on {}",
+            "the recall of {} is {candidate} on {}, against {baseline} on {}",
             row.name, row.candidate, row.baseline
         )
     })
 }
 
-/// Why the comparison fails. What passes only for want of trials becomes a warning.
+/// Returns the reasons why the comparison fails the gate. If it passes only because there were too few
+/// trials to tell, a warning is added to the file.
 pub fn apply(file: &mut ResultFile, limit: Limit) -> Vec<String> {
     let mut gate = gate(&file.comparisons, limit.worse);
     if limit.fails_if_unsure {

@@ -23,12 +23,13 @@ pub struct Runner {
     outputs: Rc<Outputs>,
     interrupt: Interrupt,
     inputs: Inputs,
-    /// The first serves runs that have the machine to themselves.
+    /// Runs that take turns each use the session that they name. Every other run uses the first.
     sessions: Vec<Session>,
-    /// Apart, so that an experiment's run on the null server does not stop its target.
+    /// The null server has a separate session, so that a run on it does not stop the target's server.
     null_session: Session,
     /// The last answer of `saves_next`, which the next `record` must honour.
     promised_save: Option<bool>,
+    /// The failure that was last printed, so that it is not repeated.
     last_failure: Option<String>,
 }
 
@@ -54,7 +55,7 @@ impl Runner {
         self.sessions[0].run(plan, observer)
     }
 
-    /// Saves what there is so far, unless the last save was too recent.
+    /// Saves the results so far, unless the last save was too recent.
     pub fn save_progress(&mut self, so_far: &ResultFile) {
         if self
             .promised_save
@@ -89,9 +90,11 @@ impl Runner {
         self.outputs.clear();
         let without_repeats = |run: &Run| {
             let mut run = run.clone();
-            run.total
-                .warnings
-                .retain(|warning| file.warnings.iter().all(|own| own.code != warning.code));
+            run.total.warnings.retain(|warning| {
+                file.warnings
+                    .iter()
+                    .all(|overall| overall.code != warning.code)
+            });
             run
         };
         let runs = deciding.iter().map(without_repeats).collect();
@@ -100,14 +103,15 @@ impl Runner {
             ..file.clone()
         }));
         let outcome = self.finish(file, Ok(exit));
-        if let Some(message) = first_miss(deciding) {
+        if let Some(message) = first_unmet_requirement(deciding) {
             streams::error(&message);
         }
         outcome
     }
 }
 
-fn first_miss(runs: &[Run]) -> Option<String> {
+/// Describes the first requirement that a run did not meet, and counts the others.
+fn first_unmet_requirement(runs: &[Run]) -> Option<String> {
     let judged = runs
         .iter()
         .filter(|run| run.total.ledger.due > 0 || run.unsupported);
@@ -123,13 +127,13 @@ fn first_miss(runs: &[Run]) -> Option<String> {
         0 => String::new(),
         count => format!("; {count} more requirements of other runs were not met"),
     };
-    let place: String = run
+    let labels: String = run
         .labels
         .iter()
         .map(|(name, value)| format!(" {name}={value}"))
         .collect();
     Some(format!(
-        "{}{place} does not meet {}: it is {}{more}",
+        "{}{labels} does not meet {}: it is {}{more}",
         run.name,
         gate.title(),
         gate.measured
@@ -165,23 +169,31 @@ impl Executor for Runner {
             Session::new(self.interrupt.clone(), self.inputs.clone())
         });
         let mut view = self.outputs.observer();
-        // All report at nearly the same moment, so the view shows them in rotation.
-        let (mut shown, mut shown_at) = (usize::MAX, Instant::ZERO);
-        turns::run(&mut self.sessions, entrants, rules, &mut |at, progress| {
-            let waited = Clock::SYSTEM.now() - shown_at;
-            let is_next = at == shown.wrapping_add(1) % entrants.len() || waited > SHOWN_FOR * 3;
-            let is_preparing = matches!(
-                progress.phase,
-                Phase::Connect | Phase::Neighbours | Phase::Prefill
-            );
-            if at != shown && (is_preparing || (is_next && waited >= SHOWN_FOR)) {
-                (shown, shown_at) = (at, Clock::SYSTEM.now());
-                view.label(&labels[at]);
-            }
-            if at == shown {
-                view.observe(progress);
-            }
-        })
+        // All entrants report at nearly the same moment, so the view shows them in rotation.
+        let mut shown = usize::MAX;
+        let mut shown_at = Instant::ZERO;
+        turns::run(
+            &mut self.sessions,
+            entrants,
+            rules,
+            &mut |index, progress| {
+                let waited = Clock::SYSTEM.now() - shown_at;
+                let is_next =
+                    index == shown.wrapping_add(1) % entrants.len() || waited > SHOWN_FOR * 3;
+                let is_preparing = matches!(
+                    progress.phase,
+                    Phase::Connect | Phase::Neighbours | Phase::Prefill
+                );
+                if index != shown && (is_preparing || (is_next && waited >= SHOWN_FOR)) {
+                    shown = index;
+                    shown_at = Clock::SYSTEM.now();
+                    view.label(&labels[index]);
+                }
+                if index == shown {
+                    view.observe(progress);
+                }
+            },
+        )
     }
 
     fn show_labels(&mut self, labels: &Labels) {
@@ -208,11 +220,9 @@ impl Executor for Runner {
             let of = planned.map_or(String::new(), |planned| format!("/{planned}"));
             streams::err(&format!("[{}{of}] {}", so_far.runs.len(), text::quiet(run)));
         }
-        if let Some(failure) = run
-            .total
-            .failure
-            .as_ref()
-            .filter(|_| !run.unsupported && run.total.failure != self.last_failure)
+        if let Some(failure) = &run.total.failure
+            && !run.unsupported
+            && run.total.failure != self.last_failure
         {
             // A note tells how a spawned server died.
             streams::error(

@@ -14,18 +14,18 @@ use crate::results::answers::{Procedure, Stop};
 use crate::results::{ResultFile, Run};
 use crate::system::source::Pipes;
 
-/// Each named result is a side. A lone one must hold a comparison, which is judged again with
-/// allowance for how it stopped.
+/// Compares saved results, each of which is one side. A single result must itself hold a comparison, which
+/// is judged again by the stopping rule that it was made with.
 pub fn compare(saved: Vec<(String, ResultFile)>, tolerance: f64) -> Result<ResultFile> {
     let procedure = saved.first().and_then(|(_, file)| file.procedure.clone());
-    let mut groups: Vec<_> = saved
+    let mut sides: Vec<_> = saved
         .into_iter()
         .map(|(name, file)| (name, file.runs))
         .collect();
     let mut file = ResultFile::new(Vec::new());
     let mut names = Vec::new();
     let mut paired = false;
-    if let [(name, runs)] = &mut groups[..] {
+    if let [(name, runs)] = &mut sides[..] {
         for side in runs.iter().filter_map(|run| run.labels.get(SIDE)) {
             if !names.contains(side) {
                 names.push(side.clone());
@@ -40,8 +40,8 @@ pub fn compare(saved: Vec<(String, ResultFile)>, tolerance: f64) -> Result<Resul
         paired = took_turns(runs);
         file.runs = std::mem::take(runs);
     } else {
-        names = numbered_apart(groups.iter().map(|(name, _)| name.clone()));
-        for (name, (_, runs)) in names.iter().zip(groups) {
+        names = numbered_apart(sides.iter().map(|(name, _)| name.clone()));
+        for (name, (_, runs)) in names.iter().zip(sides) {
             for mut run in runs {
                 if let Some(inner) = run.labels.insert(SIDE.into(), name.clone()) {
                     run.labels.insert("of".into(), inner);
@@ -50,9 +50,10 @@ pub fn compare(saved: Vec<(String, ResultFile)>, tolerance: f64) -> Result<Resul
             }
         }
     }
-    file.procedure = procedure.filter(|_| paired);
+    file.procedure = if paired { procedure } else { None };
     let rules = match &file.procedure {
-        // Each specification stopped on its own. One that stopped early was decided at a far smaller risk than this.
+        // Each specification stopped separately, so all are judged as if at the last look. That is safe:
+        // one that stopped early had to meet a far stricter limit.
         Some(procedure) if file.is_suite() => paired_rules(
             &Procedure {
                 stopped: Some(Stop::Budget),
@@ -78,21 +79,21 @@ pub fn compare(saved: Vec<(String, ResultFile)>, tolerance: f64) -> Result<Resul
     // This command starts no server, so nothing else in it reads a server's configuration.
     judge(&mut file, &names, rules, &Pipes::default());
     // What the baseline was once required to do says nothing of the candidate.
-    let of_baseline = file
-        .runs
-        .iter_mut()
-        .filter(|run| run.labels.get(SIDE) == names.first());
-    of_baseline.for_each(|run| run.total.requirements.clear());
+    for run in &mut file.runs {
+        if run.labels.get(SIDE) == names.first() {
+            run.total.requirements.clear();
+        }
+    }
     match names[1..]
         .iter()
         .find(|name| file.comparisons.iter().all(|row| row.candidate != **name))
     {
-        Some(apart) => Err(nothing_in_common(&names[0], apart)),
+        Some(unmatched) => Err(nothing_in_common(&names[0], unmatched)),
         None => Ok(file),
     }
 }
 
-/// The runs in a result file, or in each of a folder's.
+/// Reads the runs of a result file, or of every result file in a folder.
 pub fn read(path: &Path) -> Result<ResultFile> {
     let mut files = vec![path.to_owned()];
     if let Ok(entries) = std::fs::read_dir(path) {
@@ -105,10 +106,10 @@ pub fn read(path: &Path) -> Result<ResultFile> {
     }
     let mut all = ResultFile::new(Vec::new());
     for saved in files {
-        let mut own = file::read(&saved)?;
-        tell_apart(&mut own.runs);
-        all.runs.extend(own.runs);
-        all.procedure = own.procedure;
+        let mut result = file::read(&saved)?;
+        tell_apart(&mut result.runs);
+        all.runs.extend(result.runs);
+        all.procedure = result.procedure;
     }
     if all.runs.is_empty() {
         return Err(usage!(
@@ -122,18 +123,20 @@ pub fn read(path: &Path) -> Result<ResultFile> {
 /// Appends ` #2`, ` #3`… to runs that share a name but differ in setup, so that they are not taken
 /// for trials of one test.
 pub fn tell_apart(runs: &mut [Run]) {
-    let mut kinds: Vec<Run> = Vec::new();
+    let mut setups: Vec<Run> = Vec::new();
     for run in runs {
         let namesakes = || {
-            kinds
+            setups
                 .iter()
-                .filter(|kind| (&kind.name, &kind.labels) == (&run.name, &run.labels))
+                .filter(|setup| (&setup.name, &setup.labels) == (&run.name, &run.labels))
         };
-        let known = namesakes().position(|kind| setup_changes(kind, run).is_empty());
-        let place = known.unwrap_or(namesakes().count());
-        kinds.extend(known.is_none().then(|| run.clone()));
-        if place > 0 {
-            run.name += &format!(" #{}", place + 1);
+        let found = namesakes().position(|setup| setup_changes(setup, run).is_empty());
+        let index = found.unwrap_or(namesakes().count());
+        if found.is_none() {
+            setups.push(run.clone());
+        }
+        if index > 0 {
+            run.name += &format!(" #{}", index + 1);
         }
     }
 }
@@ -142,6 +145,8 @@ fn trial_of(run: &Run) -> Option<u32> {
     run.labels.get(TRIAL)?.parse().ok()
 }
 
+/// Whether the runs come from one comparison in which the sides alternated: their trial numbers never go
+/// down, within each specification.
 fn took_turns(runs: &[Run]) -> bool {
     let mut series = runs.chunk_by(|a, b| a.plan.specification.is_none() || a.name == b.name);
     runs.iter().all(|run| trial_of(run).is_some())

@@ -1,4 +1,4 @@
-//! Plans one after another, each shown as it ends.
+//! Runs plans one after another, and shows each run as it ends.
 
 use super::{Executor, Runner};
 use crate::analysis::gate;
@@ -6,7 +6,7 @@ use crate::error::{Exit, Result};
 use crate::plan::Plan;
 use crate::results::{Observer, ResultFile};
 
-/// Stops at a signal or, outside a suite, a failed run, and saves what was measured up to then.
+/// Runs the plans and saves the results. It stops early at a signal or, outside a suite, at a failed run.
 pub fn run(mut runner: Runner, plans: &[Plan], observer: &mut dyn Observer) -> Result<Exit> {
     let mut file = ResultFile::new(Vec::new());
     for (index, plan) in plans.iter().enumerate() {
@@ -20,8 +20,9 @@ pub fn run(mut runner: Runner, plans: &[Plan], observer: &mut dyn Observer) -> R
         let has_failed = has_failed || file.has_failed_twice();
 
         let rest = &plans[index + 1..];
-        let is_wanted = runner.outputs().has_reader() || rest.iter().any(Plan::has_requirements);
-        if has_failed || runner.is_interrupted() || rest.is_empty() || !is_wanted {
+        let is_rest_needed =
+            runner.outputs().has_reader() || rest.iter().any(Plan::has_requirements);
+        if has_failed || runner.is_interrupted() || rest.is_empty() || !is_rest_needed {
             file.warn_of_unreached(rest);
             break;
         }

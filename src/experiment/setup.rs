@@ -1,4 +1,4 @@
-//! Whether two runs were made alike.
+//! Finds differences in how two runs were set up.
 
 use crate::results::saved::SavedPlan;
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,10 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::analysis::merge::flatten;
 use crate::results::Run;
 
-/// What differs in how two runs were made, apart from which server they were aimed at.
+/// Describes each difference between the plans and machines of two runs, apart from which server they were
+/// aimed at.
 pub(super) fn setup_changes(ours: &Run, theirs: &Run) -> Vec<String> {
     let [ours, theirs] = [ours, theirs].map(|run| {
-        let (mut plan, machine) = (run.plan.clone(), &run.total.environment);
+        let mut plan = run.plan.clone();
+        let machine = &run.total.environment;
         plan.start_at = None;
         plan.seeds_mut().for_each(|seed| *seed = 0);
         for group in &mut plan.groups {
@@ -20,7 +22,7 @@ pub(super) fn setup_changes(ours: &Run, theirs: &Run) -> Vec<String> {
         }
         let plan = SavedPlan::from(&plan);
         let groups = plan.groups.iter();
-        let groups: BTreeMap<_, _> = groups.map(|own| (&own.name, (&own.load, &own.workload, &own.clients))).collect();
+        let groups: BTreeMap<_, _> = groups.map(|group| (&group.name, (&group.load, &group.workload, &group.clients))).collect();
         let setup = serde_json::json!({
             "load": plan.load, "workload": plan.workload, "clients": plan.clients,
             "groups": groups, "drill": plan.drill,

@@ -1,4 +1,4 @@
-//! Judges the runs of a candidate against those of the baseline, whether just made or saved.
+//! Compares each candidate's runs with the baseline's. The runs may be new or read from a file.
 
 use crate::error::{Error, usage};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -22,42 +22,44 @@ const LOCATION_SETTINGS: [&str; 9] = [
     "domain_socket",
 ];
 
-/// A run, with its place in the order of running.
-type Placed<'a> = (usize, &'a Run);
+/// A run, with its index in the order in which the runs were made.
+type IndexedRun<'a> = (usize, &'a Run);
 
-/// One side's runs, by test.
-struct Side<'a> {
+/// One side's runs, gathered under the title of their test.
+struct SideRuns<'a> {
     name: &'a str,
-    tests: Vec<(String, Vec<Placed<'a>>)>,
+    tests: Vec<(String, Vec<IndexedRun<'a>>)>,
 }
 
-impl<'a> Side<'a> {
-    fn gather(name: &'a str, file: &'a ResultFile) -> Side<'a> {
-        let is_ours = |(_, run): &Placed| run.labels.get(SIDE).is_some_and(|side| side == name);
-        let runs: Vec<_> = file.runs.iter().enumerate().filter(is_ours).collect();
+impl<'a> SideRuns<'a> {
+    fn gather(name: &'a str, file: &'a ResultFile) -> SideRuns<'a> {
+        let is_of_side =
+            |(_, run): &IndexedRun| run.labels.get(SIDE).is_some_and(|side| side == name);
+        let runs: Vec<_> = file.runs.iter().enumerate().filter(is_of_side).collect();
         // Labels that change within a side tell its tests apart, as those of a saved sweep do.
-        let mut telling: BTreeSet<_> = runs.iter().flat_map(|(_, run)| run.labels.keys()).collect();
-        telling.retain(|&label| {
+        let mut varying_labels: BTreeSet<_> =
+            runs.iter().flat_map(|(_, run)| run.labels.keys()).collect();
+        varying_labels.retain(|&label| {
             label != TRIAL
                 && runs
                     .iter()
                     .any(|(_, run)| run.labels.get(label) != runs[0].1.labels.get(label))
         });
-        let mut tests: Vec<(String, Vec<Placed>)> = Vec::new();
-        for &(place, run) in &runs {
+        let mut tests: Vec<(String, Vec<IndexedRun>)> = Vec::new();
+        for &(index, run) in &runs {
             let labels = run
                 .labels
                 .iter()
-                .filter(|(label, _)| telling.contains(label));
+                .filter(|(label, _)| varying_labels.contains(label));
             let title = labels.fold(run.name.clone(), |title, (label, value)| {
                 format!("{title} {label}={value}")
             });
-            match tests.iter_mut().find(|(known, _)| *known == title) {
-                Some((_, runs)) => runs.push((place, run)),
-                None => tests.push((title, vec![(place, run)])),
+            match tests.iter_mut().find(|(existing, _)| *existing == title) {
+                Some((_, runs)) => runs.push((index, run)),
+                None => tests.push((title, vec![(index, run)])),
             }
         }
-        Side { name, tests }
+        SideRuns { name, tests }
     }
 
     fn titles(&self) -> Vec<&str> {
@@ -75,43 +77,47 @@ impl<'a> Side<'a> {
 
 /// Pairs tests by name or, if no name is shared and the counts are equal, by position.
 pub fn match_tests(baseline: &[&str], candidate: &[&str]) -> Vec<(usize, usize)> {
-    let namesake = |(at, name)| Some((at, candidate.iter().position(|other| other == name)?));
+    let namesake = |(index, name)| Some((index, candidate.iter().position(|other| other == name)?));
     let named: Vec<_> = baseline.iter().enumerate().filter_map(namesake).collect();
     if named.is_empty() && baseline.len() == candidate.len() {
-        return (0..baseline.len()).map(|at| (at, at)).collect();
+        return (0..baseline.len()).map(|index| (index, index)).collect();
     }
     named
 }
 
-/// Fills in the comparisons, differences and warnings from the runs. The first side is the baseline.
+/// Computes the file's comparisons, differences and warnings from its runs. The first of `names` is the
+/// baseline.
 pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules, pipes: &Pipes) {
-    let sides: Vec<_> = names.iter().map(|name| Side::gather(name, file)).collect();
+    let sides: Vec<_> = names
+        .iter()
+        .map(|name| SideRuns::gather(name, file))
+        .collect();
     let Some((baseline, candidates)) = sides.split_first() else {
         return;
     };
-    let mut warnings: Vec<_> = sides.iter().filter_map(client_bound).collect();
+    let mut warnings: Vec<_> = sides.iter().filter_map(client_bound_warning).collect();
     warnings.dedup();
-    let (mut pairs, mut unmatched) = (Vec::new(), Vec::new());
+    let mut pairs = Vec::new();
+    // A test that a candidate did not run gets a row without figures, so that a gate sees it.
+    let mut unmatched = Vec::new();
     for candidate in candidates {
         let matched = match_tests(&baseline.titles(), &candidate.titles());
-        let is_whole = matched.len() == baseline.tests.len().max(candidate.tests.len());
-        // In their first round, sides that take turns have not yet come to all their tests.
-        let has_repeated = |side: &Side| side.tests.iter().any(|(_, runs)| runs.len() > 1);
-        if !is_whole && (!rules.paired || has_repeated(baseline) || has_repeated(candidate)) {
-            let is_unmatched =
-                |at: &usize| !matched.is_empty() && matched.iter().all(|pair| pair.0 != *at);
-            unmatched.extend(
-                (0..baseline.tests.len())
-                    .filter(is_unmatched)
-                    .map(|at| Comparison {
+        let all_matched = matched.len() == baseline.tests.len().max(candidate.tests.len());
+        // During the first trial, sides that take turns have not yet run all their tests.
+        let has_repeated = |side: &SideRuns| side.tests.iter().any(|(_, runs)| runs.len() > 1);
+        if !all_matched && (!rules.paired || has_repeated(baseline) || has_repeated(candidate)) {
+            for (index, (title, _)) in baseline.tests.iter().enumerate() {
+                if !matched.is_empty() && matched.iter().all(|pair| pair.0 != index) {
+                    unmatched.push(Comparison {
                         baseline: baseline.name.into(),
                         candidate: candidate.name.into(),
-                        name: baseline.tests[at].0.clone(),
+                        name: title.clone(),
                         metric: Figure::Throughput.name().into(),
                         tolerance: rules.tolerance,
                         ..Comparison::default()
-                    }),
-            );
+                    });
+                }
+            }
             let message = format!(
                 "{} and {} ran different tests; only those of both are compared",
                 baseline.name, candidate.name
@@ -120,8 +126,8 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules, pipes: &Pipe
         }
         let tests: Vec<_> = matched
             .into_iter()
-            .flat_map(|places| {
-                pair(baseline, candidate, places, rules)
+            .flat_map(|indexes| {
+                pair(baseline, candidate, indexes, rules)
                     .by_group(baseline.tests.len() > 1 || file.is_suite())
             })
             .filter(|test| !(file.is_suite() && test.samples[0].iter().any(|run| run.is_idle())))
@@ -144,19 +150,22 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules, pipes: &Pipe
             warnings.push(warning);
         }
     }
-    (file.comparisons, file.differences, file.warnings) =
-        (comparisons, differences(&sides), warnings);
+    file.differences = differences(&sides);
+    file.comparisons = comparisons;
+    file.warnings = warnings;
 }
 
-/// Sets the tests at these places against each other.
+/// Pairs the baseline's and the candidate's tests with these indexes. Only complete runs are kept and, if
+/// the sides took turns, only the trials that both completed.
 fn pair<'a>(
-    baseline: &Side<'a>,
-    candidate: &Side<'a>,
-    places: (usize, usize),
+    baseline: &SideRuns<'a>,
+    candidate: &SideRuns<'a>,
+    indexes: (usize, usize),
     rules: Rules,
 ) -> TestPair<'a> {
-    let ((first, ours), (second, theirs)) = (&baseline.tests[places.0], &candidate.tests[places.1]);
-    let [mut ours, mut theirs] = [ours, theirs].map(|runs| {
+    let (baseline_title, baseline_runs) = &baseline.tests[indexes.0];
+    let (candidate_title, candidate_runs) = &candidate.tests[indexes.1];
+    let [mut baseline_runs, mut candidate_runs] = [baseline_runs, candidate_runs].map(|runs| {
         runs.iter()
             .copied()
             .filter(|(_, run)| run.is_sample())
@@ -164,49 +173,51 @@ fn pair<'a>(
     });
     let mut gaps = Vec::new();
     if rules.paired {
-        let by_trial: BTreeMap<_, _> = theirs
+        let by_trial: BTreeMap<_, _> = candidate_runs
             .iter()
-            .map(|&placed| (placed.1.labels.get(TRIAL), placed))
+            .map(|&indexed| (indexed.1.labels.get(TRIAL), indexed))
             .collect();
-        let pair = |&own: &Placed<'a>| Some((own, *by_trial.get(&own.1.labels.get(TRIAL))?));
-        (ours, theirs) = ours.iter().filter_map(pair).unzip();
-        gaps = ours
+        let pair = |&base: &IndexedRun<'a>| Some((base, *by_trial.get(&base.1.labels.get(TRIAL))?));
+        (baseline_runs, candidate_runs) = baseline_runs.iter().filter_map(pair).unzip();
+        gaps = baseline_runs
             .iter()
-            .zip(&theirs)
-            .map(|(own, other)| other.0 as f64 - own.0 as f64)
+            .zip(&candidate_runs)
+            .map(|(base, other)| other.0 as f64 - base.0 as f64)
             .collect();
     }
     TestPair {
-        name: if first == second {
-            first.clone()
+        name: if baseline_title == candidate_title {
+            baseline_title.clone()
         } else {
-            format!("{first} vs {second}")
+            format!("{baseline_title} vs {candidate_title}")
         },
         sides: [baseline.name, candidate.name],
-        samples: [ours, theirs].map(|runs| runs.into_iter().map(|(_, run)| run.whole()).collect()),
+        samples: [baseline_runs, candidate_runs]
+            .map(|runs| runs.into_iter().map(|(_, run)| run.whole()).collect()),
         gaps,
         least_work: 1.0,
         group: None,
     }
 }
 
-fn client_bound(side: &Side) -> Option<Warning> {
+fn client_bound_warning(side: &SideRuns) -> Option<Warning> {
     let runs = side.runs();
     let bound = runs
         .iter()
         .filter(|run| run.total.is_client_bound())
         .count();
-    // A suite's table marks the rows, so one warning serves them all.
-    let which = match runs
+    // A suite's table puts a * on each such row, so one warning covers all of them.
+    let is_suite = runs
         .first()
-        .is_some_and(|run| run.plan.specification.is_some())
-    {
-        true => "a side was limited by the generator in runs of the rows with a *".into(),
-        false => format!(
+        .is_some_and(|run| run.plan.specification.is_some());
+    let which = if is_suite {
+        "a side was limited by the generator in runs of the rows with a *".into()
+    } else {
+        format!(
             "{} was limited by the generator in {bound} of {} runs",
             side.name,
             runs.len()
-        ),
+        )
     };
     let message = format!(
         "{which}, which hides differences between the sides; give it more cores, or cores of its own"
@@ -214,9 +225,10 @@ fn client_bound(side: &Side) -> Option<Warning> {
     (bound > 0).then(|| Warning::new(Code::ClientBound, message))
 }
 
-/// A setting that only some servers have is left out, or two products would differ in hundreds.
-fn differences(sides: &[Side]) -> Vec<Difference> {
-    let settings_of = |side: &Side| {
+/// Lists the server settings whose values differ between the sides. A setting that only one server has does
+/// not count, or two products would differ in hundreds.
+fn differences(sides: &[SideRuns]) -> Vec<Difference> {
+    let settings_of = |side: &SideRuns| {
         let facts = side
             .runs()
             .into_iter()
@@ -245,26 +257,18 @@ fn differences(sides: &[Side]) -> Vec<Difference> {
         .map(|settings| settings.iter().cloned().collect())
         .collect();
     let mut seen = BTreeSet::new();
-    let differing = all
-        .iter()
-        .flatten()
-        .filter(|(name, _)| seen.insert(name))
-        .filter_map(|(name, value)| {
-            let values = lookups.iter().map(|settings| settings.get(name).cloned());
-            values
-                .clone()
-                .flatten()
-                .any(|other| other != *value)
-                .then(|| Difference {
-                    setting: name.clone(),
-                    values: sides
-                        .iter()
-                        .map(|side| side.name.to_owned())
-                        .zip(values)
-                        .collect(),
-                })
-        });
-    differing.collect()
+    let mut differences = Vec::new();
+    for (name, value) in all.iter().flatten() {
+        let values = lookups.iter().map(|settings| settings.get(name).cloned());
+        if seen.insert(name) && values.clone().flatten().any(|other| other != *value) {
+            let side_names = sides.iter().map(|side| side.name.to_owned());
+            differences.push(Difference {
+                setting: name.clone(),
+                values: side_names.zip(values).collect(),
+            });
+        }
+    }
+    differences
 }
 
 pub(super) fn nothing_in_common(baseline: &str, candidate: &str) -> Error {
@@ -273,7 +277,8 @@ pub(super) fn nothing_in_common(baseline: &str, candidate: &str) -> Error {
     )
 }
 
-/// Numbers the repeats of a name, as when a server is compared with its twin.
+/// Makes names unique by adding ` #2`, ` #3` and so on to repeats, as when a server is compared with its
+/// twin.
 pub fn numbered_apart(names: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut taken = HashSet::new();
     let tell_apart = |name: String| {

@@ -7,31 +7,35 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use crate::results::answers::Verdict;
 
-/// The chance that any interval of a family misses its true value.
+/// The accepted chance that any one of a result's confidence intervals misses its true value.
 pub const RISK: f64 = 0.05;
-/// Histograms keep three digits, so trials can agree exactly without the sides being known exactly.
+/// No interval is narrower than this share. Histograms keep only three digits, so trials that agree exactly
+/// do not prove an exact value.
 const RESOLUTION: f64 = 0.001;
-/// With fewer, the degree of freedom that a slope takes costs more than the drift that it removes.
+/// Drift is corrected only with at least this many trials. With fewer, estimating the drift widens the
+/// interval more than removing it narrows it.
 const TRIALS_FOR_A_SLOPE: u32 = 6;
 pub const MAX_TRIALS: u32 = 10_000;
 
 /// A mean or a ratio of means, with its uncertainty.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Estimate {
+    /// The natural logarithm of the estimated value.
     log: f64,
-    /// Absent with a single trial.
+    /// A single trial has no standard error.
     error: Option<StandardError>,
     pub trials: u32,
 }
 
+/// The uncertainty of an estimate's logarithm.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct StandardError {
     size: f64,
-    freedom: f64,
+    degrees_of_freedom: f64,
 }
 
 impl Estimate {
-    /// The geometric mean; none unless there are values and all are above zero.
+    /// Returns the geometric mean, or `None` if there are no values or any is not a positive number.
     pub fn mean(values: &[f64]) -> Option<Estimate> {
         if values.is_empty() || !values.iter().all(|value| value.is_finite() && *value > 0.0) {
             return None;
@@ -41,7 +45,7 @@ impl Estimate {
         let squares: f64 = values.iter().map(|value| (value.ln() - log).powi(2)).sum();
         let error = (values.len() > 1).then(|| StandardError {
             size: (squares / (count - 1.0) / count).sqrt(),
-            freedom: count - 1.0,
+            degrees_of_freedom: count - 1.0,
         });
         Some(Estimate {
             log,
@@ -50,7 +54,8 @@ impl Estimate {
         })
     }
 
-    /// The candidate over the baseline, from trials that ran side by side and so share their drift.
+    /// Estimates candidate / baseline from trials that ran side by side. Taking the ratio within each trial
+    /// cancels the drift that both sides met.
     pub fn paired_ratio(baseline: &[f64], candidate: &[f64]) -> Option<Estimate> {
         let ratios: Vec<_> = baseline
             .iter()
@@ -60,16 +65,17 @@ impl Estimate {
         Estimate::mean(&ratios)
     }
 
-    /// The same, given how many runs after its baseline each candidate ran. A line is fitted through
-    /// the ratios and read at a gap of zero, so that drift and the cost of going second count neither
-    /// as a difference nor as noise.
+    /// Estimates candidate / baseline as `paired_ratio` does, but corrects for the order of the runs.
+    /// `gaps` says how many runs after the baseline the candidate ran in each trial. A line is fitted
+    /// through the ratios and read at a gap of zero, so that drift and the cost of going second count
+    /// neither as a difference nor as noise.
     pub fn crossover_ratio(baseline: &[f64], candidate: &[f64], gaps: &[f64]) -> Option<Estimate> {
-        let plain = Estimate::paired_ratio(baseline, candidate)?;
-        let count = f64::from(plain.trials);
+        let uncorrected = Estimate::paired_ratio(baseline, candidate)?;
+        let count = f64::from(uncorrected.trials);
         let mean_gap = gaps.iter().sum::<f64>() / count;
         let spread: f64 = gaps.iter().map(|gap| (gap - mean_gap).powi(2)).sum();
-        if plain.trials < TRIALS_FOR_A_SLOPE || spread == 0.0 {
-            return Some(plain);
+        if uncorrected.trials < TRIALS_FOR_A_SLOPE || spread == 0.0 {
+            return Some(uncorrected);
         }
         let logs = baseline
             .iter()
@@ -77,7 +83,7 @@ impl Estimate {
             .map(|(base, other)| (other / base).ln());
         let centred = logs
             .zip(gaps)
-            .map(|(log, gap)| (log - plain.log, gap - mean_gap));
+            .map(|(log, gap)| (log - uncorrected.log, gap - mean_gap));
         let slope = centred.clone().map(|(log, gap)| log * gap).sum::<f64>() / spread;
         let variance = centred
             .map(|(log, gap)| (log - slope * gap).powi(2))
@@ -86,25 +92,29 @@ impl Estimate {
         let size = (variance * (1.0 / count + mean_gap.powi(2) / spread)).sqrt();
         let error = Some(StandardError {
             size,
-            freedom: count - 2.0,
+            degrees_of_freedom: count - 2.0,
         });
         Some(Estimate {
-            log: plain.log - slope * mean_gap,
+            log: uncorrected.log - slope * mean_gap,
             error,
-            ..plain
+            ..uncorrected
         })
     }
 
-    /// The candidate over the baseline, from unrelated trials, by Welch's method.
+    /// Estimates candidate / baseline from unrelated trials. It uses Welch's method, which lets one side be
+    /// noisier than the other.
     pub fn unpaired_ratio(baseline: &[f64], candidate: &[f64]) -> Option<Estimate> {
-        let (base, other) = (Estimate::mean(baseline)?, Estimate::mean(candidate)?);
+        let base = Estimate::mean(baseline)?;
+        let other = Estimate::mean(candidate)?;
         let error = base.error.zip(other.error).map(|(a, b)| {
             let size = a.size.hypot(b.size);
-            let freedom = size.powi(4) / (a.size.powi(4) / a.freedom + b.size.powi(4) / b.freedom);
-            // With no spread at all, `freedom` is NaN (0/0), which `max` ignores.
+            let degrees_of_freedom = size.powi(4)
+                / (a.size.powi(4) / a.degrees_of_freedom + b.size.powi(4) / b.degrees_of_freedom);
+            // With no spread at all, `degrees_of_freedom` is NaN (0/0), which `max` ignores.
             StandardError {
                 size,
-                freedom: freedom.max(a.freedom.min(b.freedom)),
+                degrees_of_freedom: degrees_of_freedom
+                    .max(a.degrees_of_freedom.min(b.degrees_of_freedom)),
             }
         });
         Some(Estimate {
@@ -114,28 +124,33 @@ impl Estimate {
         })
     }
 
-    /// The noise of many means taken together, which a few trials each cannot show alone.
+    /// Averages the standard errors of many means. Each has too few trials to show its noise reliably, but
+    /// together they do.
     pub fn pooled_noise(means: impl IntoIterator<Item = Estimate>) -> Option<StandardError> {
         let errors: Vec<_> = means.into_iter().filter_map(|mean| mean.error).collect();
-        let freedom: f64 = errors.iter().map(|error| error.freedom).sum();
+        let degrees_of_freedom: f64 = errors.iter().map(|error| error.degrees_of_freedom).sum();
         let squares: f64 = errors
             .iter()
-            .map(|error| error.size.powi(2) * error.freedom)
+            .map(|error| error.size.powi(2) * error.degrees_of_freedom)
             .sum();
-        (freedom > 0.0).then(|| StandardError {
-            size: (squares / freedom).sqrt(),
-            freedom,
+        (degrees_of_freedom > 0.0).then(|| StandardError {
+            size: (squares / degrees_of_freedom).sqrt(),
+            degrees_of_freedom,
         })
     }
 
-    /// The noise in the ratio of any two of these series, whose trials ran side by side. What a trial
-    /// has in common with the others of its round is no noise. `None` unless all are as long.
+    /// Returns the standard error of the ratio of any two of these series, whose trials ran side by side. A
+    /// change that all series share in one trial cancels in a ratio, so it is not counted. The result is
+    /// `None` if the series differ in length.
     pub fn paired_noise(series: &[&[f64]]) -> Option<StandardError> {
         if series.iter().any(|values| values.len() != series[0].len()) {
             return None;
         }
-        let means: Option<Vec<_>> = series.iter().map(|values| Estimate::mean(values)).collect();
-        let (means, trials) = (means?, series.first()?.len());
+        let means: Vec<_> = series
+            .iter()
+            .map(|values| Estimate::mean(values))
+            .collect::<Option<_>>()?;
+        let trials = series.first()?.len();
         let mut squares = 0.0;
         for trial in 0..trials {
             let offsets = series
@@ -145,23 +160,23 @@ impl Estimate {
             let shared = offsets.clone().sum::<f64>() / series.len() as f64;
             squares += offsets.map(|offset| (offset - shared).powi(2)).sum::<f64>();
         }
-        let freedom = ((series.len() - 1) * (trials - 1)) as f64;
-        (freedom > 0.0).then(|| StandardError {
-            size: (2.0 * squares / freedom / trials as f64).sqrt(),
-            freedom,
+        let degrees_of_freedom = ((series.len() - 1) * (trials - 1)) as f64;
+        (degrees_of_freedom > 0.0).then(|| StandardError {
+            size: (2.0 * squares / degrees_of_freedom / trials as f64).sqrt(),
+            degrees_of_freedom,
         })
     }
 
-    /// Taken to be at least as noisy as the pool.
+    /// Raises the standard error to the pooled one, since a few trials can agree by luck.
     pub fn at_least(self, pool: StandardError) -> Estimate {
-        let error = self.error.map(|own| StandardError {
-            size: own.size.max(pool.size),
+        let error = self.error.map(|error| StandardError {
+            size: error.size.max(pool.size),
             ..pool
         });
         Estimate { error, ..self }
     }
 
-    /// This mean over another, each taken to be at least as noisy as the pool.
+    /// Divides this mean by another. Each standard error is first raised to the pooled one.
     pub fn over(self, other: Estimate, pool: Option<StandardError>) -> Estimate {
         let error = self
             .error
@@ -169,7 +184,7 @@ impl Estimate {
             .zip(pool)
             .map(|((a, b), pool)| StandardError {
                 size: a.size.max(pool.size).hypot(b.size.max(pool.size)),
-                freedom: pool.freedom,
+                degrees_of_freedom: pool.degrees_of_freedom,
             });
         Estimate {
             log: self.log - other.log,
@@ -182,16 +197,17 @@ impl Estimate {
         self.log.exp()
     }
 
-    /// It misses the true value with a chance of `risk`. Intervals that divide [`RISK`] among them
-    /// all hold theirs 95% of the time (Bonferroni).
+    /// Returns the confidence interval that misses the true value with a chance of `risk`. If several
+    /// intervals divide [`RISK`] among them, all are right together 95% of the time (Bonferroni's rule).
     pub fn interval(self, risk: f64) -> Option<(f64, f64)> {
         let half_width = self.error?.half_width(risk);
         let (low, high) = ((self.log - half_width).exp(), (self.log + half_width).exp());
-        // Two trials that disagree wildly, in a large family, say nothing.
+        // The bounds overflow when two trials disagree wildly and the risk is tiny.
         (low > 0.0 && high.is_finite()).then_some((low, high))
     }
 
-    /// An interval within `tolerance` of 1, either way round, is the same, even if it excludes 1.
+    /// Judges a ratio by its interval. If all of the interval is within `tolerance` of 1, the sides count
+    /// as the same, even if it excludes 1.
     pub fn verdict(self, risk: f64, tolerance: f64, higher_is_better: bool) -> Verdict {
         match self.interval(risk) {
             Some((low, high)) if high.max(1.0 / low) <= 1.0 + tolerance => Verdict::Same,
@@ -206,16 +222,19 @@ impl Estimate {
         }
     }
 
-    /// The trials in all that would give a verdict, if the ratio and the noise stayed as they are.
+    /// Estimates the total number of trials that would give a verdict, if the ratio and the noise stayed as
+    /// they are.
     pub fn trials_needed(self, risk: f64, tolerance: f64) -> Option<u32> {
         let error = self.error?;
+        // A verdict needs an interval that either excludes 1 or lies within the tolerance.
         let allowed = self.log.abs().max(tolerance.ln_1p() - self.log.abs());
         let is_enough = |trials: u32| {
-            let (then, now) = (f64::from(trials), f64::from(self.trials));
+            let then = f64::from(trials);
+            let now = f64::from(self.trials);
             let size = error.size * (now / then).sqrt();
             StandardError {
                 size,
-                freedom: error.freedom + then - now,
+                degrees_of_freedom: error.degrees_of_freedom + then - now,
             }
             .half_width(risk)
                 < allowed
@@ -232,10 +251,10 @@ impl Estimate {
 }
 
 impl StandardError {
-    /// Half the width of an interval.
+    /// Returns half the width of a confidence interval, on the logarithmic scale.
     fn half_width(self, risk: f64) -> f64 {
-        let t =
-            StudentsT::new(0.0, 1.0, self.freedom).expect("two trials give a degree of freedom");
+        let t = StudentsT::new(0.0, 1.0, self.degrees_of_freedom)
+            .expect("two trials give a degree of freedom");
         (t.inverse_cdf(1.0 - risk / 2.0) * self.size).max(RESOLUTION)
     }
 }

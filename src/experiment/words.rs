@@ -1,4 +1,4 @@
-//! Figures as they read in a sentence.
+//! Writes figures and lists for use in sentences.
 
 use crate::plan::units::grouped;
 use crate::report::figures;
@@ -22,7 +22,7 @@ pub fn time_if_known(micros: Option<f64>) -> String {
     micros.map_or("unknown".into(), time)
 }
 
-/// The first few items, and how many more there are.
+/// Joins the first few items, and says how many more there are.
 pub fn some_of(items: &[String], separator: &str) -> String {
     const SHOWN: usize = 4;
     match items.len() {
@@ -35,8 +35,8 @@ pub fn some_of(items: &[String], separator: &str) -> String {
     }
 }
 
-/// Why a run has nothing to show.
-pub fn trouble(run: &Run) -> String {
+/// Says why a run measured nothing.
+pub fn failure_reason(run: &Run) -> String {
     let cause = run.total.failure_in_brief().or(run
         .total
         .errors

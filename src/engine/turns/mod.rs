@@ -1,11 +1,12 @@
-//! Runs that are all connected at once, and take short turns in random order. A machine's drift
-//! then falls on them alike.
+//! Runs several plans in short turns. All are connected at once and take their turns in random order, so
+//! that drift in the machine's speed affects them alike. The server of a run that is waiting for its turn
+//! is said to rest.
 
 mod obstacle;
 
 use rand::seq::SliceRandom;
 
-pub use obstacle::{Footprint, Obstacle, in_plans};
+pub use obstacle::{Footprint, Obstacle, obstacle_in_plans};
 
 use super::coordinator::TurnLength;
 use super::prepared::PreparedRun;
@@ -22,11 +23,11 @@ use crate::system::memory;
 const SHORTEST_TURN: Span = Span::millis(10);
 /// In a closed loop, a turn holds this many round trips.
 pub const ROUND_TRIPS: u64 = 10;
-/// Where a percentile is in question, the edges of a turn touch at most this share of the
-/// operations above it.
+/// Operations at the start and end of a turn have untypical latency. Where a percentile matters, a turn is
+/// long enough that they are at most this share of the operations above that percentile.
 const EDGE_SHARE_OF_TAIL: f64 = 0.25;
-/// A turn lasts this many times as long as the questions at its edges.
-const QUESTION_FACTOR: u64 = 4;
+/// A turn lasts at least this many times as long as reading the server's statistics before and after it.
+const STATS_TIME_FACTOR: u64 = 4;
 const MEMORY_CHECK_PERIOD: Span = Span::millis(100);
 
 /// One of the runs that take turns.
@@ -39,13 +40,13 @@ pub struct Entrant {
 
 #[derive(Debug, Clone, Copy)]
 pub struct TurnRules {
-    /// Chosen from the load when absent.
+    /// The length of a turn. Without it, the length is chosen to suit the plans.
     pub length: Option<Span>,
-    /// So many runs in a row that cannot begin leave the others pointless.
+    /// After this many runs in a row have failed to begin, the others are not tried.
     pub failures_to_stop: usize,
 }
 
-/// Why there are no runs.
+/// Why the turns ended without giving any runs.
 #[derive(Debug)]
 pub enum Halt {
     /// The plan of the entrant with this index was refused.
@@ -59,34 +60,47 @@ impl From<Obstacle> for Halt {
     }
 }
 
-struct Seat<'a> {
+/// An entrant whose run is connected and ready for its turns.
+struct ReadyRun<'a> {
     entrant: &'a Entrant,
     prepared: PreparedRun,
     shares_server: bool,
 }
 
-/// Thaws the servers however the turns end.
-struct Frozen<'a>(&'a mut [Session]);
+/// Holds the sessions, whose servers are frozen between turns, and thaws them however the turns end.
+struct ThawOnDrop<'a>(&'a mut [Session]);
 
-impl Drop for Frozen<'_> {
+impl Drop for ThawOnDrop<'_> {
     fn drop(&mut self) {
-        self.0
-            .iter()
-            .filter_map(Session::spawned)
-            .for_each(|spawned| spawned.thaw());
+        for session in self.0.iter() {
+            thaw(session);
+        }
     }
 }
 
-/// Tells of one entrant's progress.
-struct Tagged<'a>(usize, &'a mut dyn FnMut(usize, &Progress));
+fn freeze(session: &Session) {
+    if let Some(spawned) = session.spawned() {
+        spawned.freeze();
+    }
+}
 
-impl Observer for Tagged<'_> {
+fn thaw(session: &Session) {
+    if let Some(spawned) = session.spawned() {
+        spawned.thaw();
+    }
+}
+
+/// Passes progress on together with the entrant's index.
+struct EntrantObserver<'a>(usize, &'a mut dyn FnMut(usize, &Progress));
+
+impl Observer for EntrantObserver<'_> {
     fn observe(&mut self, progress: &Progress) {
         self.1(self.0, progress);
     }
 }
 
-/// Returns each run with its entrant's index. If it stops for runs that cannot begin, there are no others.
+/// Runs the entrants in turns, and returns each run with its entrant's index. If it stops because too many
+/// failed to begin, it returns only those.
 pub fn run(
     sessions: &mut [Session],
     entrants: &[Entrant],
@@ -98,71 +112,83 @@ pub fn run(
         .map(|entrant| Footprint::of(&entrant.plan, &sessions[entrant.session].inputs.datasets))
         .collect();
     let footprints: Vec<_> = footprints.iter().collect();
-    let look_shared = |a: usize, b: usize| {
+    let share_by_plan = |a: usize, b: usize| {
         entrants[a].session == entrants[b].session
             || footprints[a].shares_address_with(footprints[b])
     };
-    in_plans(&footprints, look_shared).map_or(Ok(()), Err)?;
+    if let Some(obstacle) = obstacle_in_plans(&footprints, share_by_plan) {
+        return Err(obstacle.into());
+    }
     let sockets = entrants
         .iter()
         .map(|entrant| machine::most_files_needed(&entrant.plan));
     machine::allow_files(sockets.sum()).map_err(|_| Obstacle::Connections)?;
 
-    let (mut seats, mut failures) = (Vec::new(), 0);
-    // Dropped before the seats, whose connections would wait on a frozen server as they close.
-    let sessions = Frozen(sessions);
-    let mut memory = Memory::new(entrants);
-    for (at, entrant) in entrants.iter().enumerate() {
-        memory.check(at)?;
+    let mut ready_runs = Vec::new();
+    let mut failures = 0;
+    // This must be dropped before the prepared runs, whose connections would wait on a frozen server as
+    // they close.
+    let sessions = ThawOnDrop(sessions);
+    let mut memory = MemoryGuard::new(entrants);
+    for (index, entrant) in entrants.iter().enumerate() {
+        memory.check(index)?;
         let session = &mut sessions.0[entrant.session];
-        session.spawned().inspect(|spawned| spawned.thaw());
-        let prepared = session.prepare(&entrant.plan, &mut Tagged(at, observe));
-        let prepared = prepared.map_err(|refusal| Halt::Refused(at, refusal))?;
+        thaw(session);
+        let prepared = session.prepare(&entrant.plan, &mut EntrantObserver(index, observe));
+        let prepared = prepared.map_err(|refusal| Halt::Refused(index, refusal))?;
         failures = if prepared.is_over() && !prepared.run().unsupported {
             failures + 1
         } else {
             0
         };
-        // What its prefill left a server to do belongs in its own turns. But nodes that are frozen
-        // through another side's long prefill would take each other for dead.
+        // The server is frozen at once, so that work left over from the prefill falls in its turns. A
+        // cluster is not: nodes that were frozen during another side's long prefill would take each other
+        // for dead.
         if entrant.plan.target.layout != Layout::Cluster {
-            session.spawned().inspect(|spawned| spawned.freeze());
+            freeze(session);
         }
-        seats.push(Seat {
+        ready_runs.push(ReadyRun {
             entrant,
             prepared,
             shares_server: false,
         });
         if failures == rules.failures_to_stop {
             return Ok(finish(
-                seats.into_iter().enumerate().skip(at + 1 - failures),
+                ready_runs
+                    .into_iter()
+                    .enumerate()
+                    .skip(index + 1 - failures),
                 sessions.0,
             ));
         }
     }
 
-    // One server may go by several addresses.
-    let ids: Vec<_> = seats
+    // One server may have several addresses, so the servers' run IDs are compared too.
+    let ids: Vec<_> = ready_runs
         .iter_mut()
-        .map(|seat| {
-            seat.prepared
+        .map(|ready| {
+            ready
+                .prepared
                 .watch()
                 .map(|watch| watch.run_ids())
                 .unwrap_or_default()
         })
         .collect();
-    let are_shared =
-        |a: usize, b: usize| look_shared(a, b) || ids[a].iter().any(|id| ids[b].contains(id));
-    in_plans(&footprints, are_shared).map_or(Ok(()), Err)?;
+    let share_server =
+        |a: usize, b: usize| share_by_plan(a, b) || ids[a].iter().any(|id| ids[b].contains(id));
+    if let Some(obstacle) = obstacle_in_plans(&footprints, share_server) {
+        return Err(obstacle.into());
+    }
     let wall_time = entrants.iter().fold(Span::ZERO, |sum, entrant| {
         sum + expected_length(&entrant.plan)
     });
-    for (at, seat) in seats.iter_mut().enumerate() {
-        seat.shares_server = (0..entrants.len()).any(|other| other != at && are_shared(at, other));
-        if !footprints[at].only_reads()
+    for (index, ready) in ready_runs.iter_mut().enumerate() {
+        ready.shares_server =
+            (0..entrants.len()).any(|other| other != index && share_server(index, other));
+        if !footprints[index].only_reads()
             && is_snapshot_due(
-                &sessions.0[seat.entrant.session],
-                seat.prepared.run(),
+                &sessions.0[ready.entrant.session],
+                ready.prepared.run(),
                 wall_time.max(DEFAULT_DURATION),
             )
         {
@@ -174,17 +200,17 @@ pub fn run(
         .length
         .map_or_else(|| chosen_length(entrants), TurnLength::of);
     for phase in [Phase::Warmup, Phase::Measure] {
-        let mut rounds = Rounds {
+        let mut turns = PhaseTurns {
             phase,
             length,
             adapts: rules.length.is_none(),
-            question_time: Span::ZERO,
+            stats_time: Span::ZERO,
         };
-        while rounds.take_round(&mut seats, sessions.0, observe)? {
+        while turns.take_round(&mut ready_runs, sessions.0, observe)? {
             memory.check(entrants.len())?;
         }
     }
-    let runs = finish(seats.into_iter().enumerate(), sessions.0);
+    let runs = finish(ready_runs.into_iter().enumerate(), sessions.0);
     let has_expired_keys = |run: &Run| {
         run.server
             .as_ref()
@@ -197,11 +223,11 @@ pub fn run(
         return Err(Obstacle::Expiry.into());
     }
     // A count of requests, a long warm-up or a prefill can bring on a snapshot that was not foreseen.
-    let has_saved = |(at, run): &(usize, Run)| {
+    let has_saved = |(index, run): &(usize, Run)| {
         run.server
             .as_ref()
             .is_some_and(|server| server.saves > Some(0))
-            && is_snapshot_due(&sessions.0[entrants[*at].session], run, Span::ZERO)
+            && is_snapshot_due(&sessions.0[entrants[*index].session], run, Span::ZERO)
     };
     if runs.iter().any(has_saved) {
         return Err(Obstacle::Snapshots.into());
@@ -217,14 +243,14 @@ fn is_snapshot_due(session: &Session, run: &Run, within: Span) -> bool {
 }
 
 fn finish<'a>(
-    seats: impl Iterator<Item = (usize, Seat<'a>)>,
+    ready_runs: impl Iterator<Item = (usize, ReadyRun<'a>)>,
     sessions: &mut [Session],
 ) -> Vec<(usize, Run)> {
-    seats
-        .map(|(at, seat)| {
+    ready_runs
+        .map(|(index, ready)| {
             (
-                at,
-                sessions[seat.entrant.session].finish(seat.prepared, &mut ()),
+                index,
+                sessions[ready.entrant.session].finish(ready.prepared, &mut ()),
             )
         })
         .collect()
@@ -239,7 +265,8 @@ fn expected_length(plan: &Plan) -> Span {
     warmup + plan.time_limit().unwrap_or(DEFAULT_DURATION)
 }
 
-/// A turn's edges are not steady state, so it must hold many operations one after another.
+/// Chooses the length of a turn. Its start and end are not a steady state, so it must hold many operations
+/// in a row.
 fn chosen_length(entrants: &[Entrant]) -> TurnLength {
     let plans = || entrants.iter().map(|entrant| &entrant.plan);
     let required = plans()
@@ -266,109 +293,118 @@ fn chosen_length(entrants: &[Entrant]) -> TurnLength {
 }
 
 /// The turns of one phase.
-struct Rounds {
+struct PhaseTurns {
     phase: Phase,
     length: TurnLength,
-    /// Whether turns may be drawn out.
+    /// Whether a turn may be lengthened when reading the server's statistics is slow.
     adapts: bool,
-    /// How long it last took to ask a server about itself at both edges of a turn.
-    question_time: Span,
+    /// The longest time, in the last round, that reading a server's statistics before and after a turn
+    /// took.
+    stats_time: Span,
 }
 
-impl Rounds {
-    /// Brings every run that is in the phase to the same point in it, a turn past the furthest.
-    /// Returns false when none is left.
+impl PhaseTurns {
+    /// Gives a turn to each run that is still in this phase. All are brought to the same point, which is
+    /// one turn past the run that was furthest. Returns false when no run is left in the phase.
     fn take_round(
         &mut self,
-        seats: &mut [Seat],
+        ready_runs: &mut [ReadyRun],
         sessions: &[Session],
         observe: &mut dyn FnMut(usize, &Progress),
     ) -> Result<bool, Obstacle> {
         let phase = self.phase;
-        let passed = |seat: &Seat| {
-            seat.prepared
+        let time_in_phase = |ready: &ReadyRun| {
+            ready
+                .prepared
                 .position()
-                .filter(|&(own, _)| own == phase)
-                .map(|(_, passed)| passed)
+                .filter(|&(current, _)| current == phase)
+                .map(|(_, time_in_phase)| time_in_phase)
         };
-        let Some(furthest) = seats.iter().filter_map(passed).max() else {
+        let Some(furthest) = ready_runs.iter().filter_map(time_in_phase).max() else {
             return Ok(false);
         };
         let least = if self.adapts {
-            self.question_time * QUESTION_FACTOR
+            self.stats_time * STATS_TIME_FACTOR
         } else {
             Span::ZERO
         };
         let mut until = furthest + self.length.time.max(least);
-        let mut order: Vec<_> = (0..seats.len()).collect();
+        let mut order: Vec<_> = (0..ready_runs.len()).collect();
         order.shuffle(&mut rand::rng());
-        self.question_time = Span::ZERO;
-        for at in order {
-            let seat = &mut seats[at];
-            let Some(own) = passed(seat) else { continue };
+        self.stats_time = Span::ZERO;
+        for index in order {
+            let ready = &mut ready_runs[index];
+            let Some(elapsed) = time_in_phase(ready) else {
+                continue;
+            };
             let length = TurnLength {
-                time: until - own,
+                time: until - elapsed,
                 ..self.length
             };
             self.take_turn(
-                seat,
-                &sessions[seat.entrant.session],
+                ready,
+                &sessions[ready.entrant.session],
                 length,
-                &mut Tagged(at, observe),
+                &mut EntrantObserver(index, observe),
             )?;
-            until = until.max(passed(seat).unwrap_or_default());
+            until = until.max(time_in_phase(ready).unwrap_or_default());
         }
         Ok(true)
     }
 
     fn take_turn(
         &mut self,
-        seat: &mut Seat,
+        ready: &mut ReadyRun,
         session: &Session,
         length: TurnLength,
         observer: &mut dyn Observer,
     ) -> Result<(), Obstacle> {
         let spawned = session.spawned();
         let can_work_at_rest =
-            seat.shares_server || !spawned.is_some_and(|spawned| spawned.freezes_whole());
-        spawned.inspect(|spawned| spawned.thaw());
+            ready.shares_server || !spawned.is_some_and(|spawned| spawned.freezes_whole());
+        thaw(session);
         let asked = Clock::SYSTEM.now();
-        seat.prepared
-            .watch()
-            .into_iter()
-            .for_each(|watch| watch.resume());
+        if let Some(watch) = ready.prepared.watch() {
+            watch.resume();
+        }
         let asking = Clock::SYSTEM.now() - asked;
 
-        seat.prepared.take_turn(length, observer);
+        ready.prepared.take_turn(length, observer);
 
-        if let Some(watch) = seat.prepared.watch().filter(|_| can_work_at_rest) {
+        if let Some(watch) = ready.prepared.watch()
+            && can_work_at_rest
+        {
             let asked = Clock::SYSTEM.now();
             watch.rest();
-            // The quicker of the two, as a stall says nothing of the next question.
-            self.question_time = self
-                .question_time
+            // The quicker of the two readings is used, since one stall says nothing about the next
+            // reading.
+            self.stats_time = self
+                .stats_time
                 .max(asking.min(Clock::SYSTEM.now() - asked) * 2);
-            // On a shared server, the work is the other sides'.
-            obstacle::at_rest(watch.rest_work())
-                .filter(|_| !seat.shares_server)
-                .map_or(Ok(()), Err)?;
+            // A shared server is busy with the other sides while this one rests, so its work proves
+            // nothing.
+            if let Some(obstacle) = obstacle::obstacle_at_rest(watch.rest_work())
+                && !ready.shares_server
+            {
+                return Err(obstacle);
+            }
         }
-        spawned.inspect(|spawned| spawned.freeze());
+        freeze(session);
         Ok(())
     }
 }
 
-/// The machine's free memory, which private servers take from.
-struct Memory {
+/// Watches the machine's free memory, to see whether all the private servers will fit in it.
+struct MemoryGuard {
     at_start: Option<u64>,
     entrants: usize,
     has_servers: bool,
     next_check: Instant,
 }
 
-impl Memory {
-    fn new(entrants: &[Entrant]) -> Memory {
-        Memory {
+impl MemoryGuard {
+    fn new(entrants: &[Entrant]) -> MemoryGuard {
+        MemoryGuard {
             at_start: memory::free(),
             entrants: entrants.len(),
             has_servers: entrants

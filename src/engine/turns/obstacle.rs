@@ -1,4 +1,5 @@
-//! Why short turns could change a comparison's answer.
+//! Finds obstacles to short turns: reasons why a side would measure differently if it rested while the
+//! others ran, than if it ran in one piece.
 
 use crate::dataset::Datasets;
 use crate::plan::{Address, Group, Plan, Span, line};
@@ -6,7 +7,7 @@ use crate::results::Run;
 use crate::target::watch::RestWork;
 use crate::workload::{Hints, Program};
 
-/// memcached takes 1,024 unless told otherwise.
+/// The sides together may open this many connections to one server. By default memcached allows 1,024.
 const MOST_CONNECTIONS_TO_ONE_SERVER: u32 = 1000;
 /// Words of a command or a script that give a key a time to live.
 const EXPIRY_WORDS: [&str; 4] = ["ex", "px", "exat", "pxat"];
@@ -14,7 +15,8 @@ const EXPIRY_WORDS: [&str; 4] = ["ex", "px", "exat", "pxat"];
 const OVERWRITES: [&str; 3] = ["set", "mset", "incr"];
 /// The share of a core that a resting server may use. Idle, Redis uses a fiftieth of this.
 const IDLE_CPU_SHARE: f64 = 0.1;
-/// Over less, one late wake-up could pass for work.
+/// A server's CPU use is judged only after this much rest. Over a shorter time, one late wake-up could pass
+/// for work.
 const SHORTEST_REST_SECONDS: f64 = 0.2;
 /// The share of the free memory that the sides may take together.
 const MEMORY_SHARE: f64 = 0.8;
@@ -57,22 +59,24 @@ pub enum Obstacle {
     WorksAtRest(f64),
 }
 
-/// What a plan does to its target, as far as that matters to another.
+/// What a plan does to its server, as far as that could affect another plan that takes turns with it.
 pub struct Footprint {
-    /// Empty for a private server.
+    /// The target's addresses. A private server has none.
     addresses: Vec<Address>,
     database: u32,
     connections: u32,
     /// What the plan stores and reads: its group without the load, and without what is drawn afresh for each run.
     workload: Group,
     flushes: bool,
-    /// It empties its server, and loads data that no other run knows of.
+    /// Whether the plan is a benchmark specification, which empties its server and loads data that no other
+    /// run knows of.
     needs_own_server: bool,
     only_reads: bool,
     only_overwrites: bool,
     /// How long the run lasts, if that is known.
     length: Option<Span>,
-    own_obstacle: Option<Obstacle>,
+    /// An obstacle that this plan has whatever the other plans are.
+    inherent_obstacle: Option<Obstacle>,
 }
 
 impl Footprint {
@@ -102,7 +106,7 @@ impl Footprint {
                 OVERWRITES.contains(&command.name.as_str()) && command.condition.is_none()
             })
         };
-        let own_obstacles = [
+        let inherent_obstacles = [
             (!plan.events.is_empty(), Obstacle::Events),
             (!plan.drill.is_empty(), Obstacle::Drill),
             (
@@ -143,7 +147,7 @@ impl Footprint {
             only_reads: program.as_ref().is_some_and(|program| !program.may_write()),
             only_overwrites: program.as_ref().is_some_and(overwrites),
             length: plan.time_limit().map(|limit| limit + plan.warmup.time),
-            own_obstacle: own_obstacles
+            inherent_obstacle: inherent_obstacles
                 .into_iter()
                 .find_map(|(applies, obstacle)| applies.then_some(obstacle)),
             workload,
@@ -160,7 +164,8 @@ impl Footprint {
             .any(|address| other.addresses.contains(address))
     }
 
-    /// Whether a run of it can use the server that a run of `other` leaves.
+    /// Whether this plan only reads the data that `other` prepares, so that it can use the server that
+    /// `other` leaves.
     pub fn reads_the_same_as(&self, other: &Footprint) -> bool {
         self.only_reads && !self.needs_own_server && self.has_same_data_as(other)
     }
@@ -177,19 +182,20 @@ impl Footprint {
             || workload.builds_vector_set()
     }
 
-    /// Whether it touches nothing that `other` does, as PING.
+    /// Whether this plan touches none of the data of `other`, as a plan of PINGs does.
     fn ignores(&self, other: &Footprint) -> bool {
-        let is_apart = |word: &str| {
+        let is_unused_by_other = |word: &str| {
             !word.contains("__") && other.workload.steps().all(|step| !step.send.contains(word))
         };
         let mut arguments = self
             .workload
             .steps()
             .flat_map(|step| step.send.split_whitespace().skip(1));
-        self.only_reads && !self.prepares_data() && arguments.all(is_apart)
+        self.only_reads && !self.prepares_data() && arguments.all(is_unused_by_other)
     }
 
-    /// Whether both find the same data on one server in turns as they would one after the other.
+    /// Whether both plans would find the same data if they took turns on one server as if they ran one
+    /// after the other.
     fn can_share_server_with(&self, other: &Footprint) -> bool {
         let (ours, theirs) = (&self.workload, &other.workload);
         if self.needs_own_server || other.needs_own_server {
@@ -208,7 +214,8 @@ impl Footprint {
             return self.has_same_data_as(other)
                 || !(self.prepares_data() || other.prepares_data());
         }
-        // Each whole run would begin from the state that its own preparation makes.
+        // Without turns, each run would begin from freshly prepared data. Turns match that only if the
+        // writes leave the data as it was prepared.
         let keeps_state = self.only_overwrites && ours.prefills() && !self.flushes;
         self.has_same_data_as(other) && !ours.data.verify && (keeps_state || !self.prepares_data())
     }
@@ -224,16 +231,17 @@ fn sets_expiry(command: &str) -> bool {
         })
 }
 
-/// What stands in the way, as far as the plans tell. `share_server` says which two have one server.
-pub fn in_plans(
+/// Finds an obstacle in the plans alone, before any has run. `share_server` says whether the plans with two
+/// indexes use the same server.
+pub fn obstacle_in_plans(
     footprints: &[&Footprint],
     share_server: impl Fn(usize, usize) -> bool,
 ) -> Option<Obstacle> {
     let all_lengths: Option<Span> = footprints
         .iter()
         .try_fold(Span::ZERO, |sum, footprint| Some(sum + footprint.length?));
-    for (at, footprint) in footprints.iter().enumerate() {
-        // A key that outlives the trial by far expires in neither kind of turn.
+    for (index, footprint) in footprints.iter().enumerate() {
+        // A key that lives far longer than the trial expires neither with turns nor without.
         let expires = |shortest| all_lengths.is_none_or(|trial| shortest < trial * 4);
         if footprint
             .workload
@@ -243,12 +251,12 @@ pub fn in_plans(
         {
             return Some(Obstacle::Expiry);
         }
-        if footprint.own_obstacle.is_some() {
-            return footprint.own_obstacle;
+        if footprint.inherent_obstacle.is_some() {
+            return footprint.inherent_obstacle;
         }
         let neighbours = || {
-            (0..at)
-                .filter(|&other| share_server(at, other))
+            (0..index)
+                .filter(|&other| share_server(index, other))
                 .map(|other| footprints[other])
         };
         if !neighbours().all(|other| footprint.can_share_server_with(other)) {
@@ -276,7 +284,8 @@ pub(super) fn saves_within(run: &Run, time: Span) -> bool {
         .any(|seconds| Span::seconds(seconds) <= time)
 }
 
-pub(super) fn at_rest(work: RestWork) -> Option<Obstacle> {
+/// Finds an obstacle in what a server did while its side was resting.
+pub(super) fn obstacle_at_rest(work: RestWork) -> Option<Obstacle> {
     let share = work.cpu_seconds / work.seconds;
     if work.has_saved {
         Some(Obstacle::SavesAtRest)
@@ -286,10 +295,11 @@ pub(super) fn at_rest(work: RestWork) -> Option<Obstacle> {
     }
 }
 
-/// Whether `of` sides will fit, if the first `started` took the free memory from `before` to `now`.
-pub(super) fn will_fit(before: u64, now: u64, started: usize, of: usize) -> bool {
+/// Whether all the `sides` will fit in memory, given that the first `started` of them took the free memory
+/// from `before` to `now`.
+pub(super) fn will_fit(before: u64, now: u64, started: usize, sides: usize) -> bool {
     let each = before.saturating_sub(now) as f64 / started.max(1) as f64;
-    each * of as f64 <= MEMORY_SHARE * before as f64
+    each * sides as f64 <= MEMORY_SHARE * before as f64
 }
 
 #[cfg(test)]
@@ -309,7 +319,7 @@ mod tests {
     }
 
     fn on_one_server(a: &Plan, b: &Plan) -> Option<Obstacle> {
-        in_plans(&[&footprint(a), &footprint(b)], |_, _| true)
+        obstacle_in_plans(&[&footprint(a), &footprint(b)], |_, _| true)
     }
 
     #[test]
@@ -353,7 +363,7 @@ mod tests {
 
     #[test]
     fn keys_that_may_expire_within_the_trial_need_whole_runs() {
-        let alone = |plan: Plan| in_plans(&[&footprint(&plan)], |_, _| false);
+        let alone = |plan: Plan| obstacle_in_plans(&[&footprint(&plan)], |_, _| false);
         for command in [
             "SET a b EX 1",
             "PEXPIRE a 5",

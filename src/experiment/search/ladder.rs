@@ -1,4 +1,6 @@
-//! Which rate or value a search tries next: climb, bisect, confirm, and back off if steps disagree.
+//! Chooses the rate or value that a search tries next. It climbs until one step passes and one fails,
+//! bisects between them, and repeats the best step to confirm it. If steps contradict each other, it backs
+//! off.
 
 /// How many more times in a row a step must pass to be the answer.
 pub const CONFIRMATIONS: usize = 2;
@@ -16,29 +18,30 @@ pub struct Ladder {
     pub rounding: Rounding,
 }
 
-/// Keeps an answer from claiming more digits than it knows.
+/// How steps are rounded, so that an answer shows no more digits than were measured.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Rounding {
-    /// To three significant digits.
+    /// Rounds to three significant digits.
     Digits,
-    Whole,
-    /// To whole mebibytes or kibibytes, where these are fine enough; and to a multiple of this.
+    Integer,
+    /// Rounds to mebibytes or kibibytes where these are fine enough, and to a multiple of this many bytes.
     Bytes(u64),
 }
 
-/// Runs the steps.
-pub trait Trier {
-    type Stop;
+/// Runs the steps that a [`Ladder`] chooses.
+pub trait StepRunner {
+    type Error;
 
-    /// Whether it passed. `confirming` says that it repeats the step before.
-    fn step(&mut self, at: f64, confirming: bool) -> Result<bool, Self::Stop>;
+    /// Runs a step at this rate or value, and returns whether it passed. `confirming` is set when it
+    /// repeats the step before.
+    fn step(&mut self, value: f64, confirming: bool) -> Result<bool, Self::Error>;
 
     /// Whether the last step failed by so little that a hiccup could explain it.
     fn failed_narrowly(&self) -> bool;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Found {
+pub struct LadderResult {
     pub answer: Option<f64>,
     /// The easiest step that failed.
     pub failed: Option<f64>,
@@ -51,7 +54,7 @@ impl Rounding {
         let digits = format!("{value:.2e}").parse().unwrap_or(value);
         match self {
             Rounding::Digits => digits,
-            Rounding::Whole => digits.round(),
+            Rounding::Integer => digits.round(),
             Rounding::Bytes(least) => {
                 let unit = [1u64 << 20, 1 << 10]
                     .into_iter()
@@ -65,7 +68,7 @@ impl Rounding {
     fn least_step(self) -> f64 {
         match self {
             Rounding::Digits => 0.0,
-            Rounding::Whole => 1.0,
+            Rounding::Integer => 1.0,
             Rounding::Bytes(least) => least as f64,
         }
     }
@@ -84,12 +87,10 @@ impl Ladder {
         }
     }
 
-    /// `None` at the end.
+    /// Moves `from` towards `end` by `factor`. Returns `None` if it is already there.
     fn towards(&self, end: f64, from: f64, factor: f64) -> Option<f64> {
-        let (round, least) = (
-            |value| self.rounding.round(value),
-            self.rounding.least_step(),
-        );
+        let round = |value| self.rounding.round(value);
+        let least = self.rounding.least_step();
         match from {
             _ if from == end => None,
             0.0 if least == 0.0 => Some(round(end / 1000.0)),
@@ -98,14 +99,17 @@ impl Ladder {
         }
     }
 
+    /// Returns the geometric middle of two steps, or `None` if they are already close enough.
     fn between(&self, passed: f64, failed: f64) -> Option<f64> {
         let (low, high) = (passed.min(failed), passed.max(failed));
         let middle = self.rounding.round((low * high).sqrt());
         (!is_within(self.precision, low, high) && low < middle && middle < high).then_some(middle)
     }
 
-    pub fn find<T: Trier>(&self, trier: &mut T) -> Result<Found, T::Stop> {
-        let (mut passed, mut failed): (Vec<f64>, Option<f64>) = (Vec::new(), None);
+    /// Runs steps until the hardest one that passes is found and confirmed.
+    pub fn find<T: StepRunner>(&self, runner: &mut T) -> Result<LadderResult, T::Error> {
+        let mut passed: Vec<f64> = Vec::new();
+        let mut failed = None;
         let mut has_disagreed = false;
         loop {
             let next = match (passed.last(), failed) {
@@ -115,54 +119,55 @@ impl Ladder {
                 (Some(&passed), Some(failed)) => self.between(passed, failed),
             };
             match (next, passed.last()) {
-                (Some(at), _) => {
-                    let mut passes = trier.step(at, false)?;
-                    // One hiccup would cap the whole search.
-                    if !passes && !has_disagreed && trier.failed_narrowly() {
-                        passes = trier.step(at, true)?;
+                (Some(value), _) => {
+                    let mut passes = runner.step(value, false)?;
+                    // A narrow failure is tried again, or one hiccup would cap the whole search.
+                    if !passes && !has_disagreed && runner.failed_narrowly() {
+                        passes = runner.step(value, true)?;
                     }
                     if passes {
-                        passed.push(at)
+                        passed.push(value)
                     } else {
-                        failed = Some(at)
+                        failed = Some(value)
                     }
                 }
-                (None, Some(&at)) if is_confirmed(trier, at)? => {
-                    return Ok(Found {
-                        answer: Some(at),
-                        failed,
-                        has_backed_off: false,
-                    });
+                (None, Some(&value)) if is_confirmed(runner, value)? => break,
+                (None, Some(&value)) if has_disagreed => return self.back_off(runner, value),
+                // The best step was not confirmed, so it passed by luck. It now counts as failed.
+                (None, Some(_)) => {
+                    failed = passed.pop();
+                    has_disagreed = true;
                 }
-                (None, Some(&at)) if has_disagreed => return self.back_off(trier, at),
-                // One step may have passed by luck.
-                (None, Some(_)) => (failed, has_disagreed) = (passed.pop(), true),
-                (None, None) => {
-                    return Ok(Found {
-                        answer: None,
-                        failed,
-                        has_backed_off: false,
-                    });
-                }
+                (None, None) => break,
             }
         }
+        Ok(LadderResult {
+            answer: passed.pop(),
+            failed,
+            has_backed_off: false,
+        })
     }
 
-    /// The limit moves with the machine's noise, so bisecting would creep after it. Each miss
-    /// lengthens the stride instead.
-    fn back_off<T: Trier>(&self, trier: &mut T, mut failed: f64) -> Result<Found, T::Stop> {
+    /// Steps back from a failure in growing strides until a step is confirmed. The limit moves with the
+    /// machine's noise, so bisecting would only creep after it.
+    fn back_off<T: StepRunner>(
+        &self,
+        runner: &mut T,
+        mut failed: f64,
+    ) -> Result<LadderResult, T::Error> {
         let mut margin = (2.0 * self.precision).max(0.1);
-        while let Some(at) = self.towards(self.easiest, failed, 1.0 + margin) {
-            if trier.step(at, false)? && is_confirmed(trier, at)? {
-                return Ok(Found {
-                    answer: Some(at),
+        while let Some(value) = self.towards(self.easiest, failed, 1.0 + margin) {
+            if runner.step(value, false)? && is_confirmed(runner, value)? {
+                return Ok(LadderResult {
+                    answer: Some(value),
                     failed: Some(failed),
                     has_backed_off: true,
                 });
             }
-            (failed, margin) = (at, 1.5 * margin);
+            failed = value;
+            margin *= 1.5;
         }
-        Ok(Found {
+        Ok(LadderResult {
             answer: None,
             failed: Some(failed),
             has_backed_off: true,
@@ -170,9 +175,9 @@ impl Ladder {
     }
 }
 
-fn is_confirmed<T: Trier>(trier: &mut T, at: f64) -> Result<bool, T::Stop> {
+fn is_confirmed<T: StepRunner>(runner: &mut T, value: f64) -> Result<bool, T::Error> {
     for _ in 0..CONFIRMATIONS {
-        if !trier.step(at, true)? {
+        if !runner.step(value, true)? {
             return Ok(false);
         }
     }

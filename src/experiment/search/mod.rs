@@ -1,5 +1,6 @@
-//! The highest rate, or the smallest value of an option, that keeps the requirements.
+//! Searches for the highest rate, or the smallest value of an option, that keeps the requirements.
 
+mod conclusion;
 mod ladder;
 mod searcher;
 mod steps;
@@ -39,13 +40,14 @@ impl Default for Bounds {
     }
 }
 
-/// What one search is made on.
+/// The plan that one search runs, and what the search varies in it.
 pub struct Subject {
-    /// The values of the varied options.
+    /// The values of the options that differ between this search and the others.
     pub labels: Labels,
-    /// Its rate, if any, is where a search for the highest starts. With `sought`, it has the highest value.
+    /// A search for the highest rate starts at this plan's rate, if it has one. In a search for an option's
+    /// value, this plan has the highest value.
     pub plan: Plan,
-    /// The place among its loads of the one whose rate is sought.
+    /// The index of the group whose rate the search raises.
     pub raised: usize,
     pub sought: Option<Sought>,
 }
@@ -61,7 +63,7 @@ pub struct Sought {
     pub plan_at: Box<dyn Fn(f64) -> Result<Plan>>,
 }
 
-/// Makes one search after another. The best is the result's `search`.
+/// Runs one search for each subject. The one with the best answer becomes the file's `search`.
 pub fn run(
     executor: &mut dyn Executor,
     subjects: &[Subject],
@@ -70,11 +72,11 @@ pub fn run(
     subjects
         .iter()
         .try_for_each(|subject| check(subject, bounds))?;
-    let cores = Cores::choose(
-        subjects.iter().map(|subject| &subject.plan),
-        &executor.inputs().pipes,
-    )
-    .filter(|_| bounds.separates_cores);
+    let mut cores = None;
+    if bounds.separates_cores {
+        let plans = subjects.iter().map(|subject| &subject.plan);
+        cores = Cores::choose(plans, &executor.inputs().pipes);
+    }
     let mut file = ResultFile::new(Vec::new());
     for subject in subjects {
         executor.restart();
@@ -94,11 +96,12 @@ pub fn run(
     };
     all.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
     let mut ranked = all.into_iter();
-    (file.search, file.other_searches) = (ranked.next(), ranked.collect());
+    file.search = ranked.next();
+    file.other_searches = ranked.collect();
     Ok(file)
 }
 
-/// Steps past the answer are meant to fail, so they do not count.
+/// Returns the exit status of a search. Steps past the answer are meant to fail, so they do not count.
 pub fn exit(file: &ResultFile) -> Exit {
     let has_answer = file
         .search
@@ -110,11 +113,11 @@ pub fn exit(file: &ResultFile) -> Exit {
     }
 }
 
-/// The steps that the conclusions rest on: those at each answer, or else the last. That a search
-/// has no answer where another has one is a finding, unless its run failed.
+/// Returns the runs that the conclusions rest on: those that confirmed each answer. A search without an
+/// answer gives its last run, but only if that run failed or no other search has an answer.
 pub fn deciding_runs(file: &ResultFile) -> Vec<Run> {
     let has_any_answer = file.searches().any(|search| search.answer().is_some());
-    let of_search = |search: &Search| {
+    let deciding_runs_of = |search: &Search| {
         let runs: Vec<_> = search.runs(&file.runs).collect();
         let count = match search.answer() {
             Some(_) => CONFIRMATIONS,
@@ -126,7 +129,7 @@ pub fn deciding_runs(file: &ResultFile) -> Vec<Run> {
             .cloned()
             .collect::<Vec<_>>()
     };
-    file.searches().flat_map(of_search).collect()
+    file.searches().flat_map(deciding_runs_of).collect()
 }
 
 fn check(subject: &Subject, bounds: Bounds) -> Result<()> {
@@ -135,8 +138,8 @@ fn check(subject: &Subject, bounds: Bounds) -> Result<()> {
     let requires_throughput = group.limits(|metric| metric == Metric::Ops);
     let refusal = match sought {
         _ if !subject.plan.has_requirements() => {
-            let is_of_recall = sought.is_some() && group.measures_recall();
-            let limit = if is_of_recall {
+            let seeks_recall = sought.is_some() && group.measures_recall();
+            let limit = if seeks_recall {
                 "recall>95%"
             } else {
                 "p99<1ms"

@@ -7,8 +7,10 @@ use crate::plan::{Arrivals, Group, Requirement, Span};
 use crate::plan::{Rate, Schedule, Source};
 use crate::results::answers::Unit;
 
+/// The factor between one rate and the next, until a step has passed and a step has failed.
 const RATE_CLIMB: f64 = 4.0;
-/// Gentler, so that the steps also draw the curve.
+/// An option's value climbs more gently than a rate, so that the steps also show how the result changes
+/// with it.
 const VALUE_CLIMB: f64 = 2.0;
 /// A step with fewer operations than this says nothing.
 const FEWEST_OPERATIONS: f64 = 10.0;
@@ -22,13 +24,15 @@ fn operations_for_percentiles(group: &Group) -> f64 {
     if samples <= FEWEST_OPERATIONS {
         0.0
     } else if group.schedule.arrivals() == Arrivals::Poisson {
+        // A Poisson count varies by chance, so four standard deviations are added.
         samples + 4.0 * samples.sqrt()
     } else {
         samples
     }
 }
 
-/// The lowest rate that gives that many operations in the longest step.
+/// Returns the lowest rate at which the longest step allowed has enough operations for the limits on
+/// percentiles.
 pub fn rate_for_percentiles(group: &Group, duration: Span) -> f64 {
     (operations_for_percentiles(group) / (MOST_STRETCH * duration.as_seconds())).ceil()
 }
@@ -59,10 +63,11 @@ pub fn rate_ladder(group: &Group, bounds: Bounds) -> Ladder {
     }
 }
 
-/// It climbs from the lowest value, as the highest may be too costly to try, or fail by excess.
+/// Makes the ladder for an option's value. It starts from the lowest value, as the highest may be too
+/// costly to try, or may fail by being too large.
 pub fn value_ladder(sought: &Sought, precision: f64) -> Ladder {
     let rounding = match sought.unit {
-        Unit::Count => Rounding::Whole,
+        Unit::Count => Rounding::Integer,
         Unit::Bytes => Rounding::Bytes(sought.grain),
         Unit::Seconds => Rounding::Digits,
     };
@@ -81,21 +86,22 @@ pub fn speed_at(group: &Group, rate: f64) -> Option<f64> {
     Some(group.schedule.speed()? * rate / group.schedule.mean_rate()?)
 }
 
-/// A step of a replay goes through the whole recording, which takes `seconds` at the recorded speed. A step
-/// that is slower than the plan's own speed plays only as long as one at that speed would.
-pub fn raise_to(group: &mut Group, rate: f64, seconds: Option<f64>) {
+/// Sets the group's rate for one step, and lengthens the step if its percentiles need more samples. A step
+/// of a replay plays the whole recording, which takes `recording_seconds` at the recorded speed. But a step
+/// that is slower than the plan's speed lasts no longer than one at that speed would.
+pub fn set_step_rate(group: &mut Group, rate: f64, recording_seconds: Option<f64>) {
     let speed = speed_at(group, rate);
     if let Source::Recording(replay) = &mut group.source {
         let quickest = speed
             .zip(group.schedule.speed())
-            .map(|(this, first)| this.max(first));
-        let whole = seconds
+            .map(|(step_speed, first)| step_speed.max(first));
+        let replay_length = recording_seconds
             .zip(quickest)
-            .map(|(seconds, speed)| Span::from(seconds / speed));
+            .map(|(recording_seconds, speed)| Span::from(recording_seconds / speed));
         group
             .load
             .duration
-            .get_or_insert(whole.unwrap_or_default().max(DEFAULT_DURATION));
+            .get_or_insert(replay_length.unwrap_or_default().max(DEFAULT_DURATION));
         replay.passes = None;
     }
     group.schedule = match speed {

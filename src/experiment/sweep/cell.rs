@@ -15,21 +15,22 @@ use crate::system::source::Pipes;
 
 /// One test at one point.
 pub struct CellRuns {
-    /// Its index among the point's tests. Cells with the same index are ranked together.
+    /// The test's index among the point's tests. Cells with the same index are ranked together.
     pub test: usize,
     pub summary: Cell,
-    /// Its runs' places in the result file.
+    /// The indexes of the cell's runs in the result file.
     pub runs: Vec<usize>,
+    /// The mean throughput, with its uncertainty.
     pub estimate: Option<Estimate>,
     pub has_errors: bool,
     /// The fixed rate, if there is one.
     pub rate: Option<f64>,
     pub kept_rate: bool,
-    /// Cells of one heat took short turns with each other.
+    /// The index of the cell's heat: the set of cells that took short turns with each other.
     pub heat: usize,
-    /// Of each trial.
+    /// The throughput of each trial.
     pub throughputs: Vec<f64>,
-    /// Of all its trials.
+    /// The counts of all the trials, added up.
     pub ledger: Ledger,
     pub requires_hits: bool,
     pub recall: Option<Recall>,
@@ -63,15 +64,17 @@ impl CellRuns {
         point.plans.iter().enumerate().map(cell).collect()
     }
 
-    pub fn count(&mut self, all: &[Run], pipes: &Pipes) {
-        let runs = || self.runs.iter().map(|&at| &all[at]);
+    /// Recomputes the cell's figures from its runs. `all` is every run of the sweep.
+    pub fn summarise(&mut self, all: &[Run], pipes: &Pipes) {
+        let runs = || self.runs.iter().map(|&index| &all[index]);
         let samples = || runs().filter(|run| run.is_sample());
         let totals = || samples().map(Run::whole);
         let pooled = GroupFigures::of(&totals().collect::<Vec<_>>()).unwrap_or_default();
         let throughputs: Vec<_> = samples()
             .filter_map(|run| run.total.ops_per_second)
             .collect();
-        // By majority, or one trial's hiccup would rank the cells by the noise in their throughput.
+        // The majority decides. Otherwise one trial's hiccup would make the cells be ranked by throughput,
+        // which at a fixed rate is only noise.
         let kept = samples().filter(|run| rate::was_kept(run.whole())).count();
         self.kept_rate = self.rate.is_some() && 2 * kept >= samples().count();
         self.crowding = runs().find_map(|run| Crowding::of(run, pipes));
@@ -82,22 +85,23 @@ impl CellRuns {
             |run: &Run| run.is_sample() && run.total.requirements.iter().all(|gate| gate.met);
         self.summary.meets_requirements = judged.map(meets).reduce(|a, b| a && b);
         let estimate = Estimate::mean(&throughputs);
-        // A trial with no success has no logarithm.
-        let plain_mean = throughputs.iter().sum::<f64>() / throughputs.len() as f64;
+        // The geometric mean fails if a trial's throughput is zero, so the arithmetic mean stands in.
+        let arithmetic_mean = throughputs.iter().sum::<f64>() / throughputs.len() as f64;
         self.estimate = estimate;
         let cell = &mut self.summary;
         cell.trials = samples().count() as u32;
         cell.ops_per_second = estimate
             .map(Estimate::value)
-            .or(Some(plain_mean).filter(|mean| mean.is_finite()));
+            .or(Some(arithmetic_mean).filter(|mean| mean.is_finite()));
         (cell.low, cell.high) = estimate
             .and_then(|estimate| estimate.interval(RISK))
             .unzip();
-        (cell.latency_us, cell.queue_p99_us) = (pooled.latency_us, pooled.queue_p99_us);
-        let of_group = |place| {
+        cell.latency_us = pooled.latency_us;
+        cell.queue_p99_us = pooled.queue_p99_us;
+        let of_group = |index| {
             GroupFigures::of(
                 &samples()
-                    .filter_map(|run| run.named_groups().nth(place))
+                    .filter_map(|run| run.named_groups().nth(index))
                     .collect::<Vec<_>>(),
             )
         };
@@ -110,27 +114,25 @@ impl CellRuns {
         cell.memory_bytes = mean(|run| run.memory_bytes().map(|bytes| bytes as f64));
         cell.bytes_per_key = mean(|run| run.bytes_per_key);
         cell.server_cpu_us_per_op = mean(|run| run.server_cpu_us_per_op);
-        let plain_mean = |read: fn(&Run) -> Option<f64>| {
+        let arithmetic_mean = |read: fn(&Run) -> Option<f64>| {
             Some(samples().map(read).sum::<Option<f64>>()? / f64::from(cell.trials))
                 .filter(|mean| mean.is_finite())
         };
-        (cell.outage_seconds, cell.lost_writes) = (
-            plain_mean(Run::outage_seconds),
-            plain_mean(Run::lost_writes),
-        );
-        let ledger = hits::Witness::of(totals()).pooled(totals());
+        cell.outage_seconds = arithmetic_mean(Run::outage_seconds);
+        cell.lost_writes = arithmetic_mean(Run::lost_writes);
+        let ledger = hits::HitSource::of(totals()).pooled(totals());
         cell.hit_rate = ledger.hit_rate();
         self.recall = Recall::of(totals());
         cell.recall = self.recall.map(|recall| recall.mean);
-        (cell.index_build_seconds, cell.index_bytes) = (
-            mean(|run| run.total.index_build_seconds()),
-            mean(|run| run.total.index_bytes()),
-        );
-        // A search always finds something, and its set is one key.
+        cell.index_build_seconds = mean(|run| run.total.index_build_seconds());
+        cell.index_bytes = mean(|run| run.total.index_bytes());
+        // A vector search always finds something, and its vector set is a single key.
         if cell.index_bytes.is_some() {
-            (cell.hit_rate, cell.bytes_per_key) = (None, None);
+            cell.hit_rate = None;
+            cell.bytes_per_key = None;
         }
-        (self.ledger, self.throughputs) = (ledger, throughputs);
+        self.ledger = ledger;
+        self.throughputs = throughputs;
     }
 
     pub fn cache_figures(&self) -> String {
@@ -147,7 +149,8 @@ impl CellRuns {
         self.summary.ops_per_second.unwrap_or(0.0)
     }
 
-    pub fn place(&self) -> String {
+    /// Writes the cell's labels for a sentence, as in `connections=4, pipeline=16`.
+    pub fn label_text(&self) -> String {
         let labels: Vec<_> = self
             .summary
             .labels
@@ -157,7 +160,7 @@ impl CellRuns {
         labels.join(", ")
     }
 
-    /// In microseconds. With a queue it is that of the jobs' wait.
+    /// Returns the p99 latency in microseconds. With a queue, it is the p99 of the jobs' wait.
     pub fn p99(&self) -> Option<f64> {
         self.summary.queue_p99_us.or(self.summary.latency_us.p99)
     }
@@ -168,10 +171,8 @@ impl CellRuns {
         } else {
             Figure::P99
         };
-        let (rate, time) = (
-            words::rate(self.throughput()),
-            words::time_if_known(self.p99()),
-        );
+        let rate = words::rate(self.throughput());
+        let time = words::time_if_known(self.p99());
         let recall = self
             .summary
             .recall

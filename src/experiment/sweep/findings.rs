@@ -11,15 +11,17 @@ use crate::experiment::words;
 use crate::plan::setting::{REQUIRE, TRIALS};
 use crate::plan::{Span, units};
 use crate::results::Sweep;
-use crate::results::answers::{Axis, Cell};
+use crate::results::answers::Axis;
 
-/// Within this share of the best throughput, more has stopped helping.
+/// Once a cell has this share of the best throughput, raising an option further has stopped helping.
 const NEAR_BEST: f64 = 0.95;
 
-/// The noise among the cells of one test, which a few trials of each cannot show alone.
+/// The noise in throughput, estimated from all the cells of one test. One cell has too few trials to show
+/// it reliably.
 struct Noise {
     overall: Option<StandardError>,
-    /// Of a ratio within each heat, where the machine's drift cancels.
+    /// For each heat (cells that took short turns together), the noise in a ratio of two of its cells. The
+    /// machine's drift cancels there.
     in_heats: BTreeMap<usize, Option<StandardError>>,
 }
 
@@ -27,7 +29,9 @@ impl Noise {
     fn among(cells: &[&CellRuns]) -> Noise {
         let measured = || cells.iter().filter(|cell| cell.estimate.is_some());
         let mut heats: BTreeMap<usize, Vec<&[f64]>> = BTreeMap::new();
-        measured().for_each(|cell| heats.entry(cell.heat).or_default().push(&cell.throughputs));
+        for cell in measured() {
+            heats.entry(cell.heat).or_default().push(&cell.throughputs);
+        }
         Noise {
             overall: Estimate::pooled_noise(measured().filter_map(|cell| cell.estimate)),
             in_heats: heats
@@ -37,14 +41,14 @@ impl Noise {
         }
     }
 
-    /// The interval of one cell's throughput over another's.
-    fn ratio(&self, own: &CellRuns, other: &CellRuns, risk: f64) -> Option<(f64, f64)> {
-        let (ours, theirs) = own.estimate.zip(other.estimate)?;
-        let ratio = match self.in_heats[&own.heat].filter(|_| own.heat == other.heat) {
-            Some(noise) => {
-                Estimate::paired_ratio(&other.throughputs, &own.throughputs)?.at_least(noise)
+    /// Returns the confidence interval of the throughput of `cell` divided by that of `other`.
+    fn ratio(&self, cell: &CellRuns, other: &CellRuns, risk: f64) -> Option<(f64, f64)> {
+        let (ours, theirs) = cell.estimate.zip(other.estimate)?;
+        let ratio = match self.in_heats[&cell.heat] {
+            Some(noise) if cell.heat == other.heat => {
+                Estimate::paired_ratio(&other.throughputs, &cell.throughputs)?.at_least(noise)
             }
-            None => ours.over(theirs, self.overall),
+            _ => ours.over(theirs, self.overall),
         };
         ratio.interval(risk)
     }
@@ -70,45 +74,41 @@ pub fn conclude(axes: &[Axis], cells: &[Vec<CellRuns>]) -> Sweep {
             (None, Vec::new())
         };
         let noise = Noise::among(&rivals);
-        sweep.cells.extend(rivals.iter().map(|&cell| {
-            let interval = noise
-                .ratio(cell, first, RISK)
-                .filter(|_| !std::ptr::eq(cell, first));
-            let (ratio_low, ratio_high) = interval.unzip();
-            Cell {
-                ratio_to_first: cell
-                    .summary
-                    .ops_per_second
-                    .filter(|_| first.throughput() > 0.0)
-                    .map(|own| own / first.throughput()),
-                ratio_low,
-                ratio_high,
-                best: best.is_some_and(|best| std::ptr::eq(best, cell)),
-                ..cell.summary.clone()
+        for &cell in &rivals {
+            let mut summary = cell.summary.clone();
+            if first.throughput() > 0.0 {
+                summary.ratio_to_first =
+                    summary.ops_per_second.map(|rate| rate / first.throughput());
             }
-        }));
+            if !std::ptr::eq(cell, first) {
+                (summary.ratio_low, summary.ratio_high) = noise.ratio(cell, first, RISK).unzip();
+            }
+            summary.best = best.is_some_and(|best| std::ptr::eq(best, cell));
+            sweep.cells.push(summary);
+        }
         sweep.findings.extend(findings);
     }
     sweep
 }
 
-/// The best of one test's cells, and what there is to say of them.
+/// Returns the best of one test's cells, and the findings about them. A cell is not ranked if it had
+/// failures, broke a requirement, lacked cores or did less work.
 fn rank<'a>(axes: &[Axis], rivals: &[&'a CellRuns]) -> (Option<&'a CellRuns>, Vec<String>) {
-    let sound: Vec<_> = rivals
+    let working: Vec<_> = rivals
         .iter()
         .copied()
         .filter(|cell| !cell.has_errors && cell.throughput() > 0.0)
         .collect();
-    let (mut ranked, rejected): (Vec<_>, Vec<_>) = sound
+    let (mut ranked, rejected): (Vec<_>, Vec<_>) = working
         .iter()
         .copied()
         .partition(|cell| cell.summary.meets_requirements != Some(false));
 
-    let mut found = Vec::new();
+    let mut findings = Vec::new();
     let crowded: Vec<_> = ranked
         .extract_if(.., |cell| lacks_cores(cell, rivals))
         .collect();
-    found.extend(too_few_cores(&crowded));
+    findings.extend(too_few_cores(&crowded));
 
     let hit_rate = |cell: &CellRuns| cell.summary.hit_rate.unwrap_or(0.0);
     let most_hits = ranked
@@ -117,68 +117,70 @@ fn rank<'a>(axes: &[Axis], rivals: &[&'a CellRuns]) -> (Option<&'a CellRuns>, Ve
         .max_by(|a, b| hit_rate(a).total_cmp(&hit_rate(b)));
     let mut finds_less = Vec::new();
     if rivals.iter().all(|cell| cell.requires_hits) {
-        found.extend(least_memory(&ranked));
+        findings.extend(least_memory(&ranked));
     } else if let Some(most) = most_hits {
         // A miss is less work, so a cell must not win by missing.
         finds_less.extend(ranked.extract_if(.., |cell| hits_less(&cell.ledger, &most.ledger)));
         let fewest = finds_less
             .iter()
             .min_by(|a, b| hit_rate(a).total_cmp(&hit_rate(b)));
-        found.extend(fewest.map(|fewest| hits(most, fewest)));
+        findings.extend(fewest.map(|fewest| hit_rate_finding(most, fewest)));
     }
 
-    let by_recall = |a: &&CellRuns, b: &&CellRuns| {
-        a.summary
-            .recall
-            .unwrap_or(0.0)
-            .total_cmp(&b.summary.recall.unwrap_or(0.0))
-    };
+    let recall = |cell: &CellRuns| cell.summary.recall.unwrap_or(0.0);
     if let Some(most) = ranked
         .iter()
         .copied()
-        .max_by(by_recall)
+        .max_by(|a, b| recall(a).total_cmp(&recall(b)))
         .filter(|most| !most.requires_recall)
     {
         let poorer: Vec<_> = ranked
             .extract_if(.., |cell| recalls_less(cell.recall, most.recall))
             .collect();
-        found.extend(fastest(poorer.iter().copied()).map(|fastest| trade(most, fastest)));
+        findings
+            .extend(fastest(poorer.iter().copied()).map(|fastest| recall_finding(most, fastest)));
         finds_less.extend(poorer);
     }
 
     // Where every cell kept one fixed rate, throughput only repeats what was asked for. Of several
     // rates, the highest that meets the requirements is worth naming.
     let kept_the_rate = ranked.iter().all(|cell| cell.kept_rate);
-    let limits_rate = !rejected.is_empty() && sound.iter().any(|cell| cell.rate != sound[0].rate);
+    let limits_rate =
+        !rejected.is_empty() && working.iter().any(|cell| cell.rate != working[0].rate);
     let has_contest = ranked.len() > 1 || (finds_less.is_empty() && crowded.is_empty());
-    let best =
-        fastest(ranked.iter().copied()).filter(|_| has_contest && (!kept_the_rate || limits_rate));
+    let names_fastest = has_contest && (!kept_the_rate || limits_rate);
+    let best = if names_fastest {
+        fastest(ranked.iter().copied())
+    } else {
+        None
+    };
     match best {
-        Some(best) => found.extend(findings(axes, &ranked, best, !rejected.is_empty())),
-        None if ranked.len() > 1 => found.extend(quickest(&ranked, !rejected.is_empty())),
+        Some(best) => findings.extend(fastest_findings(axes, &ranked, best, !rejected.is_empty())),
+        None if ranked.len() > 1 => findings.extend(lowest_p99(&ranked, !rejected.is_empty())),
         None => {}
     }
     if crowded.is_empty() || !ranked.is_empty() {
-        found.extend(rejections(&ranked, &rejected));
+        findings.extend(rejections(&ranked, &rejected));
     }
     let broken: Vec<_> = rivals
         .iter()
         .filter(|cell| cell.has_errors)
-        .map(|cell| cell.place())
+        .map(|cell| cell.label_text())
         .collect();
     if !broken.is_empty() {
-        let (name, places) = (&rivals[0].summary.name, words::some_of(&broken, "; "));
-        found.push(format!(
-            "{name} had failures, and so is not ranked, at {places}."
+        let name = &rivals[0].summary.name;
+        let labels = words::some_of(&broken, "; ");
+        findings.push(format!(
+            "{name} had failures, and so is not ranked, at {labels}."
         ));
     }
-    (best, found)
+    (best, findings)
 }
 
 fn lacks_cores(cell: &CellRuns, rivals: &[&CellRuns]) -> bool {
     let mut others = rivals.iter().filter_map(|rival| rival.crowding);
     cell.crowding
-        .is_some_and(|own| others.any(|other| own.hides_gain_over(other)))
+        .is_some_and(|crowding| others.any(|other| crowding.hides_gain_over(other)))
 }
 
 /// Names the cells whose servers lacked cores, and so are not ranked.
@@ -187,33 +189,33 @@ fn too_few_cores(crowded: &[&CellRuns]) -> Option<String> {
         .iter()
         .filter_map(|cell| cell.crowding)
         .max_by_key(|crowding| crowding.threads())?;
-    let places: Vec<_> = crowded.iter().map(|cell| cell.place()).collect();
+    let labels: Vec<_> = crowded.iter().map(|cell| cell.label_text()).collect();
     Some(most.describe(&format!(
         "{} at {}",
         crowded[0].summary.name,
-        words::some_of(&places, " or ")
+        words::some_of(&labels, " or ")
     )))
 }
 
-fn hits(most: &CellRuns, fewest: &CellRuns) -> String {
+fn hit_rate_finding(most: &CellRuns, fewest: &CellRuns) -> String {
     format!(
         "{} hits most at {} ({}), and least at {} ({}). A miss is less work, so the cells that hit less are not ranked for speed.",
         most.summary.name,
-        most.place(),
+        most.label_text(),
         most.cache_figures(),
-        fewest.place(),
+        fewest.label_text(),
         fewest.cache_figures()
     )
 }
 
-fn trade(most: &CellRuns, fastest: &CellRuns) -> String {
+fn recall_finding(most: &CellRuns, fastest: &CellRuns) -> String {
     format!(
         "{} finds most at {}: {}. Of those that find less, {} is fastest: {}. Finding less is less work, so they are not ranked; \
          say what is enough, as in {REQUIRE} 'recall>95%'.",
         most.summary.name,
-        most.place(),
+        most.label_text(),
         most.figures(),
-        fastest.place(),
+        fastest.label_text(),
         fastest.figures()
     )
 }
@@ -225,7 +227,7 @@ fn least_memory(cells: &[&CellRuns]) -> Option<String> {
     let (_, least) = sized.min_by(|a, b| a.0.total_cmp(&b.0))?;
     Some(format!(
         "The least memory that meets the requirements is at {} ({}).",
-        least.place(),
+        least.label_text(),
         least.cache_figures()
     ))
 }
@@ -243,55 +245,51 @@ fn rejections(ranked: &[&CellRuns], rejected: &[&CellRuns]) -> Option<String> {
     if ranked.is_empty() {
         return Some(format!("{name} meets the requirements nowhere."));
     }
-    let places: Vec<_> = rejected.iter().map(|cell| cell.place()).collect();
+    let labels: Vec<_> = rejected.iter().map(|cell| cell.label_text()).collect();
     Some(format!(
         "{name} breaks a requirement at {}, with up to {}.",
-        words::some_of(&places, "; "),
+        words::some_of(&labels, "; "),
         words::rate(fastest.throughput())
     ))
 }
 
-fn quickest(rivals: &[&CellRuns], has_rejected: bool) -> Option<String> {
+/// Names the cells with the lowest and the highest p99, for a sweep in which all kept their rate.
+fn lowest_p99(rivals: &[&CellRuns], has_rejected: bool) -> Option<String> {
     let scope = if has_rejected {
         "wherever it met the requirements"
     } else {
         "everywhere"
     };
     let tail = |cell: &CellRuns| cell.p99().unwrap_or(f64::INFINITY);
-    let quickest = rivals.iter().min_by(|a, b| tail(a).total_cmp(&tail(b)))?;
-    let (name, place, figures) = (&quickest.summary.name, quickest.place(), quickest.figures());
+    let lowest_p99 = rivals.iter().min_by(|a, b| tail(a).total_cmp(&tail(b)))?;
+    let name = &lowest_p99.summary.name;
+    let labels = lowest_p99.label_text();
+    let figures = lowest_p99.figures();
     let slowest = rivals.iter().max_by(|a, b| tail(a).total_cmp(&tail(b)))?;
     Some(format!(
-        "{name} kept the rate {scope}, and had its lowest p99 at {place}: {figures}. It was highest at {}: {}.",
-        slowest.place(),
+        "{name} kept the rate {scope}, and had its lowest p99 at {labels}: {figures}. It was highest at {}: {}.",
+        slowest.label_text(),
         slowest.figures()
     ))
 }
 
-fn findings(
+fn fastest_findings(
     axes: &[Axis],
     rivals: &[&CellRuns],
     best: &CellRuns,
     has_rejected: bool,
 ) -> Vec<String> {
-    let mut verdict = match has_rejected {
-        true => format!(
-            "The fastest that meets the requirements is {}: {}.",
-            best.place(),
-            best.figures()
-        ),
-        false => format!(
-            "{} is fastest at {}: {}.",
-            best.summary.name,
-            best.place(),
-            best.figures()
-        ),
+    let labels = best.label_text();
+    let figures = best.figures();
+    let mut verdict = if has_rejected {
+        format!("The fastest that meets the requirements is {labels}: {figures}.")
+    } else {
+        format!("{} is fastest at {labels}: {figures}.", best.summary.name)
     };
     let others = rivals.iter().filter(|cell| !std::ptr::eq(**cell, best));
-    let (noise, risk) = (
-        Noise::among(rivals),
-        RISK / (rivals.len() - 1).max(1) as f64,
-    );
+    let noise = Noise::among(rivals);
+    // The best cell is compared with each of the others, so they divide the risk.
+    let risk = RISK / (rivals.len() - 1).max(1) as f64;
     let is_surely_slower = |cell: &CellRuns| {
         noise
             .ratio(cell, best, risk)
@@ -299,7 +297,7 @@ fn findings(
     };
     let close: Vec<_> = others
         .filter(|cell| !is_surely_slower(cell))
-        .map(|cell| cell.place())
+        .map(|cell| cell.label_text())
         .collect();
     if best.summary.trials < 2 && rivals.len() > 1 {
         verdict += &format!(" One trial cannot tell that from noise; raise {TRIALS}.");
@@ -310,13 +308,16 @@ fn findings(
         );
     }
     let mut findings = vec![verdict];
-    // Along an axis on which no cell is surely slower than the fastest, a knee would be a shape in the noise.
+    // A knee is reported only along an axis with a cell that is surely slower than the best. Otherwise it
+    // would be a shape in the noise.
     let has_contrast = |axis: &&Axis| {
-        // Along one that trades speed for recall, the fastest that is good enough is the whole answer.
+        // An axis that trades speed for recall has no knee: the fastest cell that is good enough is the
+        // answer.
         let trades =
-            in_line(&axis.name, rivals, best).any(|cell| recalls_less(best.recall, cell.recall));
+            along_axis(&axis.name, rivals, best).any(|cell| recalls_less(best.recall, cell.recall));
         !trades
-            && (best.summary.trials < 2 || in_line(&axis.name, rivals, best).any(&is_surely_slower))
+            && (best.summary.trials < 2
+                || along_axis(&axis.name, rivals, best).any(&is_surely_slower))
     };
     findings.extend(
         axes.iter()
@@ -326,8 +327,8 @@ fn findings(
     findings
 }
 
-/// The cells that differ from the best in this option at most.
-fn in_line<'a>(
+/// Returns the cells that have the best cell's value of every option but `axis`.
+fn along_axis<'a>(
     axis: &str,
     rivals: &[&'a CellRuns],
     best: &CellRuns,
@@ -340,7 +341,7 @@ fn in_line<'a>(
         .filter(move |cell| cell.summary.labels.iter().all(is_as_best))
 }
 
-/// Where more of a numeric option stops helping, with the other options at their best.
+/// Says at which value raising a numeric option stops helping, with the other options at their best.
 fn knee(axis: &str, rivals: &[&CellRuns], best: &CellRuns) -> Option<String> {
     // All values must parse with the same unit, since `1m` is both a million and a minute.
     type Reading = fn(&str) -> Result<f64>;
@@ -358,18 +359,19 @@ fn knee(axis: &str, rivals: &[&CellRuns], best: &CellRuns) -> Option<String> {
         .into_iter()
         .find(|read| values().all(|text| read(text).is_ok()))?;
     let amount = |cell: &CellRuns| read(cell.summary.labels.get(axis)?).ok();
-    let line = in_line(axis, rivals, best).map(|cell| Some((amount(cell)?, cell)));
+    let line = along_axis(axis, rivals, best).map(|cell| Some((amount(cell)?, cell)));
     let mut line = line
         .collect::<Option<Vec<_>>>()
         .filter(|line| line.len() > 1)?;
     line.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let at = line
+    let knee_index = line
         .iter()
         .position(|(_, cell)| cell.throughput() >= NEAR_BEST * best.throughput())?;
-    let (knee, last) = (line[at].1, line[line.len() - 1].1);
+    let knee = line[knee_index].1;
+    let last = line[line.len() - 1].1;
     let value = |cell: &CellRuns| cell.summary.labels[axis].clone();
-    Some(if at == line.len() - 1 {
-        let before = line[at - 1].1;
+    Some(if knee_index == line.len() - 1 {
+        let before = line[knee_index - 1].1;
         let gain = last.throughput() / before.throughput();
         format!(
             "Raising {axis} from {} to {} still gave {gain:.2} times the throughput.",
@@ -377,9 +379,11 @@ fn knee(axis: &str, rivals: &[&CellRuns], best: &CellRuns) -> Option<String> {
             value(last)
         )
     } else {
-        let (at, figures, end) = (value(knee), knee.figures(), value(last));
         format!(
-            "Raising {axis} stops helping at {at}, which gives {figures}; {end} gives {}.",
+            "Raising {axis} stops helping at {}, which gives {}; {} gives {}.",
+            value(knee),
+            knee.figures(),
+            value(last),
             last.figures()
         )
     })

@@ -1,28 +1,32 @@
-//! Divides a sweep's points into heats: those that are up at once, and take short turns.
+//! Divides a sweep's points into heats. The points of one heat are all connected at once, and take short
+//! turns.
 
 use super::Point;
 use crate::engine::turns::{Footprint, Obstacle};
 use crate::experiment::method;
 use crate::plan::Span;
 
-/// Each may have a server of its own, and waits while all the others have their turns.
+/// A heat is kept this small because each point may need a server, and waits while all the others have
+/// their turns.
 const MOST_IN_A_HEAT: usize = 16;
-/// A point looks for a place in only so many of the latest heats, which keeps a large grid quick.
+/// A point tries to join only this many of the latest heats, so that dividing a large grid stays quick.
 const OPEN_HEATS: usize = 16;
 
-/// Unless told otherwise, a busy Redis saves a snapshot a minute after it starts.
+/// A heat should end within this time, because by default a busy Redis saves a snapshot a minute after it
+/// starts.
 const LONGEST_HEAT: Span = Span::seconds(45);
 
-pub type Heat = Vec<Entry>;
+pub type Heat = Vec<HeatMember>;
 
 #[derive(Debug, Clone, Copy)]
-pub struct Entry {
+pub struct HeatMember {
+    /// The point's index in the sweep.
     pub point: usize,
-    /// Entries with the same session have the same private server.
+    /// Points with the same session share a private server.
     pub session: usize,
 }
 
-/// Whether one point's tests can use the server that the other's leave.
+/// Whether two points' tests only read the same data, so that one can use the server that the other leaves.
 pub fn read_alike(ours: &[Footprint], theirs: &[Footprint]) -> bool {
     ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(a, b)| a.reads_the_same_as(b))
 }
@@ -38,14 +42,16 @@ fn heat_size(point: &Point, count: usize) -> usize {
         .iter()
         .filter_map(|plan| Some(plan.time_limit()? + plan.warmup.time));
     let length = lengths.fold(Span::ZERO, |sum, length| sum + length);
-    let most = match may_save && length > Span::ZERO {
-        true => (LONGEST_HEAT.whole(length) as usize).clamp(2, MOST_IN_A_HEAT),
-        false => MOST_IN_A_HEAT,
+    let most = if may_save && length > Span::ZERO {
+        (LONGEST_HEAT.whole(length) as usize).clamp(2, MOST_IN_A_HEAT)
+    } else {
+        MOST_IN_A_HEAT
     };
     count.div_ceil(count.div_ceil(most))
 }
 
-/// The heats, and what kept some points out of each other's, if it was not their number or lengths.
+/// Returns the heats, and the first obstacle that kept a point out of one. A heat that is full, or whose
+/// runs differ in length, is no obstacle.
 pub fn divide(
     points: &[Point],
     footprints: &[Vec<Footprint>],
@@ -58,7 +64,8 @@ pub fn divide(
             .map(|plan| (plan.time_limit(), plan.total_load().requests))
     };
     let targets = |point: usize| points[point].plans.iter().map(|plan| &plan.target);
-    let (mut heats, mut first_obstacle): (Vec<Heat>, _) = (Vec::new(), None);
+    let mut heats: Vec<Heat> = Vec::new();
+    let mut first_obstacle = None;
     'points: for point in 0..points.len() {
         let size = heat_size(&points[point], points.len());
         let open = heats
@@ -68,7 +75,7 @@ pub fn divide(
         for heat in
             open.filter(|heat| heat.len() < size && lengths(heat[0].point).eq(lengths(point)))
         {
-            let can_share = |other: &&Entry| {
+            let can_share = |other: &&HeatMember| {
                 read_alike(&footprints[other.point], &footprints[point])
                     && targets(other.point).eq(targets(point))
             };
@@ -76,20 +83,20 @@ pub fn divide(
                 .iter()
                 .find(can_share)
                 .map_or(heat.len(), |other| other.session);
-            let entry = Entry { point, session };
+            let member = HeatMember { point, session };
             let all = heat
                 .iter()
-                .chain([&entry])
-                .map(|entry| (entry.session, &footprints[entry.point][..]));
+                .chain([&member])
+                .map(|member| (member.session, &footprints[member.point][..]));
             match method::obstacle(&all.collect::<Vec<_>>()) {
                 Some(obstacle) => first_obstacle = first_obstacle.or(Some(obstacle)),
                 None => {
-                    heat.push(entry);
+                    heat.push(member);
                     continue 'points;
                 }
             }
         }
-        heats.push(vec![Entry { point, session: 0 }]);
+        heats.push(vec![HeatMember { point, session: 0 }]);
     }
     (heats, first_obstacle)
 }

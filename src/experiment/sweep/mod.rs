@@ -1,4 +1,5 @@
-//! How does the result change with an option? Every combination is run in every round.
+//! Measures how the result changes with some options. Every combination of their values is run in every
+//! round.
 
 mod cell;
 mod findings;
@@ -6,7 +7,7 @@ mod heats;
 
 use self::cell::CellRuns;
 use self::heats::Heat;
-use super::method::{self, Contender, Method, Turns};
+use super::method::{self, Method, Participant, Turns};
 use super::{Executor, Labels, balanced_order, cores, run_labelled, with_trial};
 use crate::engine::turns::Footprint;
 use crate::error::Result;
@@ -26,17 +27,18 @@ pub struct Point {
     pub plans: Vec<Plan>,
 }
 
-struct Rounds<'a> {
+/// A sweep in progress.
+struct Sweeper<'a> {
     executor: &'a mut dyn Executor,
     axes: Vec<Axis>,
     points: Vec<Point>,
-    /// For each test of each point.
+    /// The footprint of each test of each point.
     footprints: Vec<Vec<Footprint>>,
     cells: Vec<Vec<CellRuns>>,
     turns: Turns,
     planned_runs: Option<usize>,
-    done: u32,
-    /// The point whose whole runs left the server as it is.
+    rounds_done: u32,
+    /// The point that last ran without turns, whose data is still on the server.
     last_point: Option<usize>,
     file: ResultFile,
 }
@@ -63,10 +65,10 @@ pub fn run(
     let (heats, obstacle) = heats::divide(&points, &footprints, turns.are_short());
     let mut cells: Vec<Vec<_>> = points.iter().map(CellRuns::all_of).collect();
     for (number, heat) in heats.iter().enumerate() {
-        for entry in heat {
-            cells[entry.point]
-                .iter_mut()
-                .for_each(|cell| cell.heat = number);
+        for member in heat {
+            for cell in &mut cells[member.point] {
+                cell.heat = number;
+            }
         }
     }
     let tests = points.iter().map(|point| point.plans.len());
@@ -78,7 +80,7 @@ pub fn run(
 
     let began = executor.now();
     let file = ResultFile::new(Vec::new());
-    let mut rounds = Rounds {
+    let mut sweeper = Sweeper {
         executor,
         axes,
         points,
@@ -86,23 +88,23 @@ pub fn run(
         cells,
         turns,
         planned_runs,
-        done: 0,
+        rounds_done: 0,
         last_point: None,
         file,
     };
     let mut stopped = None;
-    while stopped.is_none() && rounds.take_one(&heats)? {
-        rounds.done += 1;
-        let spent = rounds.executor.now() - began;
+    while stopped.is_none() && sweeper.run_round(&heats)? {
+        sweeper.rounds_done += 1;
+        let spent = sweeper.executor.now() - began;
         stopped = match trials {
-            Some(trials) => (rounds.done >= trials).then_some(Stop::Trials),
-            None => method::is_spent(budget.unwrap_or(Span::ZERO), spent, rounds.done)
+            Some(trials) => (sweeper.rounds_done >= trials).then_some(Stop::Trials),
+            None => method::is_spent(budget.unwrap_or(Span::ZERO), spent, sweeper.rounds_done)
                 .then_some(Stop::Budget),
         };
     }
-    let mut file = rounds.file;
-    file.sweep = Some(findings::conclude(&rounds.axes, &rounds.cells));
-    let whole_runs_because = rounds
+    let mut file = sweeper.file;
+    file.sweep = Some(findings::conclude(&sweeper.axes, &sweeper.cells));
+    let whole_runs_because = sweeper
         .turns
         .reason()
         .or(obstacle.map(|obstacle| obstacle.to_string()));
@@ -111,19 +113,23 @@ pub fn run(
         whole_runs_because,
         ..Procedure::default()
     });
-    file.warnings.extend(rounds.turns.warning(&file.runs));
+    file.warnings.extend(sweeper.turns.warning(&file.runs));
     Ok(file)
 }
 
-impl Rounds<'_> {
-    /// Returns false if it was cut short.
-    fn take_one(&mut self, heats: &[Heat]) -> Result<bool> {
+impl Sweeper<'_> {
+    /// Runs one trial of every point. Returns false if failures or a signal cut it short.
+    fn run_round(&mut self, heats: &[Heat]) -> Result<bool> {
         self.last_point = None;
         let any_takes_turns = heats.iter().any(|heat| heat.len() > 1);
-        for at in balanced_order(heats.len(), self.done) {
-            let order = balanced_order(heats[at].len(), self.done);
-            let heat: Heat = order.into_iter().map(|place| heats[at][place]).collect();
-            // A turn's edges cost a little, so a point that is left over takes turns as the others do.
+        for index in balanced_order(heats.len(), self.rounds_done) {
+            let order = balanced_order(heats[index].len(), self.rounds_done);
+            let heat: Heat = order
+                .into_iter()
+                .map(|position| heats[index][position])
+                .collect();
+            // Starting and ending a turn costs a little, so a point that is alone in its heat takes turns
+            // too, to be measured like the others.
             let takes_turns = heat.len() > 1
                 || (any_takes_turns
                     && method::obstacle(&[(0, &self.footprints[heat[0].point])]).is_none());
@@ -135,35 +141,40 @@ impl Rounds<'_> {
     }
 
     fn run_heat(&mut self, heat: &Heat, takes_turns: bool) -> Result<bool> {
-        let contenders: Vec<_> = heat
+        let participants: Vec<_> = heat
             .iter()
-            .map(|entry| self.contender(entry.point, entry.session))
+            .map(|member| self.participant(member.point, member.session))
             .collect();
         if takes_turns && self.turns.are_short() {
             self.executor.restart();
             self.last_point = None;
             if let Some(runs) =
                 self.turns
-                    .run_trial(self.executor, &contenders, FAILURES_TO_STOP, &self.file)?
+                    .run_trial(self.executor, &participants, FAILURES_TO_STOP, &self.file)?
             {
-                for placed in runs {
-                    self.keep(heat[placed.contender].point, placed.test, placed.run);
+                for trial_run in runs {
+                    self.keep(
+                        heat[trial_run.participant].point,
+                        trial_run.test,
+                        trial_run.run,
+                    );
                 }
                 return Ok(self.goes_on());
             }
         }
-        for (entry, contender) in heat.iter().zip(contenders) {
+        for (member, participant) in heat.iter().zip(participants) {
             // Each round gets new servers, and no cell runs on what another left behind.
-            let previous = self.last_point.replace(entry.point);
+            let previous = self.last_point.replace(member.point);
             if !previous.is_some_and(|previous| {
-                heats::read_alike(&self.footprints[previous], &self.footprints[entry.point])
+                heats::read_alike(&self.footprints[previous], &self.footprints[member.point])
             }) {
                 self.executor.restart();
             }
-            for (test, plan) in contender.plans.iter().enumerate() {
+            for (test, plan) in participant.plans.iter().enumerate() {
                 let Some(plan) = plan else { continue };
-                let run = run_labelled(self.executor, plan, contender.labels.clone(), &self.file)?;
-                self.keep(entry.point, test, run);
+                let run =
+                    run_labelled(self.executor, plan, participant.labels.clone(), &self.file)?;
+                self.keep(member.point, test, run);
                 if !self.goes_on() {
                     return Ok(false);
                 }
@@ -172,17 +183,17 @@ impl Rounds<'_> {
         Ok(true)
     }
 
-    /// A cell whose run failed is not tried again.
-    fn contender(&self, point: usize, session: usize) -> Contender {
+    /// Returns what this point runs in the current trial. A test whose last run failed is left out.
+    fn participant(&self, point: usize, session: usize) -> Participant {
         let has_worked = |cell: &CellRuns| {
             cell.runs
                 .last()
                 .is_none_or(|&last| self.file.runs[last].is_sample())
         };
         let plans = self.points[point].plans.iter().zip(&self.cells[point]);
-        Contender {
+        Participant {
             session,
-            labels: with_trial(self.points[point].labels.clone(), self.done),
+            labels: with_trial(self.points[point].labels.clone(), self.rounds_done),
             plans: plans
                 .map(|(plan, cell)| has_worked(cell).then(|| plan.clone()))
                 .collect(),
@@ -193,7 +204,7 @@ impl Rounds<'_> {
         let cell = &mut self.cells[point][test];
         cell.runs.push(self.file.runs.len());
         self.file.runs.push(run);
-        cell.count(&self.file.runs, &self.executor.inputs().pipes);
+        cell.summarise(&self.file.runs, &self.executor.inputs().pipes);
         if self.executor.saves_next() {
             self.file.sweep = Some(findings::conclude(&self.axes, &self.cells));
         }
