@@ -1,4 +1,5 @@
-//! The flags that respbench adds to every dialect, and helpers for a dialect's own.
+//! The flags that respbench adds to every dialect (an imitation of another tool's command line), and helpers that the
+//! dialects share.
 
 use crate::error::{Exit, Result, usage};
 use std::io::IsTerminal;
@@ -11,10 +12,10 @@ use crate::plan::{Plan, Span};
 use crate::report::streams::{err, print};
 use crate::report::{self, Format};
 
-/// A flag's spellings, the name of its value if it takes one, and its help.
-pub type Flag = (&'static str, &'static str, &'static str);
+/// A flag's spellings joined by spaces, the name of its value (empty if it takes none), and its help.
+pub type FlagHelp = (&'static str, &'static str, &'static str);
 
-pub const OWN_FLAGS: &[Flag] = &[
+pub const RESPBENCH_FLAGS: &[FlagHelp] = &[
     (
         "--json",
         "PATH",
@@ -42,16 +43,16 @@ pub const OWN_FLAGS: &[Flag] = &[
     ),
 ];
 
-/// The values of [`OWN_FLAGS`].
+/// The values of [`RESPBENCH_FLAGS`].
 #[derive(Debug, Clone, Default)]
-pub struct Own {
+pub struct RespbenchFlags {
     wants_advice: bool,
     pub outputs: Vec<(Format, PathBuf)>,
     pub print_plan: bool,
     pub timeout: Option<Span>,
 }
 
-impl Own {
+impl RespbenchFlags {
     pub fn set(&mut self, flag: &str, value: &str) -> Result<()> {
         match flag {
             "--json" => self.outputs.push((Format::Json, value.into())),
@@ -65,19 +66,20 @@ impl Own {
     }
 
     pub fn writes_to(&self, path: &Path) -> bool {
-        self.outputs.iter().any(|(_, own)| own == path)
+        self.outputs.iter().any(|(_, output)| output == path)
     }
 
     pub fn apply(&self, plan: &mut Plan) {
         if let Some(timeout) = self.timeout {
             plan.groups[0].load.timeout = timeout;
         }
-        // The originals send no INFO, and only our own reports would show its figures.
+        // redis-benchmark and memtier_benchmark send no INFO, and only respbench's reports would show its figures.
         plan.target.watch = !self.outputs.is_empty();
         plan.target.is_ungreeted = true;
     }
 
-    /// Strict callers, such as Tcl's exec, take anything on stderr for a failure.
+    /// Prints a warning, but only to a terminal or under `--advice`, because strict callers such as Tcl's `exec` take
+    /// anything on stderr for a failure.
     pub fn advise(&self, message: &str) {
         if self.wants_advice || std::io::stderr().is_terminal() {
             warn(message);
@@ -86,7 +88,7 @@ impl Own {
 }
 
 /// The clap argument for a flag, named after its last spelling.
-pub fn argument(&(spellings, value, help): &Flag) -> clap::Arg {
+pub fn argument(&(spellings, value, help): &FlagHelp) -> clap::Arg {
     let name = spellings.rsplit(' ').next().unwrap_or(spellings);
     let mut arg = clap::Arg::new(name)
         .help(help)
@@ -109,11 +111,18 @@ pub fn warn(message: &str) {
     err(&format!("WARNING: {}\n", report::plain(message)));
 }
 
+/// Checks that the plans can run. An error names the dialect's flags.
 pub fn check(plans: &[Plan], inputs: &Inputs, spellings: Spellings) -> Result<()> {
     let checked = plans
         .iter()
         .try_for_each(|plan| engine::check(plan, inputs));
     checked.map_err(|cause| spellings.in_error(cause))
+}
+
+/// Returns the message of each rule whose condition is true.
+pub fn applicable(rules: &[(bool, &'static str)]) -> Vec<&'static str> {
+    let applying = rules.iter().filter(|(applies, _)| *applies);
+    applying.map(|&(_, message)| message).collect()
 }
 
 pub fn print_plans(plans: &[Plan]) -> Result<Exit> {

@@ -1,5 +1,6 @@
-//! Other tools' command lines. Each dialect translates its arguments into plans without any I/O,
-//! and renders the runs in its original's shape. The engine never learns which was typed.
+//! Accepts the command lines of redis-benchmark, valkey-benchmark and memtier_benchmark. Each of these dialects
+//! translates its arguments into plans without any I/O, and prints the runs in the format of the tool that it imitates.
+//! The engine never learns which dialect was typed.
 
 mod benchmark;
 mod flags;
@@ -33,7 +34,7 @@ impl Dialect {
     }
 }
 
-/// For help and completions only, since each dialect reads its own arguments.
+/// Returns the dialects' subcommands, for help and completions only: each dialect parses its arguments itself.
 pub fn commands() -> Vec<clap::Command> {
     vec![
         benchmark::command(Flavour::Redis),
@@ -42,7 +43,8 @@ pub fn commands() -> Vec<clap::Command> {
     ]
 }
 
-/// Runs the dialect that a subcommand or a link is named after, if there is one.
+/// Runs the dialect called `name`, which is a subcommand or the name of a link to this program. Returns `None` if no
+/// dialect has that name.
 pub fn execute(name: &str, args: &[OsString]) -> Option<Result<Exit>> {
     Some(match Dialect::named(name)? {
         Dialect::Benchmark(flavour) => Ok(benchmark::execute(flavour, args)),
@@ -50,7 +52,7 @@ pub fn execute(name: &str, args: &[OsString]) -> Option<Result<Exit>> {
     })
 }
 
-/// The plans that these arguments ask for, given empty input and a fixed seed. It does no I/O.
+/// Returns the plans that the dialect `name` makes of `args`, given empty input and a fixed seed, without any I/O.
 pub fn translate(name: &str, args: &[OsString]) -> Option<Result<Vec<Plan>>> {
     Some(match Dialect::named(name)? {
         Dialect::Benchmark(flavour) => benchmark::translate(flavour, args),

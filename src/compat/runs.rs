@@ -1,10 +1,11 @@
-//! The runs that a dialect has made: its exit code so far, and the warnings already given.
+//! Runs plans for a dialect (an imitation of another tool's command line), and tracks the exit code and the warnings
+//! already given.
 
 use crate::error::{Error, Exit, Result};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::flags::Own;
+use super::flags::RespbenchFlags;
 use super::spellings::Spellings;
 use crate::analysis::gate;
 use crate::engine::Inputs;
@@ -14,27 +15,31 @@ use crate::report::output::Outputs;
 use crate::results::{Code, Observer, ResultFile, Run, Warning};
 use crate::target::probe;
 
-/// The dialect's stdout, which is silent when one of our own formats has taken it.
+/// The dialect's stdout, which prints nothing when `--json -` or `--html -` has taken it.
 pub type Screen = Rc<Outputs>;
 
-pub struct Runs {
+pub struct DialectRunner {
     pub screen: Screen,
     runner: Runner,
     file: ResultFile,
-    own: Own,
+    respbench_flags: RespbenchFlags,
     spellings: Spellings,
     warned: BTreeSet<(Code, String)>,
     exit: Exit,
 }
 
-impl Runs {
-    pub fn new(own: &Own, inputs: &Inputs, spellings: Spellings) -> Result<Runs> {
-        let runner = Runner::new(Outputs::new(own.outputs.clone())?, inputs)?;
-        Ok(Runs {
+impl DialectRunner {
+    pub fn new(
+        respbench_flags: &RespbenchFlags,
+        inputs: &Inputs,
+        spellings: Spellings,
+    ) -> Result<DialectRunner> {
+        let runner = Runner::new(Outputs::new(respbench_flags.outputs.clone())?, inputs)?;
+        Ok(DialectRunner {
             screen: runner.outputs().clone(),
             runner,
             file: ResultFile::new(Vec::new()),
-            own: own.clone(),
+            respbench_flags: respbench_flags.clone(),
             spellings,
             warned: BTreeSet::new(),
             exit: Exit::Success,
@@ -45,7 +50,8 @@ impl Runs {
         let outcome = self.runner.run_observed(plan, observer);
         let mut run = outcome.map_err(|cause| self.spellings.in_error(cause))?;
         if run.has_failed() && run.total.ledger.ok == 0 {
-            // The PING that was left out, to keep the server's counts exact, often tells why.
+            // Dialects connect without a PING, to keep the server's command counts exact. Sending one now often tells
+            // why every request failed.
             let mut greeted = plan.clone();
             greeted.target.is_ungreeted = false;
             if let Err(cause) = probe::survey(&greeted) {
@@ -57,7 +63,7 @@ impl Runs {
             }
         }
         self.spellings.in_run(&mut run);
-        self.add(&run);
+        self.record(&run);
         Ok(run)
     }
 
@@ -65,15 +71,15 @@ impl Runs {
     pub fn fail(&mut self, plan: &Plan, cause: Error) {
         let mut run = Run::of(plan);
         run.total.fail(cause);
-        self.add(&run);
+        self.record(&run);
     }
 
-    fn add(&mut self, run: &Run) {
+    fn record(&mut self, run: &Run) {
         if self.exit == Exit::Success {
             self.exit = gate::exit_for(std::slice::from_ref(run));
         }
-        // Runs are kept only for our own formats, so that an endless loop needs no memory.
-        if !self.own.outputs.is_empty() {
+        // Runs are kept only for `--json` and `--html`, so that an endless loop does not fill memory.
+        if !self.respbench_flags.outputs.is_empty() {
             self.file.runs.push(run.clone());
             self.runner.save_progress(&self.file);
         }
@@ -87,7 +93,8 @@ impl Runs {
         self.exit != Exit::Success
     }
 
-    /// Says each thing once. `reword` replaces advice that names flags which the dialect lacks.
+    /// Prints the run's warnings that have not been printed yet. `reword` replaces advice that names flags which the
+    /// dialect lacks.
     pub fn warn_about(&mut self, run: &Run, reword: impl Fn(&Warning) -> Option<String>) {
         for warning in &run.total.warnings {
             let subject = if warning.code.is_general() {
@@ -97,7 +104,8 @@ impl Runs {
             };
             if self.warned.insert((warning.code, subject.into())) {
                 let message = reword(warning).unwrap_or_else(|| warning.message.clone());
-                self.own.advise(&format!("{}: {message}", run.name));
+                self.respbench_flags
+                    .advise(&format!("{}: {message}", run.name));
             }
         }
     }

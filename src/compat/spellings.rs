@@ -1,11 +1,12 @@
-//! Puts a dialect's flags in the place of respbench's, in the messages that come from the layers below.
+//! Rewrites the engine's messages so that they name the flags of the tool being imitated (the dialect), such as
+//! redis-benchmark's `-c` for respbench's `--connections`.
 
 use crate::error::Error;
 use crate::plan::setting::SettingId;
 use crate::results::Run;
 
-/// A dialect's flags for the settings that it spells differently. They must not be applied to the dialect's own
-/// messages, which name its flags already, and may quote a flag that the user typed.
+/// A dialect's flags for the settings that it spells differently. Do not apply them to messages that the dialect wrote,
+/// which name its flags already and may quote a flag that the user typed.
 #[derive(Clone, Copy)]
 pub struct Spellings(pub &'static [(SettingId, &'static str)]);
 
@@ -16,8 +17,8 @@ impl Spellings {
         Some(spelling)
     }
 
-    /// Respells each whole flag, except in double quotes, which hold a server's words, and directly after `redis-cli`,
-    /// whose flags are its own.
+    /// Respells each complete flag in `text`, except in double quotes, which hold a server's words, and directly after
+    /// `redis-cli`, where the flag belongs to that program.
     fn in_text(self, text: &str) -> String {
         let is_in_word = |c: char| c.is_alphanumeric() || c == '-';
         let mut respelled = String::new();
@@ -51,7 +52,7 @@ impl Spellings {
 
     pub fn in_run(self, run: &mut Run) {
         for figures in run.all_figures_mut() {
-            // The sample of any other error is a server's reply.
+            // Only a lost request's sample is our text. The sample of any other error is a server's reply.
             let losses = figures.errors.iter_mut().filter(|it| it.kind.is_loss());
             let texts = (figures.failure.iter_mut())
                 .chain(&mut figures.notes)

@@ -1,8 +1,9 @@
-//! Rewrites another tool's placeholders as ours, and keeps every other byte literal.
+//! Rewrites another tool's placeholders, such as `__rand_int__`, as respbench's, and keeps every other byte literal.
 
 use crate::plan::line::{self, Piece, Word};
 
-/// An id from the named key space, drawn once for the operation or for each occurrence.
+/// Returns the placeholder for an id from the named key space. The id is drawn once for the operation, or for each
+/// occurrence.
 pub fn id(space: &str, prefixed: bool, per_occurrence: bool) -> Piece {
     Piece::Id {
         space: space.into(),
@@ -11,7 +12,7 @@ pub fn id(space: &str, prefixed: bool, per_occurrence: bool) -> Piece {
     }
 }
 
-/// `bytes`, with each marker replaced by its pieces.
+/// Converts `bytes` to a template word, replacing each marker with its pieces.
 pub fn word(mut bytes: &[u8], markers: &[(&str, Word)]) -> Word {
     let mut word = Word::new();
     while let Some(&byte) = bytes.first() {
@@ -32,6 +33,7 @@ pub fn word(mut bytes: &[u8], markers: &[(&str, Word)]) -> Word {
     word
 }
 
+/// Joins template words into the text of a command.
 pub fn command(words: &[Word]) -> String {
     words
         .iter()

@@ -1,4 +1,4 @@
-//! `respbench redis-benchmark` and `respbench valkey-benchmark`.
+//! The subcommands `respbench redis-benchmark` and `respbench valkey-benchmark`, which imitate those tools.
 
 mod options;
 mod output;
@@ -9,12 +9,12 @@ use crate::error::{Error, Exit, Result, usage};
 use std::ffi::OsString;
 use std::io::Read;
 
-use options::{Options, Stop, Style};
-use output::{Report, Ticker};
-use suite::Test;
+use options::{BenchmarkOptions, EarlyExit, OutputStyle};
+use output::{BenchmarkTicker, TestReport};
+use suite::BenchmarkTest;
 
 use super::flags;
-use super::runs::Runs;
+use super::runs::DialectRunner;
 use super::spellings::Spellings;
 use crate::dataset::Datasets;
 use crate::engine::Inputs;
@@ -87,27 +87,27 @@ fn invalid_option(flag: &str) -> String {
 }
 
 pub fn translate(flavour: Flavour, args: &[OsString]) -> Result<Vec<Plan>> {
-    let tests = match Options::parse(flavour, args) {
-        // This reads no file.
+    let tests = match BenchmarkOptions::parse(flavour, args) {
+        // Translating must do no I/O, and the plans would depend on the dataset file.
         Ok(options) if options.dataset.file.is_some() => Ok(Vec::new()),
         Ok(options) => options.suite(Vec::new(), 0, &Datasets::default()),
-        Err(Stop::Help | Stop::Version) => Ok(Vec::new()),
-        Err(Stop::Invalid { flag, .. }) => Err(Error::Usage(invalid_option(&flag))),
-        Err(Stop::Refused(cause)) => Err(Error::Usage(cause)),
+        Err(EarlyExit::Help | EarlyExit::Version) => Ok(Vec::new()),
+        Err(EarlyExit::Invalid { flag, .. }) => Err(Error::Usage(invalid_option(&flag))),
+        Err(EarlyExit::Refused(error)) => Err(error),
     };
     Ok(tests?.into_iter().map(|test| test.plan).collect())
 }
 
-/// Every failure exits with 1, as in the originals, bad flags included.
+/// Runs the subcommand. Every failure exits with 1, bad flags included, as in redis-benchmark.
 pub fn execute(flavour: Flavour, args: &[OsString]) -> Exit {
     let help = || command(flavour).render_help().to_string();
-    let outcome = match Options::parse(flavour, args) {
+    let outcome = match BenchmarkOptions::parse(flavour, args) {
         Ok(options) => measure(&options),
-        Err(Stop::Help) => {
+        Err(EarlyExit::Help) => {
             out(&help());
             Ok(Exit::Success)
         }
-        Err(Stop::Version) => {
+        Err(EarlyExit::Version) => {
             let (name, version) = (flavour.name(), flavour.pick("8.8.0", "9.1.0"));
             out(&format!(
                 "{name} {version} (respbench {})\n",
@@ -115,11 +115,11 @@ pub fn execute(flavour: Flavour, args: &[OsString]) -> Exit {
             ));
             Ok(Exit::Success)
         }
-        Err(Stop::Invalid { flag, advice }) => {
+        Err(EarlyExit::Invalid { flag, advice }) => {
             out(&format!("{}\n\n{}", invalid_option(&flag), help()));
-            advice.map_or(Ok(Exit::Failed), |advice| Err(Error::Usage(advice)))
+            advice.map_or(Ok(Exit::Failed), Err)
         }
-        Err(Stop::Refused(cause)) => Err(Error::Usage(cause)),
+        Err(EarlyExit::Refused(error)) => Err(error),
     };
     outcome.unwrap_or_else(|error| {
         streams::error(&error.to_string());
@@ -129,18 +129,19 @@ pub fn execute(flavour: Flavour, args: &[OsString]) -> Exit {
 
 fn read_stdin() -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let read = std::io::stdin()
+    std::io::stdin()
         .take(MAX_VALUE_BYTES + 1)
-        .read_to_end(&mut bytes);
-    match read.map_err(|cause| usage!("-x: cannot read standard input: {cause}"))? {
-        length if length as u64 > MAX_VALUE_BYTES => Err(usage!(
+        .read_to_end(&mut bytes)
+        .map_err(|cause| usage!("-x: cannot read standard input: {cause}"))?;
+    if bytes.len() as u64 > MAX_VALUE_BYTES {
+        return Err(usage!(
             "-x: standard input is past the limit of 512 MiB for a value"
-        )),
-        _ => Ok(bytes),
+        ));
     }
+    Ok(bytes)
 }
 
-fn measure(options: &Options) -> Result<Exit> {
+fn measure(options: &BenchmarkOptions) -> Result<Exit> {
     let stdin = if options.read_stdin {
         read_stdin()?
     } else {
@@ -154,14 +155,13 @@ fn measure(options: &Options) -> Result<Exit> {
     )?;
     let plans: Vec<_> = tests.iter().map(|test| test.plan.clone()).collect();
     flags::check(&plans, &inputs, SPELLINGS)?;
-    options
-        .warnings
-        .iter()
-        .for_each(|warning| options.own.advise(warning));
-    if options.own.print_plan {
+    for warning in &options.warnings {
+        options.respbench_flags.advise(warning);
+    }
+    if options.respbench_flags.print_plan {
         return flags::print_plans(&plans);
     }
-    let mut runs = Runs::new(&options.own, &inputs, SPELLINGS)?;
+    let mut runs = DialectRunner::new(&options.respbench_flags, &inputs, SPELLINGS)?;
     match probe::servers(options.flavour, &plans[0]) {
         Ok(servers) => {
             let ran = run_suite(options, &mut tests, &servers, &mut runs);
@@ -178,10 +178,10 @@ fn measure(options: &Options) -> Result<Exit> {
 }
 
 fn run_suite(
-    options: &Options,
-    tests: &mut [Test],
-    servers: &[probe::Server],
-    runs: &mut Runs,
+    options: &BenchmarkOptions,
+    tests: &mut [BenchmarkTest],
+    servers: &[probe::ProbedServer],
+    runs: &mut DialectRunner,
 ) -> Result<()> {
     let screen = runs.screen.clone();
     if options.is_cluster() {
@@ -192,20 +192,20 @@ fn run_suite(
         screen.show(&format!(
             "Creating {count} idle connections and waiting forever (Ctrl+C when done)\n"
         ));
-    } else if options.style == Style::Csv {
+    } else if options.style == OutputStyle::Csv {
         screen.show(output::CSV_HEADER);
     }
     let count = tests.len() as u64;
     loop {
         for test in tests.iter_mut() {
-            let mut ticker = Ticker::new(options, test, screen.clone());
+            let mut ticker = BenchmarkTicker::new(options, test, screen.clone());
             let run = runs.run(&test.plan, &mut ticker)?;
             ticker.clear();
             if runs.has_failed() && !runs.is_interrupted() {
                 err(&format!("{}\n", output::failure(options, &run)));
                 return Ok(());
             }
-            if let Some(report) = Report::new(options, test, &run) {
+            if let Some(report) = TestReport::new(options, test, &run) {
                 screen.show(&report.render(servers));
                 runs.warn_about(&run, |warning| reword(warning, &run));
             }
@@ -214,7 +214,7 @@ fn run_suite(
             }
             test.plan.shift_seeds(count);
         }
-        if options.command.is_empty() && options.style != Style::Csv {
+        if options.command.is_empty() && options.style != OutputStyle::Csv {
             screen.show("\n");
         }
         if !options.repeat {
@@ -223,6 +223,7 @@ fn run_suite(
     }
 }
 
+/// Returns advice in this tool's flags, for the warnings whose usual text names flags that it lacks.
 fn reword(warning: &Warning, run: &Run) -> Option<String> {
     match warning.code {
         Code::HighMissRate => Some(format!(

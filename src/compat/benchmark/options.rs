@@ -1,11 +1,11 @@
-//! The flags of redis-benchmark and valkey-benchmark, read by their rules: a value is always a word
-//! of its own, and the first word that is no flag starts the command.
+//! The flags of redis-benchmark and valkey-benchmark, parsed as those tools parse them: a value is always a separate
+//! argument, and the first argument that is not a flag starts the command.
 
-use crate::error::{Result, usage};
+use crate::error::{Error, Result, usage};
 use std::ffi::OsString;
 
 use super::Flavour;
-use crate::compat::flags::{Flag, OWN_FLAGS, Own};
+use crate::compat::flags::{FlagHelp, RESPBENCH_FLAGS, RespbenchFlags, applicable};
 use crate::plan::address::{REDIS_PORT, Uri, bare_host};
 use crate::plan::keys::MAX_KEYS;
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
@@ -13,7 +13,7 @@ use crate::plan::{
     Address, Dataset, Layout, Protocol, ReadFrom, Secret, Sizes, Span, Target, Tls, names, units,
 };
 
-const FLAGS: &[Flag] = &[
+const FLAGS: &[FlagHelp] = &[
     ("-h", "HOST", "Host (default 127.0.0.1)"),
     ("-p", "PORT", "Port (default 6379)"),
     ("-s", "SOCKET", "Unix socket, in place of host and port"),
@@ -97,7 +97,7 @@ const FLAGS: &[Flag] = &[
     ("-v --version", "", "Print the version"),
 ];
 
-const VALKEY_FLAGS: &[Flag] = &[
+const VALKEY_FLAGS: &[FlagHelp] = &[
     (
         "--duration",
         "SECONDS",
@@ -137,17 +137,17 @@ const VALKEY_FLAGS: &[Flag] = &[
     ),
 ];
 
-pub fn flags(flavour: Flavour) -> impl Iterator<Item = &'static Flag> {
+pub fn flags(flavour: Flavour) -> impl Iterator<Item = &'static FlagHelp> {
     let extra = if flavour == Flavour::Valkey {
         VALKEY_FLAGS
     } else {
         &[]
     };
-    FLAGS.iter().chain(extra).chain(OWN_FLAGS)
+    FLAGS.iter().chain(extra).chain(RESPBENCH_FLAGS)
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Style {
+pub enum OutputStyle {
     #[default]
     Full,
     Quiet,
@@ -155,7 +155,7 @@ pub enum Style {
 }
 
 #[derive(Debug, Default)]
-pub struct Options {
+pub struct BenchmarkOptions {
     pub flavour: Flavour,
     pub target: Target,
     pub connections: Option<u32>,
@@ -178,8 +178,8 @@ pub struct Options {
     pub read_stdin: bool,
     pub idle: bool,
     pub repeat: bool,
-    pub style: Style,
-    pub own: Own,
+    pub style: OutputStyle,
+    pub respbench_flags: RespbenchFlags,
     pub warnings: Vec<&'static str>,
     host: Option<String>,
     port: Option<u16>,
@@ -187,47 +187,50 @@ pub struct Options {
     tls: Tls,
 }
 
-/// Why the arguments ask for no run.
+/// Why parsing the arguments ended without anything to run.
 #[derive(Debug)]
-pub enum Stop {
+pub enum EarlyExit {
     Help,
     Version,
     /// An unknown flag or a missing value, with advice if there is any.
     Invalid {
         flag: String,
-        advice: Option<String>,
+        advice: Option<Error>,
     },
-    Refused(String),
+    Refused(Error),
 }
 
-fn invalid(flavour: Flavour, word: &str) -> Stop {
+/// Explains why `word` is not a usable flag.
+fn invalid(flavour: Flavour, word: &str) -> EarlyExit {
     let name = word.split('=').next().unwrap_or(word);
     match name {
         "--fuzz" | "--fuzz-mode" | "--fuzz-loglevel" => {
-            return Stop::Refused(format!(
+            return EarlyExit::Refused(usage!(
                 "{name} is not supported; use valkey-benchmark itself to fuzz"
             ));
         }
         "--mptcp" => {
-            return Stop::Refused("--mptcp is not supported; leave it out to use plain TCP".into());
+            return EarlyExit::Refused(usage!(
+                "--mptcp is not supported; leave it out to use plain TCP"
+            ));
         }
         _ => {}
     }
-    let known = |flavour| flags(flavour).flat_map(|flag| flag.0.split(' '));
-    let joined =
-        known(flavour).find(|&flag| name == flag || (flag.len() == 2 && word.starts_with(flag)));
-    let advice = if joined == Some(word) {
-        Some(format!("{word} needs a value"))
-    } else if let Some(flag) = joined {
-        Some(format!("write {flag} as a word of its own"))
-    } else if word == "--" || known(Flavour::Valkey).any(|flag| flag == name) {
-        Some(format!("{name} belongs to 'respbench valkey-benchmark'"))
+    let spellings_of = |flavour| flags(flavour).flat_map(|flag| flag.0.split(' '));
+    let leading_flag = spellings_of(flavour)
+        .find(|&flag| name == flag || (flag.len() == 2 && word.starts_with(flag)));
+    let advice = if leading_flag == Some(word) {
+        Some(usage!("{word} needs a value"))
+    } else if let Some(flag) = leading_flag {
+        Some(usage!("write {flag} as a word of its own"))
+    } else if word == "--" || spellings_of(Flavour::Valkey).any(|flag| flag == name) {
+        Some(usage!("{name} belongs to 'respbench valkey-benchmark'"))
     } else {
-        let long = known(flavour).filter(|flag| flag.len() > 2 && name.len() > 2);
-        names::nearest(name, long).map(|flag| format!("did you mean {flag}?"))
+        let long = spellings_of(flavour).filter(|flag| flag.len() > 2 && name.len() > 2);
+        names::nearest(name, long).map(|flag| usage!("did you mean {flag}?"))
     };
-    // What is glued to these flags may be a password.
-    let flag = match joined {
+    // The message must not repeat text attached to these flags, which may be a password.
+    let flag = match leading_flag {
         Some(flag @ ("-a" | "-u")) if flag != word => format!("{flag}..."),
         _ if name != word
             && (crate::plan::password::names_a_secret(name) || word.contains('@')) =>
@@ -236,10 +239,10 @@ fn invalid(flavour: Flavour, word: &str) -> Stop {
         }
         _ => word.into(),
     };
-    Stop::Invalid { flag, advice }
+    EarlyExit::Invalid { flag, advice }
 }
 
-/// The originals read 0 as 1.
+/// Parses a count, reading 0 as 1 as redis-benchmark does.
 fn at_least_one(text: &str, limit: u64) -> Result<u64> {
     if units::count(text)? == 0 {
         Ok(1)
@@ -248,19 +251,19 @@ fn at_least_one(text: &str, limit: u64) -> Result<u64> {
     }
 }
 
-impl Options {
-    pub fn parse(flavour: Flavour, args: &[OsString]) -> Result<Options, Stop> {
-        let mut options = Options {
+impl BenchmarkOptions {
+    pub fn parse(flavour: Flavour, args: &[OsString]) -> Result<BenchmarkOptions, EarlyExit> {
+        let mut options = BenchmarkOptions {
             flavour,
-            ..Options::default()
+            ..BenchmarkOptions::default()
         };
         let mut args = args.iter().peekable();
         while let Some(word) = args.next_if(|word| word.as_encoded_bytes().starts_with(b"-")) {
             let word = &*word.to_string_lossy();
             match word {
                 "--" if flavour == Flavour::Valkey => break,
-                "--help" => return Err(Stop::Help),
-                "-v" | "--version" => return Err(Stop::Version),
+                "--help" => return Err(EarlyExit::Help),
+                "-v" | "--version" => return Err(EarlyExit::Version),
                 _ => {}
             }
             let value = match flags(flavour).find(|flag| flag.0 == word) {
@@ -270,12 +273,10 @@ impl Options {
             };
             let value = value.ok_or_else(|| usage!("the value is not UTF-8"));
             let set = value.and_then(|value| options.set(word, value));
-            set.map_err(|cause| Stop::Refused(format!("{word}: {cause}")))?;
+            set.map_err(|cause| EarlyExit::Refused(usage!("{word}: {cause}")))?;
         }
         options.command = args.map(|word| word.as_encoded_bytes().to_vec()).collect();
-        options
-            .settle()
-            .map_err(|cause| Stop::Refused(cause.into()))?;
+        options.resolve().map_err(EarlyExit::Refused)?;
         Ok(options)
     }
 
@@ -289,7 +290,7 @@ impl Options {
             "-s" => self.socket = Some(Address::Unix(value.into())),
             "-a" => self.target.password = Some(Secret::new(value)),
             "--user" => self.target.user = Some(value.into()),
-            "-u" => self.adopt(value)?,
+            "-u" => self.set_uri(value)?,
             "-c" => self.connections = Some(at_least_one(value, MAX_CONNECTIONS)? as u32),
             "-n" => self.requests = Some(units::positive(value, MAX_REQUESTS)?),
             "-d" => match value.parse()? {
@@ -313,9 +314,9 @@ impl Options {
             "-k" => self.reconnect = units::count(value)? == 0,
             "-r" => self.keyspace = Some(at_least_one(value, MAX_KEYS)?),
             "-P" => self.pipeline = Some(at_least_one(value, MAX_PIPELINE)? as u32),
-            "-q" if self.style == Style::Csv => {}
-            "-q" => self.style = Style::Quiet,
-            "--csv" => self.style = Style::Csv,
+            "-q" if self.style == OutputStyle::Csv => {}
+            "-q" => self.style = OutputStyle::Quiet,
+            "--csv" => self.style = OutputStyle::Csv,
             "--precision" => _ = units::count(value)?,
             "-l" => self.repeat = true,
             "-t" => self.tests = Some(value.into()),
@@ -353,12 +354,12 @@ impl Options {
             "--num-functions" => self.functions = Some(units::positive(value, 100_000)?),
             "--num-keys-in-fcall" if units::count(value)? == 0 => self.fcall_keys = Some(0),
             "--num-keys-in-fcall" => self.fcall_keys = Some(units::positive(value, 100_000)?),
-            own => self.own.set(own, value)?,
+            _ => self.respbench_flags.set(flag, value)?,
         }
         Ok(())
     }
 
-    fn adopt(&mut self, text: &str) -> Result<()> {
+    fn set_uri(&mut self, text: &str) -> Result<()> {
         let uri: Uri = text.parse()?;
         if uri.protocol == Some(Protocol::Memcache) {
             return Err(usage!(
@@ -366,7 +367,9 @@ impl Options {
             ));
         }
         self.target.adopt(&uri);
-        uri.tls.iter().for_each(|given| self.tls.adopt(given));
+        if let Some(tls) = &uri.tls {
+            self.tls.adopt(tls);
+        }
         match &uri.address {
             Address::Tcp { host, .. } => {
                 self.host = Some(host.clone());
@@ -377,25 +380,27 @@ impl Options {
         Ok(())
     }
 
-    /// Resolves what depends on more than one flag.
-    fn settle(&mut self) -> Result<(), &'static str> {
+    /// Checks and applies the settings that depend on more than one flag.
+    fn resolve(&mut self) -> Result<()> {
         let tcp = Address::tcp(
             self.host.as_deref().unwrap_or("127.0.0.1"),
             self.port.unwrap_or(REDIS_PORT),
         );
         self.target.addresses = vec![self.socket.take().unwrap_or(tcp)];
         if self.requests.is_some() && self.duration.is_some() {
-            return Err("-n and --duration each say when to stop; keep one");
+            return Err(usage!("-n and --duration each say when to stop; keep one"));
         }
         if self.target.read_from != ReadFrom::Primary && !self.is_cluster() {
-            return Err("--rfr reads from a cluster's replicas; add --cluster");
+            return Err(usage!(
+                "--rfr reads from a cluster's replicas; add --cluster"
+            ));
         }
         let has_fields = self
             .command
             .iter()
             .any(|word| memchr::memmem::find(word, b"__field:").is_some());
         if self.dataset.file.is_some() && !has_fields {
-            return Err("--dataset needs a command with a __field:NAME__");
+            return Err(usage!("--dataset needs a command with a __field:NAME__"));
         }
         let has_command = !self.command.is_empty();
         let has_tls_settings = self.tls != Tls::default();
@@ -426,19 +431,14 @@ impl Options {
                 "Keepalive disabled. A long run may use up the local ports; on Linux, set net.ipv4.tcp_tw_reuse to 1.",
             ),
         ];
-        self.warnings.extend(
-            warnings
-                .iter()
-                .filter(|(applies, _)| *applies)
-                .map(|(_, text)| text),
-        );
+        self.warnings.extend(applicable(&warnings));
         self.read_stdin &= has_command;
-        self.target.user = self
-            .target
-            .user
-            .take()
-            .filter(|_| self.target.password.is_some());
-        self.target.tls = self.target.tls.take().map(|_| self.tls.clone());
+        if self.target.password.is_none() {
+            self.target.user = None;
+        }
+        if let Some(tls) = &mut self.target.tls {
+            tls.clone_from(&self.tls);
+        }
         Ok(())
     }
 

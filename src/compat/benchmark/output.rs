@@ -1,9 +1,9 @@
 //! Progress and results in the shapes that redis-benchmark and valkey-benchmark print.
 
 use super::Flavour;
-use super::options::{Options, Style};
-use super::probe::Server;
-use super::suite::Test;
+use super::options::{BenchmarkOptions, OutputStyle};
+use super::probe::ProbedServer;
+use super::suite::BenchmarkTest;
 use crate::compat::runs::Screen;
 use crate::plan::{ReadFrom, Span};
 use crate::report::plain;
@@ -17,7 +17,7 @@ pub const CSV_HEADER: &str = concat!(
 );
 const SUMMARY_COLUMNS: [&str; 6] = ["avg", "min", "p50", "p95", "p99", "max"];
 
-fn roles(options: &Options) -> &'static str {
+fn roles(options: &BenchmarkOptions) -> &'static str {
     match options.target.read_from {
         ReadFrom::Primary => options.flavour.pick("master", "primary"),
         ReadFrom::Replica => "replica",
@@ -25,7 +25,7 @@ fn roles(options: &Options) -> &'static str {
     }
 }
 
-pub fn cluster_banner(options: &Options, servers: &[Server]) -> String {
+pub fn cluster_banner(options: &BenchmarkOptions, servers: &[ProbedServer]) -> String {
     let mut text = format!(
         "Cluster has {} {} nodes:\n\n",
         servers.len(),
@@ -48,29 +48,32 @@ pub fn cluster_banner(options: &Options, servers: &[Server]) -> String {
     text + "\n"
 }
 
-/// The line that rewrites itself while a test runs.
-pub struct Ticker<'a> {
-    options: &'a Options,
+/// The progress line, which rewrites itself while a test runs.
+pub struct BenchmarkTicker<'a> {
+    options: &'a BenchmarkOptions,
     screen: Screen,
     title: String,
-    scale: u64,
+    commands_per_operation: u64,
     width: usize,
 }
 
-impl<'a> Ticker<'a> {
-    pub fn new(options: &'a Options, test: &Test, screen: Screen) -> Ticker<'a> {
-        let (title, scale) = (plain(&test.plan.name), test.requests_per_operation());
-        Ticker {
+impl<'a> BenchmarkTicker<'a> {
+    pub fn new(
+        options: &'a BenchmarkOptions,
+        test: &BenchmarkTest,
+        screen: Screen,
+    ) -> BenchmarkTicker<'a> {
+        BenchmarkTicker {
             options,
             screen,
-            title,
-            scale,
+            title: plain(&test.plan.name),
+            commands_per_operation: test.requests_per_operation(),
             width: 1,
         }
     }
 
     pub fn clear(&self) {
-        if self.options.style != Style::Csv && !self.options.idle {
+        if self.options.style != OutputStyle::Csv && !self.options.idle {
             self.screen.show(&format!("{}\r", " ".repeat(self.width)));
         }
     }
@@ -78,7 +81,7 @@ impl<'a> Ticker<'a> {
     fn line(&self, progress: &Progress) -> String {
         let rate = |latencies: &Latencies, seconds: f64| {
             if seconds > 0.0 {
-                (latencies.len() * self.scale) as f64 / seconds
+                (latencies.len() * self.commands_per_operation) as f64 / seconds
             } else {
                 0.0
             }
@@ -90,7 +93,10 @@ impl<'a> Ticker<'a> {
             _ if is_warming || self.options.duration.is_some() => {
                 format!(" {:.1} seconds", progress.seconds)
             }
-            _ => format!(" {} requests", progress.ledger.ok * self.scale),
+            _ => format!(
+                " {} requests",
+                progress.ledger.ok * self.commands_per_operation
+            ),
         };
         format!(
             "{}{}: rps={:.1} (overall: {:.1}) avg_msec={:.3} (overall: {:.3}){done}\r",
@@ -104,10 +110,10 @@ impl<'a> Ticker<'a> {
     }
 }
 
-impl Observer for Ticker<'_> {
+impl Observer for BenchmarkTicker<'_> {
     fn observe(&mut self, progress: &Progress) {
         if !matches!(progress.phase, Phase::Warmup | Phase::Measure)
-            || self.options.style == Style::Csv
+            || self.options.style == OutputStyle::Csv
         {
             return;
         }
@@ -124,46 +130,51 @@ impl Observer for Ticker<'_> {
     }
 }
 
-/// One test's result, counted in the originals' requests.
-pub struct Report<'a> {
-    options: &'a Options,
-    test: &'a Test,
+/// One test's result. As in redis-benchmark, each command of a sequence counts as a request.
+pub struct TestReport<'a> {
+    options: &'a BenchmarkOptions,
+    test: &'a BenchmarkTest,
     run: &'a Run,
     latencies: Latencies,
-    scale: u64,
+    commands_per_operation: u64,
     seconds: f64,
     rate: f64,
 }
 
-impl<'a> Report<'a> {
-    /// None when nothing succeeded, since the shapes have no way to say "unknown".
-    pub fn new(options: &'a Options, test: &'a Test, run: &'a Run) -> Option<Report<'a>> {
+impl<'a> TestReport<'a> {
+    /// Returns `None` when no request succeeded, since redis-benchmark's formats have no way to say "unknown".
+    pub fn new(
+        options: &'a BenchmarkOptions,
+        test: &'a BenchmarkTest,
+        run: &'a Run,
+    ) -> Option<TestReport<'a>> {
         let latencies = run
             .total
             .latencies()
             .ok()
             .filter(|latencies| !latencies.is_empty())?;
-        let scale = test.requests_per_operation();
-        let (seconds, rate) = (run.total.seconds?, run.total.ops_per_second? * scale as f64);
-        Some(Report {
+        let commands_per_operation = test.requests_per_operation();
+        Some(TestReport {
             options,
             test,
             run,
             latencies,
-            scale,
-            seconds,
-            rate,
+            commands_per_operation,
+            seconds: run.total.seconds?,
+            rate: run.total.ops_per_second? * commands_per_operation as f64,
         })
     }
 
-    pub fn render(&self, servers: &[Server]) -> String {
-        let (title, rate, summary) = (plain(&self.test.plan.name), self.rate, self.summary());
+    pub fn render(&self, servers: &[ProbedServer]) -> String {
+        let title = plain(&self.test.plan.name);
+        let rate = self.rate;
+        let summary = self.summary();
         match self.options.style {
-            Style::Quiet => format!(
+            OutputStyle::Quiet => format!(
                 "{title}: {rate:.2} requests per second, p50={:.3} msec\n",
                 summary[2]
             ),
-            Style::Csv => {
+            OutputStyle::Csv => {
                 // A spreadsheet would run such a title as a formula.
                 let guard = if title.starts_with(['=', '+', '-', '@']) {
                     "'"
@@ -176,7 +187,7 @@ impl<'a> Report<'a> {
                     title.replace('"', "\"\"")
                 )
             }
-            Style::Full => format!(
+            OutputStyle::Full => format!(
                 "====== {title} ======\n{}\n{}Latency by percentile distribution:\n{}\n\
                  Cumulative distribution of latencies:\n{}\n\
                  Summary:\n  throughput summary: {rate:.2} requests per second\n  latency summary (msec):\n{}",
@@ -206,12 +217,12 @@ impl<'a> Report<'a> {
         ]
     }
 
-    fn settings(&self, servers: &[Server]) -> String {
+    fn settings(&self, servers: &[ProbedServer]) -> String {
         let environment = &self.run.total.environment;
         let mut lines = vec![
             format!(
                 "{} requests completed in {:.2} seconds",
-                self.run.total.ledger.ok * self.scale,
+                self.run.total.ledger.ok * self.commands_per_operation,
                 self.seconds
             ),
             format!("{} parallel clients", environment.connections),
@@ -223,25 +234,20 @@ impl<'a> Report<'a> {
             lines.push(format!("cluster mode: yes ({} {roles})", servers.len()));
         }
         for (index, server) in servers.iter().enumerate() {
-            let Some(found) = &server.persistence else {
+            let Some(persistence) = &server.persistence else {
                 continue;
             };
             if self.options.is_cluster() {
                 lines.push(format!("node [{index}] configuration:"));
-                lines.push(format!(
-                    "  save: {}",
-                    if found.save.is_empty() {
-                        "NONE"
-                    } else {
-                        &found.save
-                    }
-                ));
-                lines.push(format!("  appendonly: {}", found.appendonly));
+                let is_unset = persistence.save.is_empty();
+                let save = if is_unset { "NONE" } else { &persistence.save };
+                lines.push(format!("  save: {save}"));
+                lines.push(format!("  appendonly: {}", persistence.appendonly));
             } else {
-                lines.push(format!("host configuration \"save\": {}", found.save));
+                lines.push(format!("host configuration \"save\": {}", persistence.save));
                 lines.push(format!(
                     "host configuration \"appendonly\": {}",
-                    found.appendonly
+                    persistence.appendonly
                 ));
             }
         }
@@ -256,19 +262,17 @@ impl<'a> Report<'a> {
         lines.iter().map(|line| format!("  {line}\n")).collect()
     }
 
-    /// Under `--rps`, how the rate varied from second to second.
+    /// Describes how the rate varied from second to second. The text is empty without `--rps`.
     fn rate_summary(&self) -> String {
         let Some(target) = self.options.rate else {
             return String::new();
         };
-        let whole = self
-            .run
-            .total
-            .timeline
-            .iter()
-            .filter(|interval| interval.seconds >= 0.5);
-        let mut rates: Vec<_> = whole
-            .filter_map(|interval| Some(interval.ops_per_second? * self.scale as f64))
+        let intervals = self.run.total.timeline.iter();
+        let mut rates: Vec<_> = intervals
+            .filter(|interval| interval.seconds >= 0.5)
+            .filter_map(|interval| {
+                Some(interval.ops_per_second? * self.commands_per_operation as f64)
+            })
             .collect();
         if rates.is_empty() {
             rates.push(self.rate);
@@ -286,7 +290,7 @@ impl<'a> Report<'a> {
         format!(
             "{percent:.3}% <= {:.3} milliseconds (cumulative count {})\n",
             time.as_millis(),
-            count * self.scale
+            count * self.commands_per_operation
         )
     }
 
@@ -294,10 +298,13 @@ impl<'a> Report<'a> {
         self.latencies.histogram().count_between(0, time.as_nanos())
     }
 
-    /// Each row halves the tail that remains; one that would add no samples is left out.
+    /// Lists latencies by percentile. Each row halves the remaining tail, and a row that would add no samples is left
+    /// out.
     fn percentiles(&self) -> String {
         let total = self.latencies.len();
-        let (mut text, mut tail, mut shown) = (String::new(), 1.0, 0);
+        let mut text = String::new();
+        let mut tail = 1.0;
+        let mut shown = 0;
         while shown < total {
             let rank = (total - (total as f64 * tail) as u64).max(1);
             if rank > shown {
@@ -314,7 +321,8 @@ impl<'a> Report<'a> {
         )
     }
 
-    /// Steps of 0.1 ms up to 2 ms and of 1 ms after, without those that add no samples.
+    /// Lists the share of requests within each latency, in steps of 0.1 ms up to 2 ms and of 1 ms after. A step that
+    /// adds no samples is left out.
     fn cumulative(&self) -> String {
         let total = self.latencies.len();
         let mut rows = vec![(Span::micros(100), 0)];
@@ -349,28 +357,23 @@ fn columns(values: [f64; 6]) -> String {
     )
 }
 
-/// What the originals say when a test is cut short.
-pub fn failure(options: &Options, run: &Run) -> String {
+/// Returns the message that redis-benchmark prints when a test is cut short.
+pub fn failure(options: &BenchmarkOptions, run: &Run) -> String {
     let cause = run
         .total
         .failure
         .as_deref()
         .unwrap_or("not every request was answered");
-    if let Some(reply) = run.total.errors.iter().find(|group| !group.kind.is_loss()) {
-        let node = run
-            .total
-            .nodes
-            .iter()
-            .find(|node| node.errors > 0 && options.is_cluster());
-        let place = node
-            .map(|node| format!(" {}", node.address))
-            .unwrap_or_default();
-        plain(&format!("Error from server{place}: {}", reply.sample))
-    } else if run
-        .total
-        .errors
+    let errors = &run.total.errors;
+    if let Some(reply) = errors.iter().find(|error| !error.kind.is_loss()) {
+        let address = match run.total.nodes.iter().find(|node| node.errors > 0) {
+            Some(node) if options.is_cluster() => format!(" {}", node.address),
+            _ => String::new(),
+        };
+        plain(&format!("Error from server{address}: {}", reply.sample))
+    } else if errors
         .iter()
-        .any(|group| group.kind == ErrorKind::Disconnect)
+        .any(|error| error.kind == ErrorKind::Disconnect)
     {
         format!("Error: Server closed the connection\n{}", plain(cause))
     } else {

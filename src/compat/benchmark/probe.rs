@@ -1,4 +1,4 @@
-//! What the originals ask before the first test: the cluster's nodes, and how each server persists.
+//! Asks what redis-benchmark asks before its first test: the cluster's nodes, and each server's persistence settings.
 
 use crate::error::{Error, Result, failed};
 use std::io::ErrorKind;
@@ -18,20 +18,20 @@ pub struct Persistence {
 }
 
 #[derive(Debug)]
-pub struct Server {
+pub struct ProbedServer {
     pub address: Address,
     pub id: String,
     pub is_replica: bool,
     pub persistence: Option<Persistence>,
 }
 
-/// An error is the message that the original would print.
+/// Connects and logs in. Errors are worded as redis-benchmark or valkey-benchmark words them.
 fn connect(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Client> {
-    let bare = Target {
+    let without_login = Target {
         tls: plan.target.tls.clone(),
         ..Target::default()
     };
-    let place = address.to_string().replace("unix://", "");
+    let endpoint = address.to_string().replace("unix://", "");
     let unreachable = |cause: Error| {
         let is_refused = matches!(
             cause,
@@ -40,16 +40,17 @@ fn connect(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Client> {
                 ..
             }
         );
-        let (product, cause) = (flavour.pick("Redis", "server"), plain(&cause.to_string()));
+        let product = flavour.pick("Redis", "server");
+        let cause = plain(&cause.to_string());
         let refused = if is_refused {
             "Connection refused\n"
         } else {
             ""
         };
-        failed!("Could not connect to {product} at {place}: {refused}{cause}")
+        failed!("Could not connect to {product} at {endpoint}: {refused}{cause}")
     };
-    let mut client =
-        Client::connect(&bare, address, plan.timeout().as_duration()).map_err(unreachable)?;
+    let mut client = Client::connect(&without_login, address, plan.timeout().as_duration())
+        .map_err(unreachable)?;
     if let Some(password) = &plan.target.password {
         let words = ["AUTH"]
             .into_iter()
@@ -95,9 +96,10 @@ fn persistence(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Optio
     }))
 }
 
-/// The servers that will take the load.
-pub fn servers(flavour: Flavour, plan: &Plan) -> Result<Vec<Server>> {
-    let (target, address) = (&plan.target, plan.target.address());
+/// Describes the servers that will receive requests.
+pub fn servers(flavour: Flavour, plan: &Plan) -> Result<Vec<ProbedServer>> {
+    let target = &plan.target;
+    let address = target.address();
     let mut nodes = vec![(address.clone(), String::new(), false)];
     if target.layout.is_partitioned() {
         let no_topology =
@@ -117,7 +119,7 @@ pub fn servers(flavour: Flavour, plan: &Plan) -> Result<Vec<Server>> {
         });
     }
     let described = nodes.into_iter().map(|(address, id, is_replica)| {
-        Ok(Server {
+        Ok(ProbedServer {
             persistence: persistence(flavour, plan, &address)?,
             address,
             id,

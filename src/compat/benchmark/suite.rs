@@ -1,7 +1,7 @@
-//! Turns the options into one plan for each test.
+//! Turns the flags of redis-benchmark or valkey-benchmark into one plan for each test.
 
 use super::Flavour;
-use super::options::Options;
+use super::options::BenchmarkOptions;
 use crate::compat::template;
 use crate::compat::template::id;
 use crate::dataset::{Datasets, Table};
@@ -13,8 +13,9 @@ use crate::plan::{Distribution, KeySpace, OnError, Operation, Plan, Sizes, Step,
 use crate::plan::{Group, Prepare, Schedule, Source, Warmup};
 
 const RANDOM: &str = "__rand_int__";
-/// Valkey's ids that keep one value through a sequence, and the key space behind each.
-const STEADY: [(&str, &str); 9] = [
+/// valkey-benchmark's placeholders that keep one value through a sequence of commands, each with the name of its key
+/// space.
+const SEQUENCE_IDS: [(&str, &str); 9] = [
     ("__rand_1st__", "first"),
     ("__rand_2nd__", "second"),
     ("__rand_3rd__", "third"),
@@ -27,34 +28,35 @@ const STEADY: [(&str, &str); 9] = [
 ];
 const MAX_SEQUENCE: u64 = 60_000;
 
-/// A command in the originals' notation.
-type Command = Vec<Vec<u8>>;
+/// A command's words, with redis-benchmark's placeholders still in them.
+type RawCommand = Vec<Vec<u8>>;
 
 #[derive(Debug)]
-pub struct Test {
+pub struct BenchmarkTest {
     pub plan: Plan,
     /// The size of the value or the member for a built-in test; for a custom command, all the bytes of one request.
     pub payload: u64,
 }
 
-impl Test {
-    /// The originals count each command of a sequence as a request.
+impl BenchmarkTest {
+    /// valkey-benchmark counts each command of a sequence as a request.
     pub fn requests_per_operation(&self) -> u64 {
         self.plan.groups[0].steps().count() as u64
     }
 }
 
-struct Builtin {
+struct BuiltinTest {
     title: &'static str,
     names: &'static [&'static str],
-    command: Command,
+    command: RawCommand,
 }
 
-fn split(text: &str) -> Command {
+fn split(text: &str) -> RawCommand {
     text.split_whitespace().map(Into::into).collect()
 }
 
-/// A library whose functions `foo1` and up each have this signature and body.
+/// Returns the source of a Lua library whose functions `foo1`, `foo2` and so on each take `parameters` and return
+/// `result`.
 fn library(functions: u64, parameters: &str, result: &str) -> String {
     let function = |n| {
         format!(
@@ -67,16 +69,17 @@ fn library(functions: u64, parameters: &str, result: &str) -> String {
     )
 }
 
-impl Options {
+impl BenchmarkOptions {
     fn is_valkey(&self) -> bool {
         self.flavour == Flavour::Valkey
     }
 
-    /// One of our built-in tests as the original spells it.
-    fn spell(&self, test: &crate::plan::builtin::Test) -> Command {
+    /// Returns the command of one of respbench's built-in tests, as redis-benchmark or valkey-benchmark writes it.
+    fn builtin_command(&self, test: &crate::plan::builtin::Test) -> RawCommand {
         let key = format!("key:{RANDOM}");
         let mut text = test.command.replace("__key__", &key);
-        for index in (0..10).filter(|_| !test.ten_times.is_empty()) {
+        let repeats = if test.ten_times.is_empty() { 0 } else { 10 };
+        for index in 0..repeats {
             // Derive all ten keys from one id. Independent ids under one hash tag would make keys
             // that no other request finds.
             let key = if self.is_cluster() && index > 0 {
@@ -89,7 +92,7 @@ impl Options {
         if test.title == "ZADD" {
             let score = if self.keyspace.is_some() { RANDOM } else { "0" };
             let member = if self.is_valkey() {
-                STEADY[0].0
+                SEQUENCE_IDS[0].0
             } else {
                 RANDOM
             };
@@ -106,15 +109,15 @@ impl Options {
         split(&text)
     }
 
-    fn builtins(&self) -> Vec<Builtin> {
+    fn builtins(&self) -> Vec<BuiltinTest> {
         let shared = TESTS
             .iter()
             .filter(|test| self.is_valkey() || test.names != ["mget"]);
         let mut tests: Vec<_> = shared
-            .map(|test| Builtin {
+            .map(|test| BuiltinTest {
                 title: test.title,
                 names: test.names,
-                command: self.spell(test),
+                command: self.builtin_command(test),
             })
             .collect();
         if self.is_valkey() {
@@ -124,12 +127,12 @@ impl Options {
             let tag = if self.is_cluster() { ":{tag}" } else { "" };
             let keys: String = (1..=count).map(|n| format!(" key{n}{tag}")).collect();
             let call = split(&format!("fcall foo1 {count}{keys}"));
-            tests.push(Builtin {
+            tests.push(BuiltinTest {
                 title: "FUNCTION LOAD",
                 names: &["function_load"],
                 command: load,
             });
-            tests.push(Builtin {
+            tests.push(BuiltinTest {
                 title: "FCALL",
                 names: &["fcall"],
                 command: call,
@@ -139,7 +142,7 @@ impl Options {
     }
 
     /// The tests that `-t` names, in the suite's order.
-    fn selected(&self) -> Result<Vec<Builtin>> {
+    fn selected_tests(&self) -> Result<Vec<BuiltinTest>> {
         let mut tests = self.builtins();
         let list = self.tests.as_deref().unwrap_or("all").trim_matches(',');
         let wanted: Vec<_> = list
@@ -175,8 +178,9 @@ impl Options {
         Ok(tests)
     }
 
-    /// The custom command, or in Valkey the commands between `;`, each as often as its count says.
-    fn sequence(&self, stdin: Vec<u8>) -> Result<Vec<Command>> {
+    /// Returns the custom command. For valkey-benchmark, returns the commands between `;`, each repeated as often as
+    /// its count says.
+    fn sequence(&self, stdin: Vec<u8>) -> Result<Vec<RawCommand>> {
         let mut commands = Vec::new();
         for mut words in self.command.split(|word| self.is_valkey() && word == b";") {
             let mut times = 1;
@@ -199,7 +203,9 @@ impl Options {
         let (_, last) = commands
             .last_mut()
             .ok_or_else(|| usage!("there is no command around the ';'"))?;
-        last.extend(self.read_stdin.then_some(stdin));
+        if self.read_stdin {
+            last.push(stdin);
+        }
         if commands.iter().map(|(times, _)| times).sum::<u64>() > MAX_SEQUENCE {
             return Err(usage!("the sequence is past the limit of 60,000 commands"));
         }
@@ -209,24 +215,29 @@ impl Options {
         Ok(repeated.collect())
     }
 
-    fn words(&self, command: &Command, is_builtin: bool) -> Vec<Word> {
+    /// Rewrites the command's placeholders as respbench's.
+    fn words(&self, command: &RawCommand, is_builtin: bool) -> Vec<Word> {
         let texts: Vec<_> = command
             .iter()
-            .filter(|_| self.dataset.file.is_some())
             .map(|word| String::from_utf8_lossy(word))
             .collect();
-        let columns = texts.iter().flat_map(|text| {
-            let column = |(at, _)| {
-                line::column(&text[at..])
-                    .map(|(piece, length)| (&text[at..at + length], vec![piece]))
-            };
-            text.match_indices("__field:").filter_map(column)
-        });
-        let mut markers = Vec::from_iter(columns);
+        let mut markers = Vec::new();
+        if self.dataset.file.is_some() {
+            for text in &texts {
+                for (start, _) in text.match_indices("__field:") {
+                    if let Some((piece, length)) = line::column(&text[start..]) {
+                        markers.push((&text[start..start + length], vec![piece]));
+                    }
+                }
+            }
+        }
         if self.keyspace.is_some() {
             markers.push((RANDOM, vec![id("", false, true)]));
-            let steady = STEADY.iter().filter(|_| self.is_valkey());
-            markers.extend(steady.map(|&(marker, space)| (marker, vec![id(space, false, false)])));
+            if self.is_valkey() {
+                markers.extend(
+                    SEQUENCE_IDS.map(|(marker, space)| (marker, vec![id(space, false, false)])),
+                );
+            }
         }
         if is_builtin || self.is_valkey() {
             markers.push(("__data__", vec![Piece::Data]));
@@ -246,15 +257,14 @@ impl Options {
             .map(|word| template::word(word, &markers))
             .collect();
         // In a built-in test, a key uses the same id that its hash tag is derived from.
-        for word in words
-            .iter_mut()
-            .filter(|word| is_builtin && word.contains(&Piece::Tag))
-        {
-            word.iter_mut()
-                .filter(|piece| matches!(piece, Piece::Id { .. }))
-                .for_each(|piece| {
-                    *piece = id("", false, false);
-                });
+        for word in &mut words {
+            if is_builtin && word.contains(&Piece::Tag) {
+                for piece in word {
+                    if matches!(piece, Piece::Id { .. }) {
+                        *piece = id("", false, false);
+                    }
+                }
+            }
         }
         words
     }
@@ -275,7 +285,8 @@ impl Options {
         let length = commands.len() as u64;
         load.connections = self.connections.unwrap_or(50);
         load.pipeline = self.pipeline.unwrap_or(1);
-        let threads = self.threads.or((!self.is_cluster()).then_some(1));
+        let default_threads = if self.is_cluster() { None } else { Some(1) };
+        let threads = self.threads.or(default_threads);
         load.threads = threads.map(|threads| threads.min(load.connections));
         load.on_error = OnError::Stop;
         if self.idle {
@@ -283,10 +294,9 @@ impl Options {
             plan.target.on_connect.clear();
         } else {
             load.duration = self.duration;
-            load.requests = self
-                .duration
-                .is_none()
-                .then(|| self.requests.unwrap_or(100_000).div_ceil(length));
+            if self.duration.is_none() {
+                load.requests = Some(self.requests.unwrap_or(100_000).div_ceil(length));
+            }
             plan.warmup = Warmup::of(self.warmup);
             if let Some(rate) = self.rate {
                 *schedule = Schedule::constant(rate / length as f64);
@@ -317,7 +327,7 @@ impl Options {
                 data.keyspaces.insert(space.clone(), data.keys.clone());
             }
         }
-        self.own.apply(&mut plan);
+        self.respbench_flags.apply(&mut plan);
         plan
     }
 
@@ -342,7 +352,7 @@ impl Options {
                 .sum::<u64>()
     }
 
-    fn custom(&self, stdin: Vec<u8>, datasets: &Datasets) -> Result<Test> {
+    fn custom_test(&self, stdin: Vec<u8>, datasets: &Datasets) -> Result<BenchmarkTest> {
         let commands: Vec<_> = self
             .sequence(stdin)?
             .iter()
@@ -360,7 +370,7 @@ impl Options {
             if is_secret { HIDDEN.into() } else { text }
         });
         plan.name = title.collect::<Vec<_>>().join(" ");
-        Ok(Test {
+        Ok(BenchmarkTest {
             plan,
             payload: commands
                 .iter()
@@ -369,7 +379,7 @@ impl Options {
         })
     }
 
-    fn builtin(&self, test: &Builtin) -> Test {
+    fn builtin(&self, test: &BuiltinTest) -> BenchmarkTest {
         let mut plan = self.plan(test.title, &[self.words(&test.command, true)]);
         plan.groups[0].operations_mut()[0].steps[0].inline = test.title == "PING_INLINE";
         if test.title == "FCALL" {
@@ -381,23 +391,28 @@ impl Options {
             "PING_INLINE" | "PING_MBULK" | "INCR" | "FUNCTION LOAD" | "FCALL" => 0,
             _ => self.value_size(),
         };
-        Test { plan, payload }
+        BenchmarkTest { plan, payload }
     }
 
-    /// `stdin` is what `-x` adds, and `seed` applies unless `--seed` was given.
-    pub fn suite(&self, stdin: Vec<u8>, seed: u64, datasets: &Datasets) -> Result<Vec<Test>> {
+    /// Returns the tests to run. `stdin` is the argument that `-x` adds, and `seed` applies unless `--seed` was given.
+    pub fn suite(
+        &self,
+        stdin: Vec<u8>,
+        seed: u64,
+        datasets: &Datasets,
+    ) -> Result<Vec<BenchmarkTest>> {
         let mut tests = if self.idle {
-            vec![Test {
+            vec![BenchmarkTest {
                 plan: self.plan("IDLE", &[line::words("PING")?]),
                 payload: 0,
             }]
         } else if self.command.is_empty() {
-            self.selected()?
+            self.selected_tests()?
                 .iter()
                 .map(|test| self.builtin(test))
                 .collect()
         } else {
-            vec![self.custom(stdin, datasets)?]
+            vec![self.custom_test(stdin, datasets)?]
         };
         // With one seed for all, GET would ask for just the keys that SET drew, and never miss.
         for (test, index) in tests.iter_mut().zip(0..) {

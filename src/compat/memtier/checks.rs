@@ -1,37 +1,42 @@
-//! Flags that contradict each other, and those that may surprise.
+//! Refuses memtier_benchmark flags that contradict each other, and warns about flags whose effect may surprise.
 
 use super::commands::NEEDS_SCAN;
-use super::options::{Options, Pattern};
+use super::options::{KeyPattern, MemtierOptions};
+use crate::compat::flags::applicable;
 use crate::error::{Result, usage};
 use crate::plan::load::{MAX_CONNECTIONS, MAX_REQUESTS};
 use crate::plan::{Protocol, ReadFrom, Tls};
 
-/// Each client has a histogram for each kind of request.
-const MOST_COUNTED_CLIENTS: u64 = 2000;
+/// The limit for `--client-stats`, which keeps a histogram for each client and kind of request.
+const MAX_COUNTED_CLIENTS: u64 = 2000;
 
-fn first_that_applies(rules: &[(bool, &'static str)]) -> Result<()> {
-    rules
-        .iter()
-        .find(|(applies, _)| *applies)
-        .map_or(Ok(()), |(_, message)| Err(usage!("{message}")))
+fn refuse_if_any(rules: &[(bool, &'static str)]) -> Result<()> {
+    match applicable(rules).first() {
+        Some(message) => Err(usage!("{message}")),
+        None => Ok(()),
+    }
 }
 
-impl Options {
+impl MemtierOptions {
     /// The patterns of the commands that name a key.
-    fn patterns_in_use(&self) -> Vec<Pattern> {
+    fn patterns_in_use(&self) -> Vec<KeyPattern> {
         if self.commands.is_empty() {
-            let ((set, get), (sets, gets)) = (self.patterns.unwrap_or_default(), self.ratio());
+            let (set, get) = self.patterns.unwrap_or_default();
+            let (sets, gets) = self.ratio();
             return [(sets > 0).then_some(set), (gets > 0).then_some(get)]
                 .into_iter()
                 .flatten()
                 .collect();
         }
-        let keyed = self.commands.iter().filter(|command| command.keys() > 0);
+        let keyed = self
+            .commands
+            .iter()
+            .filter(|command| command.key_count() > 0);
         keyed.map(|command| command.pattern).collect()
     }
 
     pub fn refuse_contradictions(&self) -> Result<()> {
-        first_that_applies(&[
+        refuse_if_any(&[
             (
                 self.key_minimum > self.key_maximum,
                 "--key-minimum is above --key-maximum",
@@ -41,7 +46,8 @@ impl Options {
                 "-t times -c is past the limit of 1,000,000 connections",
             ),
         ])?;
-        let (is_custom, imports) = (!self.commands.is_empty(), self.data_import.is_some());
+        let is_custom = !self.commands.is_empty();
+        let imports = self.data_import.is_some();
         let memcache = self.target.protocol == Protocol::Memcache;
         let size_flags = [
             self.data_size.is_some(),
@@ -58,7 +64,7 @@ impl Options {
             self.clients_step.is_some(),
             self.step_duration.is_some(),
         ];
-        first_that_applies(&[
+        refuse_if_any(&[
             (
                 staircase.contains(&true)
                     && (staircase.contains(&false) || self.test_time.is_none()),
@@ -71,11 +77,11 @@ impl Options {
             (
                 self.shares_stream()
                     && (self.client_stats.is_some()
-                        || self.patterns_in_use().contains(&Pattern::Parallel)),
+                        || self.patterns_in_use().contains(&KeyPattern::Parallel)),
                 "with --clients-start or monitor lines in order, all clients share one sequence; leave out --client-stats and the pattern P",
             ),
             (
-                self.client_stats.is_some() && self.connections() > MOST_COUNTED_CLIENTS,
+                self.client_stats.is_some() && self.connections() > MAX_COUNTED_CLIENTS,
                 "--client-stats takes up to 2,000 clients; lower -t or -c",
             ),
             (
@@ -179,11 +185,13 @@ impl Options {
         ])
     }
 
-    /// What may surprise whoever typed these flags. The plan must be valid.
+    /// Returns warnings about effects that may surprise whoever typed these flags. Call it only after the plan was
+    /// accepted.
     pub fn warnings(&self) -> Vec<&'static str> {
         let patterns = self.patterns_in_use();
         let uses = |pattern| patterns.contains(&pattern);
-        let is_random = uses(Pattern::Uniform) || uses(Pattern::Gaussian) || uses(Pattern::Zipf);
+        let is_random =
+            uses(KeyPattern::Uniform) || uses(KeyPattern::Gaussian) || uses(KeyPattern::Zipf);
         let warnings = [
             (
                 is_random
@@ -193,7 +201,7 @@ impl Options {
                 "every connection draws the same random keys, as in memtier_benchmark. Add --distinct-client-seed to spread them.",
             ),
             (
-                self.draws_lines
+                self.has_random_lines
                     && self.sends_any_line()
                     && !self.distinct_seeds
                     && self.connections() > 1
@@ -211,7 +219,7 @@ impl Options {
                 "an argument that belongs to no flag is ignored. Check the quoting.",
             ),
             (
-                uses(Pattern::Zipf) && self.key_minimum > 1,
+                uses(KeyPattern::Zipf) && self.key_minimum > 1,
                 "the pattern Z ranks keys from id 1, as in memtier_benchmark, so --key-minimum cuts off the hottest.",
             ),
             (
@@ -219,12 +227,12 @@ impl Options {
                 "nearest spreads reads over a primary and its replicas, however near each is.",
             ),
             (
-                !uses(Pattern::Gaussian)
+                !uses(KeyPattern::Gaussian)
                     && (self.key_stddev.is_some() || self.key_median.is_some()),
                 "--key-stddev and --key-median are ignored without the pattern G.",
             ),
             (
-                !uses(Pattern::Zipf) && self.zipf_exponent.is_some(),
+                !uses(KeyPattern::Zipf) && self.zipf_exponent.is_some(),
                 "--key-zipf-exp is ignored without the pattern Z.",
             ),
             (
@@ -244,10 +252,6 @@ impl Options {
                 "the TLS options are ignored without --tls.",
             ),
         ];
-        warnings
-            .iter()
-            .filter(|(applies, _)| *applies)
-            .map(|&(_, text)| text)
-            .collect()
+        applicable(&warnings)
     }
 }

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::options::Options;
-use super::stats::Row;
+use super::options::MemtierOptions;
+use super::stats::StatsRow;
 use super::translate::{GET, SET, WAIT};
 use crate::error::Result;
 use crate::report::csv::inert;
@@ -14,8 +14,9 @@ pub fn path(prefix: &str, run: u64, thread: u32, client: u32) -> PathBuf {
     format!("{prefix}-{run}-{thread}-{client}.csv").into()
 }
 
-/// A client's figures for one command, among those of each client's commands in turn.
-fn own<'a>(
+/// Finds one client's figures for one command in `all`, which lists every command of the first client, then of the
+/// second, and so on.
+fn client_figures<'a>(
     run: &Run,
     all: &'a [CommandResult],
     client: usize,
@@ -29,8 +30,9 @@ fn own<'a>(
     all.get(client * run.total.commands.len() + row)
 }
 
-/// Each column's heading and text. The latency is in seconds, and empty without a request.
-fn cells(name: &str, figures: Option<&CommandResult>, is_standard: bool) -> Vec<(String, String)> {
+/// Returns the heading and text of each column for one command. The latency is in seconds, and empty if there was no
+/// request.
+fn cells(name: &str, figures: Option<&CommandResult>, is_set_get: bool) -> Vec<(String, String)> {
     let count = |field: fn(&CommandResult) -> Option<u64>| figures.and_then(field).unwrap_or(0);
     let (sent, received) = (count(|it| it.bytes_sent), count(|it| it.bytes_received));
     let mean = figures
@@ -46,8 +48,8 @@ fn cells(name: &str, figures: Option<&CommandResult>, is_standard: bool) -> Vec<
         ("Hits", count(|it| it.hits).to_string()),
     ];
     let shown = match name {
-        GET if is_standard => 7,
-        WAIT if is_standard => 2,
+        GET if is_set_get => 7,
+        WAIT if is_set_get => 2,
         _ => 5,
     };
     all.into_iter()
@@ -56,25 +58,29 @@ fn cells(name: &str, figures: Option<&CommandResult>, is_standard: bool) -> Vec<
         .collect()
 }
 
-fn file(run: &Run, client: usize, is_standard: bool) -> Result<Vec<u8>> {
-    let (title, mut names) = match is_standard {
-        true => ("Per-Second Benchmark Data", vec![SET, GET, WAIT]),
-        false => (
+fn file(run: &Run, client: usize, is_set_get: bool) -> Result<Vec<u8>> {
+    let (title, mut names) = if is_set_get {
+        ("Per-Second Benchmark Data", vec![SET, GET, WAIT])
+    } else {
+        let names = run.total.commands.iter().map(|it| it.name.as_str());
+        (
             "Per-Second Benchmark Arbitrary Commands Data",
-            run.total
-                .commands
-                .iter()
-                .map(|it| it.name.as_str())
-                .collect(),
-        ),
+            names.collect(),
+        )
     };
-    let second = |interval: &Interval| -> Vec<_> {
+    let interval_cells = |interval: &Interval| -> Vec<_> {
         names
             .iter()
-            .flat_map(|name| cells(name, own(run, &interval.clients, client, name), is_standard))
+            .flat_map(|name| {
+                cells(
+                    name,
+                    client_figures(run, &interval.clients, client, name),
+                    is_set_get,
+                )
+            })
             .collect()
     };
-    let headings = second(&Interval::default())
+    let headings = interval_cells(&Interval::default())
         .into_iter()
         .map(|(heading, _)| heading);
     let mut rows = vec![
@@ -85,12 +91,13 @@ fn file(run: &Run, client: usize, is_standard: bool) -> Result<Vec<u8>> {
         rows.push(
             [number.to_string()]
                 .into_iter()
-                .chain(second(interval).into_iter().map(|(_, text)| text))
+                .chain(interval_cells(interval).into_iter().map(|(_, text)| text))
                 .collect(),
         );
     }
     let mut text = table(&rows);
-    if is_standard {
+    if is_set_get {
+        // memtier_benchmark lists GET's distribution before SET's.
         names.swap(0, 1);
     }
     for name in names {
@@ -98,10 +105,10 @@ fn file(run: &Run, client: usize, is_standard: bool) -> Result<Vec<u8>> {
             vec![format!("Full-Test {name} Latency")],
             vec!["Latency (<= msec)".into(), "Percent".into()],
         ];
-        let row = own(run, &run.total.clients, client, name)
-            .map(Row::of_latencies)
+        let row = client_figures(run, &run.total.clients, client, name)
+            .map(StatsRow::of_latencies)
             .transpose()?;
-        let points = row.iter().flat_map(Row::distribution);
+        let points = row.iter().flat_map(StatsRow::distribution);
         rows.extend(
             points.map(|(percent, millis)| vec![format!("{millis:8.3}"), format!("{percent:.3}")]),
         );
@@ -115,19 +122,18 @@ fn table(rows: &[Vec<String>]) -> Vec<u8> {
     let mut writer = csv::WriterBuilder::new()
         .flexible(true)
         .from_writer(Vec::new());
-    rows.iter()
-        .for_each(|row| writer.write_record(row).expect("memory takes every write"));
+    for row in rows {
+        writer.write_record(row).expect("memory takes every write");
+    }
     writer.into_inner().expect("memory takes every write")
 }
 
-pub fn files(options: &Options, runs: &[Run]) -> Result<Vec<(PathBuf, Vec<u8>)>> {
+pub fn files(options: &MemtierOptions, runs: &[Run]) -> Result<Vec<(PathBuf, Vec<u8>)>> {
     let mut files = Vec::new();
-    for (prefix, (run, number)) in options
-        .client_stats
-        .iter()
-        .cycle()
-        .zip(runs.iter().zip(1..))
-    {
+    let Some(prefix) = &options.client_stats else {
+        return Ok(files);
+    };
+    for (run, number) in runs.iter().zip(1..) {
         for client in 0..options.threads * options.clients {
             let path = path(
                 prefix,

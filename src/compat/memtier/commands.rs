@@ -1,7 +1,8 @@
-//! Turns each `--command` into operations, and in a cluster keeps a transaction together as one.
+//! Turns each of memtier_benchmark's `--command` flags into operations. In a cluster, a transaction stays together as
+//! one operation.
 
-use super::monitor::Placeholder;
-use super::options::{Command, Options};
+use super::monitor::MonitorPlaceholder;
+use super::options::{CustomCommand, MemtierOptions};
 use crate::compat::template::{self, id};
 use crate::error::{Result, usage};
 use crate::plan::Templates;
@@ -12,14 +13,14 @@ use crate::workload::placement::hash_tag;
 pub const NEEDS_SCAN: &str =
     "--scan-incremental-iteration needs one --command, such as 'SCAN 0 COUNT 100'";
 const KEY: &str = "__key__";
-const MOST_STEPS: u64 = 10_000;
+const MAX_TRANSACTION_STEPS: u64 = 10_000;
 
-impl Command {
+impl CustomCommand {
     pub fn is(&self, name: &str) -> bool {
         self.words[0].eq_ignore_ascii_case(name.as_bytes())
     }
 
-    pub fn keys(&self) -> usize {
+    pub fn key_count(&self) -> usize {
         self.words
             .iter()
             .map(|word| memchr::memmem::find_iter(word, KEY).count())
@@ -27,17 +28,16 @@ impl Command {
     }
 }
 
-fn filled(word: &[u8], key: Piece) -> Word {
+fn with_placeholders(word: &[u8], key: Piece) -> Word {
     template::word(word, &[(KEY, vec![key]), ("__data__", vec![Piece::Data])])
 }
 
-/// A scan whose cursor each connection keeps from one request to the next.
-fn scan(command: &Command, mut words: Vec<Word>, most: Option<u64>) -> Result<Operation> {
-    let cursor = command
-        .words
-        .get(1)
-        .filter(|_| command.is("scan"))
-        .ok_or_else(|| usage!("{NEEDS_SCAN}"))?;
+/// Returns a SCAN operation whose cursor each connection keeps from one request to the next.
+fn scan(command: &CustomCommand, mut words: Vec<Word>, limit: Option<u64>) -> Result<Operation> {
+    if !command.is("scan") || command.words.len() < 2 {
+        return Err(usage!("{NEEDS_SCAN}"));
+    }
+    let cursor = &command.words[1];
     words[1] = vec![Piece::Reply {
         name: "cursor".into(),
         add: None,
@@ -46,7 +46,7 @@ fn scan(command: &Command, mut words: Vec<Word>, most: Option<u64>) -> Result<Op
         save: Some("cursor".into()),
         pick: Some(Pick::Element(0)),
         carry: Some(String::from_utf8_lossy(cursor).into()),
-        carry_limit: most,
+        carry_limit: limit,
         carried_name: Some("SCAN <cursor>".into()),
         ..Step::new(template::command(&words))
     };
@@ -56,83 +56,92 @@ fn scan(command: &Command, mut words: Vec<Word>, most: Option<u64>) -> Result<Op
     })
 }
 
-impl Options {
-    /// Without `--monitor-input`, such a word is only text.
-    pub fn placeholder(&self, command: &Command) -> Result<Option<Placeholder>> {
+impl MemtierOptions {
+    /// Parses a command such as `__monitor_line1__`. Without `--monitor-input`, that word is ordinary text.
+    pub fn placeholder(&self, command: &CustomCommand) -> Result<Option<MonitorPlaceholder>> {
+        if self.monitor_input.is_none() {
+            return Ok(None);
+        }
         let name = String::from_utf8_lossy(&command.words[0]);
-        let Some(rest) = name
-            .strip_prefix("__monitor_line")
-            .filter(|_| self.monitor_input.is_some())
-        else {
+        let Some(rest) = name.strip_prefix("__monitor_line") else {
             return Ok(None);
         };
-        match rest.strip_suffix("__").filter(|_| command.words.len() == 1) {
-            Some("@") => Ok(Some(Placeholder::Any)),
-            Some(digits) if let Ok(number) = digits.parse() => Ok(Some(Placeholder::Line(number))),
+        let is_alone = command.words.len() == 1;
+        match rest.strip_suffix("__") {
+            Some("@") if is_alone => Ok(Some(MonitorPlaceholder::Any)),
+            Some(digits) if is_alone && let Ok(number) = digits.parse() => {
+                Ok(Some(MonitorPlaceholder::Line(number)))
+            }
             _ => Err(usage!(
                 "invalid monitor placeholder '{name}'; write __monitor_line1__ or __monitor_line@__, as the whole --command"
             )),
         }
     }
 
+    /// Whether some command is `__monitor_line@__`, which stands for any line of the MONITOR log.
     pub fn sends_any_line(&self) -> bool {
         self.commands
             .iter()
-            .any(|command| self.placeholder(command) == Ok(Some(Placeholder::Any)))
+            .any(|command| self.placeholder(command) == Ok(Some(MonitorPlaceholder::Any)))
     }
 
-    /// The places of the commands that are sent as one, in order. None need be where a connection sends its own cycle.
-    fn rounds(&self) -> Result<Vec<Vec<usize>>> {
-        let sent = (0..self.commands.len()).filter(|&at| self.commands[at].ratio > 0);
+    /// Returns the commands' indexes in order, in batches that must be sent as one operation. Where each connection
+    /// sends the full cycle to one server, every command is a batch by itself.
+    fn batches(&self) -> Result<Vec<Vec<usize>>> {
+        let sent = (0..self.commands.len()).filter(|&index| self.commands[index].ratio > 0);
         if !(self.target.layout.is_partitioned() || self.shares_stream() || self.sends_any_line()) {
-            return Ok(sent.map(|at| vec![at]).collect());
+            return Ok(sent.map(|index| vec![index]).collect());
         } else if self.is_transaction {
             return Ok(vec![sent.collect()]);
         }
-        let (mut rounds, mut is_open) = (Vec::<Vec<usize>>::new(), false);
-        for at in sent {
-            let command = &self.commands[at];
-            match rounds.last_mut().filter(|_| is_open) {
-                Some(round) => round.push(at),
-                None => rounds.push(vec![at]),
+        let mut batches = Vec::<Vec<usize>>::new();
+        let mut is_open = false;
+        for index in sent {
+            let command = &self.commands[index];
+            match batches.last_mut() {
+                Some(batch) if is_open => batch.push(index),
+                _ => batches.push(vec![index]),
             }
             is_open |= command.is("multi") || command.is("watch");
             is_open &= !["exec", "discard", "unwatch"]
                 .into_iter()
                 .any(|name| command.is(name));
         }
-        match is_open {
-            true => Err(usage!(
+        if is_open {
+            return Err(usage!(
                 "a MULTI or WATCH needs its EXEC in a later --command, as they are sent together"
-            )),
-            false => Ok(rounds),
+            ));
         }
+        Ok(batches)
     }
 
-    fn space_of(&self, data: &mut Data, at: usize) -> String {
+    fn space_of(&self, data: &mut Data, index: usize) -> String {
         self.space_for(
             data,
-            &format!("command{}", at + 1),
-            self.commands[at].pattern,
-            at == 0,
+            &format!("command{}", index + 1),
+            self.commands[index].pattern,
+            index == 0,
         )
     }
 
-    fn single(&self, data: &mut Data, at: usize) -> Result<Operation> {
-        let (command, space) = (&self.commands[at], self.space_of(data, at));
-        let key = id(&space, true, command.keys() > 1);
+    fn single_operation(&self, data: &mut Data, index: usize) -> Result<Operation> {
+        let command = &self.commands[index];
+        let space = self.space_of(data, index);
+        let key = id(&space, true, command.key_count() > 1);
         let words: Vec<_> = command
             .words
             .iter()
-            .map(|word| filled(word, key.clone()))
+            .map(|word| with_placeholders(word, key.clone()))
             .collect();
-        let mut operation = match self.follow_scan {
-            true => scan(command, words, self.scan_limit)?,
-            false => Operation::of(vec![Step::new(template::command(&words))]),
+        let mut operation = if self.follow_scan {
+            scan(command, words, self.scan_limit)?
+        } else {
+            Operation::of(vec![Step::new(template::command(&words))])
         };
-        let is_namesake = |other: &&Command| other.words[0].eq_ignore_ascii_case(&command.words[0]);
-        let earlier = self.commands[..at].iter().filter(is_namesake).count();
-        if self.row_per_line && earlier > 0 {
+        let has_same_name =
+            |other: &&CustomCommand| other.words[0].eq_ignore_ascii_case(&command.words[0]);
+        let earlier = self.commands[..index].iter().filter(has_same_name).count();
+        if self.row_per_command_flag && earlier > 0 {
             operation.name += &format!("#{}", earlier + 1);
         }
         Ok(Operation {
@@ -141,10 +150,11 @@ impl Options {
         })
     }
 
-    /// Its keys must share a slot, so those whose id decides the slot all get one id.
-    fn transaction(&self, data: &mut Data, round: &[usize]) -> Result<Operation> {
-        let commands = || round.iter().map(|&at| &self.commands[at]);
-        if commands().map(|command| command.ratio).sum::<u64>() > MOST_STEPS {
+    /// Joins the commands at these indexes into one operation. A transaction's keys must share a slot, so all keys
+    /// whose id decides the slot get the same id.
+    fn transaction(&self, data: &mut Data, batch: &[usize]) -> Result<Operation> {
+        let commands = || batch.iter().map(|&index| &self.commands[index]);
+        if commands().map(|command| command.ratio).sum::<u64>() > MAX_TRANSACTION_STEPS {
             return Err(usage!(
                 "a transaction is past the limit of 10,000 commands; lower its --command-ratio"
             ));
@@ -153,14 +163,18 @@ impl Options {
                 "a monitor line cannot be part of a transaction; write its command out"
             ));
         }
-        let keyed = round.iter().find(|&&at| self.commands[at].keys() > 0);
-        let space = keyed.map(|&at| self.space_of(data, at)).unwrap_or_default();
+        let keyed = batch
+            .iter()
+            .find(|&&index| self.commands[index].key_count() > 0);
+        let space = keyed
+            .map(|&index| self.space_of(data, index))
+            .unwrap_or_default();
         let is_slot_fixed = !self.target.layout.is_partitioned()
             || hash_tag(self.key_prefix.as_bytes()) != self.key_prefix.as_bytes();
         let fill = |word: &Vec<u8>| {
             let has_fixed_tag =
                 is_slot_fixed || memchr::memmem::find(hash_tag(word), KEY.as_bytes()).is_none();
-            filled(word, id(&space, true, has_fixed_tag))
+            with_placeholders(word, id(&space, true, has_fixed_tag))
         };
         let steps = commands().flat_map(|command| {
             let words: Vec<_> = command.words.iter().map(fill).collect();
@@ -169,33 +183,30 @@ impl Options {
         Ok(Operation::of(steps.collect()))
     }
 
-    /// Also sets the order in which they are drawn.
-    pub fn custom(&self, data: &mut Data) -> Result<Templates> {
-        // `None` stands for any monitor line, with its ratio.
+    /// Returns the operations for the `--command` flags, and the order in which they are drawn.
+    pub fn custom_templates(&self, data: &mut Data) -> Result<Templates> {
+        // Each entry is a ratio and an operation. `None` in place of the operation stands for `__monitor_line@__`.
         let mut cycle = Vec::new();
-        for round in self.rounds()? {
-            let [at] = round[..] else {
-                cycle.extend(
-                    (!round.is_empty())
-                        .then(|| self.transaction(data, &round))
-                        .transpose()?
-                        .map(|it| (1, Some(it))),
-                );
+        for batch in self.batches()? {
+            let [index] = batch[..] else {
+                if !batch.is_empty() {
+                    cycle.push((1, Some(self.transaction(data, &batch)?)));
+                }
                 continue;
             };
-            let ratio = self.commands[at].ratio;
+            let ratio = self.commands[index].ratio;
             cycle.push((
                 ratio,
-                match self.placeholder(&self.commands[at])? {
-                    None => Some(self.single(data, at)?),
-                    Some(Placeholder::Line(number)) => Some(Operation {
+                match self.placeholder(&self.commands[index])? {
+                    None => Some(self.single_operation(data, index)?),
+                    Some(MonitorPlaceholder::Line(number)) => Some(Operation {
                         weight: ratio,
                         ..self.monitor_lines.line(number)?
                     }),
-                    Some(Placeholder::Any) => None,
+                    Some(MonitorPlaceholder::Any) => None,
                 },
             ));
         }
-        self.monitor_lines.spread(cycle, self.draws_lines)
+        self.monitor_lines.fill_cycle(cycle, self.has_random_lines)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::options::Options;
+use super::options::MemtierOptions;
 use super::translate::SET;
 use crate::dataset::{self, Datasets};
 use crate::plan::Plan;
@@ -16,17 +16,17 @@ use crate::system::source::{self, Pipes};
 use crate::target::client::Client;
 use crate::workload::{Draw, Hints, Program, Ticket};
 
-/// The original counts a value's line ending in its length.
+/// memtier_benchmark counts a value's line ending in its `nbytes`.
 const LINE_ENDING: usize = 2;
-const MOST_SHOWN_FAULTS: u64 = 10;
+const MAX_SHOWN_MISMATCHES: u64 = 10;
 
-/// Reads the file through, for what the plan depends on.
-pub fn survey(options: &mut Options, pipes: &Pipes) -> Result<()> {
+/// Validates the imported file, and stores in `options` the row counts and key range that the plan depends on.
+pub fn survey(options: &mut MemtierOptions, pipes: &Pipes) -> Result<()> {
     let Some(path) = &options.data_import else {
         return Ok(());
     };
     let wanted = ["key", "data", "exptime", "nbytes"].map(String::from);
-    // Not kept, since the plan takes other columns.
+    // This table is not cached for the run, since the plan reads a different set of columns.
     let table = dataset::read_table(&|| pipes.open(path), &source::name(path), &wanted, None)
         .map_err(|cause| usage!("--data-import {}: {cause}", path.display()))?;
     let [_, values, expiries, lengths] = wanted.each_ref().map(|name| table.column(name));
@@ -62,7 +62,7 @@ pub struct Verified {
 }
 
 impl Verified {
-    /// In the original's words and spelling, which scripts search for.
+    /// Reports the counts in memtier_benchmark's words, misspelling included, because scripts search for them.
     pub fn report(self) -> String {
         let Verified { good, failed } = self;
         format!(
@@ -71,9 +71,10 @@ impl Verified {
     }
 }
 
-/// Reads back each key that the first connection writes. Of several values for one key, any may be the last.
+/// Reads back each key that the first connection writes. A key that was written with several values may hold any of
+/// them.
 pub fn verify(
-    options: &Options,
+    options: &MemtierOptions,
     plan: &Plan,
     datasets: &Datasets,
     interrupt: &Interrupt,
@@ -95,7 +96,7 @@ pub fn verify(
         &plan.target.address(),
         plan.timeout().as_duration(),
     )?;
-    let (mut verified, mut shown) = (Verified::default(), 0);
+    let (mut verified, mut mismatches) = (Verified::default(), 0);
     for (key, (times, values)) in written {
         if interrupt.signal().is_some() {
             return Err(Error::Interrupted);
@@ -111,8 +112,9 @@ pub fn verify(
             verified.good += times;
             continue;
         }
-        (verified.failed, shown) = (verified.failed + times, shown + 1);
-        if shown <= MOST_SHOWN_FAULTS {
+        verified.failed += times;
+        mismatches += 1;
+        if mismatches <= MAX_SHOWN_MISMATCHES {
             let got = reply
                 .error()
                 .unwrap_or_else(|| preview(reply.bytes().unwrap_or_default()));

@@ -1,11 +1,12 @@
-//! The file that `--json-out-file` writes. What was not measured is null, and no password is in it.
+//! Writes memtier_benchmark's JSON for `--json-out-file`. A figure that was not measured is null, and the file holds no
+//! password.
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::import::Verified;
-use super::options::{Family, Options};
-use super::stats::{Row, Section, Share};
+use super::options::{IpFamily, MemtierOptions};
+use super::stats::{RowShare, StatsRow, StatsSection};
 use super::text;
 use crate::plan::Span;
 use crate::plan::password::HIDDEN;
@@ -15,19 +16,24 @@ use crate::results::{Latencies, Run, Summary};
 /// JSON whose objects keep their order, since readers walk `Time-Serie` as it is written.
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Node {
+enum OrderedJson {
     Leaf(Value),
-    Object(#[serde(serialize_with = "in_order")] Vec<(String, Node)>),
+    Object(#[serde(serialize_with = "in_order")] Vec<(String, OrderedJson)>),
 }
 
-fn in_order<S: serde::Serializer>(fields: &[(String, Node)], to: S) -> Result<S::Ok, S::Error> {
+fn in_order<S: serde::Serializer>(
+    fields: &[(String, OrderedJson)],
+    to: S,
+) -> Result<S::Ok, S::Error> {
     to.collect_map(fields.iter().map(|(name, node)| (name, node)))
 }
 
-fn leaves<N: Into<String>>(fields: impl IntoIterator<Item = (N, Value)>) -> Vec<(String, Node)> {
+fn leaves<N: Into<String>>(
+    fields: impl IntoIterator<Item = (N, Value)>,
+) -> Vec<(String, OrderedJson)> {
     fields
         .into_iter()
-        .map(|(name, value)| (name.into(), Node::Leaf(value)))
+        .map(|(name, value)| (name.into(), OrderedJson::Leaf(value)))
         .collect()
 }
 
@@ -36,7 +42,7 @@ fn rounded(value: Option<f64>, decimals: i32) -> Value {
     json!(value.map(|value| (value * scale).round() / scale))
 }
 
-fn whole_if_possible(value: f64) -> Value {
+fn integer_if_possible(value: f64) -> Value {
     if value.fract() == 0.0 {
         json!(value as u64)
     } else {
@@ -44,7 +50,8 @@ fn whole_if_possible(value: f64) -> Value {
     }
 }
 
-/// Five characters, as in `p0.000`, `p99.90` and `p100.0`, or more if the percentile needs them.
+/// Names a percentile with five characters after the `p`, as in `p0.000`, `p99.90` and `p100.0`, or more if it needs
+/// them.
 fn percentile_key(percentile: f64) -> String {
     let short = &format!("{percentile:.3}")[..5];
     if short.parse() == Ok(percentile) {
@@ -54,15 +61,16 @@ fn percentile_key(percentile: f64) -> String {
     }
 }
 
-pub fn configuration(options: &Options) -> Vec<(&'static str, Value)> {
+pub fn configuration(options: &MemtierOptions) -> Vec<(&'static str, Value)> {
     let switch = |on: bool| json!(on.to_string());
-    let joined = |(left, right): (u64, u64), mark: char| json!(format!("{left}{mark}{right}"));
+    let joined =
+        |(left, right): (u64, u64), separator: char| json!(format!("{left}{separator}{right}"));
     let path =
         |path: &Option<std::path::PathBuf>| json!(path.as_ref().map(|path| path.to_string_lossy()));
     let (set, get) = options.patterns.unwrap_or_default();
     let family = match options.family {
-        Some(Family::V4) => "AF_INET",
-        Some(Family::V6) => "AF_INET6",
+        Some(IpFamily::V4) => "AF_INET",
+        Some(IpFamily::V6) => "AF_INET6",
         None => "Unspecified",
     };
     let has_one_size = options.size_range.is_none() && options.size_list.is_none();
@@ -84,12 +92,15 @@ pub fn configuration(options: &Options) -> Vec<(&'static str, Value)> {
             "requests",
             json!(options.requests_per_connection().unwrap_or(0)),
         ),
-        ("rate_limit", whole_if_possible(options.rate.unwrap_or(0.0))),
+        (
+            "rate_limit",
+            integer_if_possible(options.rate.unwrap_or(0.0)),
+        ),
         ("clients", json!(options.clients)),
         ("threads", json!(options.threads)),
         (
             "test_time",
-            whole_if_possible(options.test_time.unwrap_or_default().as_seconds()),
+            integer_if_possible(options.test_time.unwrap_or_default().as_seconds()),
         ),
         ("ratio", joined(options.ratio(), ':')),
         ("pipeline", json!(options.pipeline)),
@@ -125,15 +136,7 @@ pub fn configuration(options: &Options) -> Vec<(&'static str, Value)> {
             "expiry_range",
             joined(expiry.unwrap_or_default().into(), ':'),
         ),
-        (
-            "data_import",
-            json!(
-                options
-                    .data_import
-                    .as_ref()
-                    .map(|path| path.to_string_lossy())
-            ),
-        ),
+        ("data_import", path(&options.data_import)),
         ("data_verify", switch(options.data_verify)),
         ("verify_only", switch(options.verify_only)),
         ("generate_keys", switch(options.generate_keys)),
@@ -150,7 +153,13 @@ pub fn configuration(options: &Options) -> Vec<(&'static str, Value)> {
         ("reconnect_interval", json!(options.reconnect_interval)),
         (
             "connection_timeout",
-            whole_if_possible(options.own.timeout.unwrap_or_default().as_seconds()),
+            integer_if_possible(
+                options
+                    .respbench_flags
+                    .timeout
+                    .unwrap_or_default()
+                    .as_seconds(),
+            ),
         ),
         (
             "thread_conn_start_min_jitter_micros",
@@ -180,15 +189,16 @@ pub fn configuration(options: &Options) -> Vec<(&'static str, Value)> {
         fields.extend([
             ("clients_start", json!(options.clients_start)),
             ("clients_step", json!(options.clients_step)),
-            ("step_duration", whole_if_possible(length.as_seconds())),
+            ("step_duration", integer_if_possible(length.as_seconds())),
         ]);
     }
     fields
 }
 
-/// `coarse` has fewer digits than the summary, so its answer is held between the summary's own.
+/// Returns a percentile in microseconds, from the summary if it has that one, or else from the histogram `coarse`. That
+/// histogram is less precise, so its answer is clamped between the summary's neighbouring percentiles.
 fn percentile_of(summary: &Summary, coarse: Option<&Latencies>, percentile: f64) -> Option<f64> {
-    let known = [
+    let summarized = [
         (0.0, summary.min),
         (10.0, summary.p10),
         (50.0, summary.p50),
@@ -199,36 +209,40 @@ fn percentile_of(summary: &Summary, coarse: Option<&Latencies>, percentile: f64)
         (99.99, summary.p99_99),
         (100.0, summary.max),
     ];
-    let above = known.iter().position(|&(at, _)| at >= percentile)?;
-    if known[above].0 == percentile {
-        return known[above].1;
+    let above = summarized.iter().position(|&(at, _)| at >= percentile)?;
+    if summarized[above].0 == percentile {
+        return summarized[above].1;
     }
     Some(
         coarse?
             .percentile(percentile)?
             .as_micros()
-            .max(known[above - 1].1?)
-            .min(known[above].1?),
+            .max(summarized[above - 1].1?)
+            .min(summarized[above].1?),
     )
 }
 
-/// One second of one row. The timeline has a histogram for the whole second only.
-fn second(options: &Options, run: &Run, interval: &Interval, command: Option<&str>) -> Node {
-    let alone = run
-        .total
-        .commands
-        .first()
-        .filter(|_| interval.commands.is_empty())
-        .map(|only| IntervalCommand {
+/// Returns one second of one row's `Time-Serie`. The timeline has a histogram only for all commands together.
+fn interval_entry(
+    options: &MemtierOptions,
+    run: &Run,
+    interval: &Interval,
+    command: Option<&str>,
+) -> OrderedJson {
+    // An interval lists no commands when the run has only one.
+    let only_command = match run.total.commands.first() {
+        Some(only) if interval.commands.is_empty() => Some(IntervalCommand {
             name: only.name.clone(),
             ok: interval.ok,
             latency_us: interval.latency_us,
             bytes_sent: interval.bytes_sent,
             bytes_received: interval.bytes_received,
-        });
-    let all = interval.commands.iter().chain(&alone);
+        }),
+        _ => None,
+    };
+    let all = interval.commands.iter().chain(&only_command);
     let parts: Vec<_> = all
-        .filter_map(|part| Some((part, Share::find(run, &part.name, command)?)))
+        .filter_map(|part| Some((part, RowShare::find(run, &part.name, command)?)))
         .collect();
     let bytes = |field: fn(&IntervalCommand) -> Option<u64>| {
         json!(
@@ -251,39 +265,27 @@ fn second(options: &Options, run: &Run, interval: &Interval, command: Option<&st
         ("Count", json!(count)),
     ]);
     if count == 0 {
-        return Node::Object(fields);
+        return OrderedJson::Object(fields);
     }
     let millis = |micros: Option<f64>| rounded(micros.map(|micros| micros / 1e3), 3);
     let sum: Option<f64> = timed()
         .map(|(count, summary)| Some(summary.mean? * count as f64))
         .sum();
+    let minimums = timed().filter_map(|(_, summary)| summary.min);
+    let maximums = timed().filter_map(|(_, summary)| summary.max);
     fields.extend(leaves([
         ("Average Latency", millis(sum.map(|sum| sum / count as f64))),
         (
             "Accumulated Latency",
             json!(sum.map(|sum| (sum / 1e3) as u64)),
         ),
-        (
-            "Min Latency",
-            millis(
-                timed()
-                    .filter_map(|(_, summary)| summary.min)
-                    .reduce(f64::min),
-            ),
-        ),
-        (
-            "Max Latency",
-            millis(
-                timed()
-                    .filter_map(|(_, summary)| summary.max)
-                    .reduce(f64::max),
-            ),
-        ),
+        ("Min Latency", millis(minimums.reduce(f64::min))),
+        ("Max Latency", millis(maximums.reduce(f64::max))),
     ]));
-    let is_whole = parts.iter().map(|(part, _)| part.ok).sum::<u64>() == interval.ok;
+    let covers_interval = parts.iter().map(|(part, _)| part.ok).sum::<u64>() == interval.ok;
     let coarse = Latencies::decode(&interval.histogram, &interval.latency_us).ok();
     let at = |percentile| match timed().collect::<Vec<_>>()[..] {
-        _ if is_whole => percentile_of(&interval.latency_us, coarse.as_ref(), percentile),
+        _ if covers_interval => percentile_of(&interval.latency_us, coarse.as_ref(), percentile),
         [(_, summary)] => percentile_of(summary, None, percentile),
         _ => None,
     };
@@ -293,36 +295,36 @@ fn second(options: &Options, run: &Run, interval: &Interval, command: Option<&st
             .iter()
             .map(|&each| (percentile_key(each), millis(at(each)))),
     ));
-    Node::Object(fields)
+    OrderedJson::Object(fields)
 }
 
-/// Empty for an average of several runs.
-fn by_second(section: &Section, node: impl Fn(&Run, &Interval) -> Node) -> Node {
+/// Returns an object with an entry for each second of the section's run. It is empty for an average of several runs.
+fn by_second(section: &StatsSection, node: impl Fn(&Run, &Interval) -> OrderedJson) -> OrderedJson {
     let [run] = section.runs[..] else {
-        return Node::Object(Vec::new());
+        return OrderedJson::Object(Vec::new());
     };
     let seconds = run.total.timeline.iter().enumerate();
-    Node::Object(
+    OrderedJson::Object(
         seconds
             .map(|(index, interval)| (index.to_string(), node(run, interval)))
             .collect(),
     )
 }
 
-fn active_clients(options: &Options, run: &Run, interval: &Interval) -> Node {
+fn active_clients(options: &MemtierOptions, run: &Run, interval: &Interval) -> OrderedJson {
     let start = Span::from(interval.start_seconds);
     let total = run.plan.groups[0]
         .load
         .connections_profile
         .as_ref()
         .map_or(0, |steps| steps.level_at(start) as u32);
-    Node::Object(leaves([
+    OrderedJson::Object(leaves([
         ("Clients per thread", json!(total / options.threads)),
         ("Total clients", json!(total)),
     ]))
 }
 
-fn entry(options: &Options, section: &Section, row: &Row) -> Node {
+fn row_entry(options: &MemtierOptions, section: &StatsSection, row: &StatsRow) -> OrderedJson {
     let (rates, count) = (&row.rates, row.latencies.len());
     let mut fields = leaves([
         ("Count", json!(count)),
@@ -364,17 +366,17 @@ fn entry(options: &Options, section: &Section, row: &Row) -> Node {
     fields.push((
         "Time-Serie".into(),
         by_second(section, |run, interval| {
-            second(options, run, interval, row.command.as_deref())
+            interval_entry(options, run, interval, row.command.as_deref())
         }),
     ));
     fields.push((
         "Percentile Latencies".into(),
-        Node::Object(leaves(percentiles.chain([histogram]))),
+        OrderedJson::Object(leaves(percentiles.chain([histogram]))),
     ));
-    Node::Object(fields)
+    OrderedJson::Object(fields)
 }
 
-fn section(options: &Options, section: &Section) -> Node {
+fn section(options: &MemtierOptions, section: &StatsSection) -> OrderedJson {
     let millis = |seconds: f64| (seconds * 1e3).round() as u64;
     let period = section.period();
     let measured: Option<f64> = section.runs.iter().map(|run| run.total.seconds).sum();
@@ -388,12 +390,12 @@ fn section(options: &Options, section: &Section) -> Node {
         ("Time unit", json!("MILLISECONDS")),
         ("Interrupted", json!(section.was_interrupted().to_string())),
     ]);
-    let mut fields = vec![("Runtime".to_owned(), Node::Object(runtime))];
+    let mut fields = vec![("Runtime".to_owned(), OrderedJson::Object(runtime))];
     fields.extend(
         section
             .rows
             .iter()
-            .map(|row| (row.label(), entry(options, section, row))),
+            .map(|row| (row.label(), row_entry(options, section, row))),
     );
     if options.clients_start.is_some() {
         fields.push((
@@ -403,46 +405,57 @@ fn section(options: &Options, section: &Section) -> Node {
             }),
         ));
     }
-    for row in section.rows.iter().filter(|_| !options.hide_histogram) {
-        let point = |(percent, millis)| json!({"<=msec": rounded(Some(millis), 3), "percent": rounded(Some(percent), 3)});
-        let points = || Node::Leaf(row.distribution().into_iter().map(point).collect());
-        fields.extend(row.command.clone().map(|name| (name, points())));
+    if !options.hide_histogram {
+        for row in &section.rows {
+            let Some(name) = &row.command else { continue };
+            let point = |(percent, millis)| json!({"<=msec": rounded(Some(millis), 3), "percent": rounded(Some(percent), 3)});
+            let points = row.distribution().into_iter().map(point).collect();
+            fields.push((name.clone(), OrderedJson::Leaf(points)));
+        }
     }
-    Node::Object(fields)
+    OrderedJson::Object(fields)
 }
 
-pub fn render(options: &Options, sections: &[Section], verified: Option<Verified>) -> String {
+pub fn render(
+    options: &MemtierOptions,
+    sections: &[StatsSection],
+    verified: Option<Verified>,
+) -> String {
     let (unit, extent) = text::extent(options);
     let information = leaves([
         ("Threads", json!(options.threads)),
         ("Connections per thread", json!(options.clients)),
-        (unit, whole_if_possible(extent)),
+        (unit, integer_if_possible(extent)),
         ("Format version", json!(2)),
     ]);
     let mut fields = vec![
         (
             "configuration".to_owned(),
-            Node::Object(leaves(configuration(options))),
+            OrderedJson::Object(leaves(configuration(options))),
         ),
-        ("run information".to_owned(), Node::Object(information)),
+        (
+            "run information".to_owned(),
+            OrderedJson::Object(information),
+        ),
     ];
     fields.extend(
         sections
             .iter()
             .map(|each| (each.title.clone(), section(options, each))),
     );
-    // Spelled as the original spells them.
-    fields.extend(verified.map(|Verified { good, failed }| {
+    // The misspellings are memtier_benchmark's.
+    if let Some(Verified { good, failed }) = verified {
         let counts = [
             ("keys verified successfuly", json!(good)),
             ("keys failed", json!(failed)),
         ];
-        (
+        fields.push((
             "client verifications results".into(),
-            Node::Object(leaves(counts)),
-        )
-    }));
-    serde_json::to_string_pretty(&Node::Object(fields)).expect("every key is a string") + "\n"
+            OrderedJson::Object(leaves(counts)),
+        ));
+    }
+    serde_json::to_string_pretty(&OrderedJson::Object(fields)).expect("every key is a string")
+        + "\n"
 }
 
 #[cfg(test)]

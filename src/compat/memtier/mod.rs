@@ -1,4 +1,4 @@
-//! `respbench memtier`.
+//! The subcommand `respbench memtier`, which imitates memtier_benchmark.
 
 mod checks;
 mod client_stats;
@@ -19,13 +19,13 @@ use std::path::PathBuf;
 
 use import::Verified;
 use monitor::MonitorLines;
-use options::Family;
-pub use options::{Options, Requests};
-use stats::Section;
+use options::IpFamily;
+pub use options::{MemtierOptions, Requests};
+use stats::StatsSection;
 pub use usage::command;
 
 use super::flags;
-use super::runs::{Runs, Screen};
+use super::runs::{DialectRunner, Screen};
 use super::spellings::Spellings;
 use crate::engine::Inputs;
 use crate::plan::{Address, Plan, setting};
@@ -51,26 +51,19 @@ const SPELLINGS: Spellings = Spellings(&[
 ]);
 
 pub fn translate(args: &[OsString]) -> Result<Vec<Plan>> {
-    Ok(vec![
-        Options::parse(args).and_then(|options| options.plan(0))?,
-    ])
+    Ok(vec![MemtierOptions::parse(args)?.plan(0)?])
 }
 
 pub fn execute(args: &[OsString]) -> Result<Exit> {
-    let mut options = Options::parse(args)?;
-    if options.help || options.version {
-        let version = format!(
-            "memtier_benchmark (respbench {})\n",
-            env!("CARGO_PKG_VERSION")
-        );
-        out(&if options.help {
-            command()
-                .bin_name("respbench memtier")
-                .render_help()
-                .to_string()
-        } else {
-            version
-        });
+    let mut options = MemtierOptions::parse(args)?;
+    if options.help {
+        let help = command().bin_name("respbench memtier").render_help();
+        out(&help.to_string());
+        return Ok(Exit::Success);
+    }
+    if options.version {
+        let version = env!("CARGO_PKG_VERSION");
+        out(&format!("memtier_benchmark (respbench {version})\n"));
         return Ok(Exit::Success);
     }
     let inputs = Inputs::default();
@@ -78,11 +71,10 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
     import::survey(&mut options, &inputs.pipes)?;
     let mut plan = options.plan(crate::config::builder::random_seed())?;
     flags::check(std::slice::from_ref(&plan), &inputs, SPELLINGS)?;
-    options
-        .warnings()
-        .iter()
-        .for_each(|warning| options.own.advise(warning));
-    if options.own.print_plan {
+    for warning in options.warnings() {
+        options.respbench_flags.advise(warning);
+    }
+    if options.respbench_flags.print_plan {
         return flags::print_plans(&[plan]);
     }
     let first_histogram = options
@@ -103,65 +95,64 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
     .flatten()
     {
         file::check_writable(path)?;
-        if options.own.writes_to(path) {
+        if options.respbench_flags.writes_to(path) {
             return Err(usage!(
                 "two outputs would both be {}; give each its own file",
                 path.display()
             ));
         }
     }
-    let mut made = Runs::new(&options.own, &inputs, SPELLINGS)?;
+    let mut runner = DialectRunner::new(&options.respbench_flags, &inputs, SPELLINGS)?;
     if let Some(family) = options.family {
         pin_address(&mut plan, family)?;
     }
-    for (name, value) in json::configuration(&options)
-        .iter()
-        .filter(|_| options.show_config)
-    {
-        let value = value.as_str().map_or_else(|| value.to_string(), plain);
-        made.screen.show(&format!("{name} = {value}\n"));
+    if options.show_config {
+        for (name, value) in json::configuration(&options) {
+            let value = value.as_str().map_or_else(|| value.to_string(), plain);
+            runner.screen.show(&format!("{name} = {value}\n"));
+        }
     }
-    let runs = measure(&options, &plan, &mut made)?;
-    let verifies =
-        options.data_verify && !made.is_interrupted() && (options.verify_only || !runs.is_empty());
+    let runs = measure(&options, &plan, &mut runner)?;
+    let verifies = options.data_verify
+        && !runner.is_interrupted()
+        && (options.verify_only || !runs.is_empty());
     let verified = verifies
         .then(|| import::verify(&options, &plan, &inputs.datasets, &Interrupt::install()?))
         .transpose()
         .map_err(|cause| SPELLINGS.in_error(cause));
     let counts = verified.as_ref().ok().copied().flatten();
-    let written = write(&options, &runs, counts, &made.screen);
-    let exit = made.finish();
+    let written = write(&options, &runs, counts, &runner.screen);
+    let exit = runner.finish();
     match written.and(exit)? {
         Exit::Success if verified?.is_some_and(|counts| counts.failed > 0) => Ok(Exit::Failed),
         exit => Ok(exit),
     }
 }
 
-fn read_monitor_input(options: &mut Options, pipes: &Pipes) -> Result<()> {
+fn read_monitor_input(options: &mut MemtierOptions, pipes: &Pipes) -> Result<()> {
     let Some(path) = &options.monitor_input else {
         return Ok(());
     };
     let (lines, mut remarks) = MonitorLines::read(path, pipes)
         .map_err(|cause| usage!("--monitor-input {}: {cause}", path.display()))?;
-    let unsent = Some(lines.unsent()).filter(|&count| count > 0 && options.sends_any_line());
-    remarks.extend(unsent.map(|count| format!("warning: skipping {count} of them, which destroy data or change a server or a connection")));
-    remarks
-        .iter()
-        .for_each(|remark| err(&(plain(remark) + "\n")));
+    let count = lines.skipped_count();
+    if count > 0 && options.sends_any_line() {
+        remarks.push(format!("warning: skipping {count} of them, which destroy data or change a server or a connection"));
+    }
+    for remark in remarks {
+        err(&(plain(&remark) + "\n"));
+    }
     options.monitor_lines = lines;
     Ok(())
 }
 
-/// Replaces the host with its address of one family, and keeps the name for TLS.
-fn pin_address(plan: &mut Plan, family: Family) -> Result<()> {
+/// Replaces the host name with its IPv4 or IPv6 address, and keeps the name for TLS.
+fn pin_address(plan: &mut Plan, family: IpFamily) -> Result<()> {
     let Address::Tcp { host, port } = plan.target.address() else {
         return Ok(());
     };
-    let (wants_v4, version) = if family == Family::V4 {
-        (true, 4)
-    } else {
-        (false, 6)
-    };
+    let wants_v4 = family == IpFamily::V4;
+    let version = if wants_v4 { 4 } else { 6 };
     let mut addresses = (host.as_str(), port)
         .to_socket_addrs()
         .into_iter()
@@ -178,30 +169,30 @@ fn pin_address(plan: &mut Plan, family: Family) -> Result<()> {
     Ok(())
 }
 
-/// The runs that measured anything.
-fn measure(options: &Options, plan: &Plan, made: &mut Runs) -> Result<Vec<Run>> {
+/// Runs the plan `--run-count` times, or until a run is cut short, and returns the runs that measured anything.
+fn measure(options: &MemtierOptions, plan: &Plan, runner: &mut DialectRunner) -> Result<Vec<Run>> {
     let mut runs = Vec::new();
-    for number in (1..=options.run_count).filter(|_| !options.verify_only) {
-        let mut ticker = text::Ticker::new(number);
-        let run = made.run(plan, &mut ticker)?;
+    if options.verify_only {
+        return Ok(runs);
+    }
+    for number in 1..=options.run_count {
+        let mut ticker = text::MemtierTicker::new(number);
+        let run = runner.run(plan, &mut ticker)?;
         ticker.finish(&run);
         err(&text::errors(&run));
-        made.warn_about(&run, |warning| reword(warning, &run));
-        text::passed_thresholds(options, &run)
-            .iter()
-            .for_each(|warning| flags::warn(warning));
+        runner.warn_about(&run, |warning| reword(warning, &run));
+        for warning in text::threshold_warnings(options, &run) {
+            flags::warn(&warning);
+        }
         if let Some(cause) = &run.total.failure {
             let never_connected = run.total.ledger.due == 0 || !run.total.outages.is_empty();
-            error(&format!(
-                "{}{cause}",
-                if never_connected {
-                    "Connection error: "
-                } else {
-                    ""
-                }
-            ));
+            if never_connected {
+                error(&format!("Connection error: {cause}"));
+            } else {
+                error(cause);
+            }
         }
-        let is_last = run.total.status != Status::Complete || made.is_interrupted();
+        let is_last = run.total.status != Status::Complete || runner.is_interrupted();
         if run.total.ledger.due > 0 {
             runs.push(run);
         }
@@ -212,6 +203,7 @@ fn measure(options: &Options, plan: &Plan, made: &mut Runs) -> Result<Vec<Run>> 
     Ok(runs)
 }
 
+/// Returns advice in memtier_benchmark's flags, for the warnings whose usual text names flags that it lacks.
 fn reword(warning: &Warning, run: &Run) -> Option<String> {
     match warning.code {
         Code::HighMissRate => Some(format!(
@@ -225,13 +217,13 @@ fn reword(warning: &Warning, run: &Run) -> Option<String> {
     }
 }
 
-fn histogram_files(options: &Options, runs: &[Run]) -> Result<Vec<(PathBuf, String)>> {
+fn histogram_files(options: &MemtierOptions, runs: &[Run]) -> Result<Vec<(PathBuf, String)>> {
     let mut files = Vec::new();
     let Some(prefix) = &options.hdr_prefix else {
         return Ok(files);
     };
     for (run, number) in runs.iter().zip(1..) {
-        let section = Section::new(options, String::new(), vec![run])?;
+        let section = StatsSection::new(options, String::new(), vec![run])?;
         let Some(period) = section.period() else {
             continue;
         };
@@ -245,31 +237,29 @@ fn histogram_files(options: &Options, runs: &[Run]) -> Result<Vec<(PathBuf, Stri
     Ok(files)
 }
 
-/// One file that cannot be written does not cost the others, and the tables fall back to stdout.
+/// Writes the tables and every file asked for. A file that cannot be written does not stop the others, and the tables
+/// fall back to stdout.
 fn write(
-    options: &Options,
+    options: &MemtierOptions,
     runs: &[Run],
     verified: Option<Verified>,
     screen: &Screen,
 ) -> Result<()> {
     let sections = stats::sections(options, runs)?;
     let mut outcome = Ok(());
-    let tables = (!sections.is_empty()).then(|| text::report(options, &sections));
-    let tables: String = tables
-        .into_iter()
-        .chain(verified.map(Verified::report))
-        .collect();
+    let mut tables = String::new();
+    if !sections.is_empty() {
+        tables += &text::report(options, &sections);
+    }
+    if let Some(verified) = verified {
+        tables += &verified.report();
+    }
     if !tables.is_empty() {
-        match options
-            .out_file
-            .as_ref()
-            .map(|path| file::write_atomically(path, tables.as_bytes()))
-        {
-            Some(Ok(())) => {}
-            unsaved => {
-                screen.show(&tables);
-                outcome = unsaved.unwrap_or(Ok(()));
-            }
+        if let Some(path) = &options.out_file {
+            outcome = file::write_atomically(path, tables.as_bytes());
+        }
+        if options.out_file.is_none() || outcome.is_err() {
+            screen.show(&tables);
         }
     }
     let json = options

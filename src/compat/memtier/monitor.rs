@@ -12,50 +12,49 @@ use crate::traffic::read::{Line, monitor_lines};
 use crate::traffic::stands_alone;
 use crate::workload::keys::gcd;
 
-/// Each is an operation of the mix, and takes about a kilobyte.
-const MOST_OPERATIONS: u64 = 200_000;
+/// Each line of the log becomes an operation, which takes about a kilobyte of memory.
+const MAX_OPERATIONS: u64 = 200_000;
 const REPLAY_INSTEAD: &str =
     "'respbench run --replay FILE --speed max' streams a log of any length";
-const MOST_NAMED: usize = 10;
+const MAX_REPORTED_LINES: usize = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Placeholder {
-    /// Counted from 1.
+pub enum MonitorPlaceholder {
+    /// `__monitor_lineN__` names one command of the log, counted from 1.
     Line(usize),
+    /// `__monitor_line@__` stands for any command of the log.
     Any,
 }
 
-type Words = Vec<Vec<u8>>;
-
 #[derive(Debug, Default)]
-pub struct MonitorLines(Vec<Words>);
+pub struct MonitorLines(Vec<Vec<Vec<u8>>>);
 
-fn operation(words: &Words) -> Operation {
+fn operation(words: &[Vec<u8>]) -> Operation {
     let words: Vec<_> = words.iter().map(|word| template::word(word, &[])).collect();
     Operation::of(vec![Step::new(template::command(&words))])
 }
 
 impl MonitorLines {
-    /// Also returns what to tell the user.
+    /// Reads the log, and returns its commands with the messages to print about it.
     pub fn read(path: &Path, pipes: &Pipes) -> Result<(MonitorLines, Vec<String>)> {
-        let (mut lines, mut remarks, mut total, mut bad) = (Vec::new(), Vec::new(), 0, 0);
+        let (mut lines, mut remarks) = (Vec::new(), Vec::new());
+        let (mut total, mut bad) = (0, 0);
         monitor_lines(pipes, path, &mut |line| {
             total += 1;
             match line {
-                Line::Command(_) if lines.len() as u64 == MOST_OPERATIONS => {
+                Line::Command(_) if lines.len() as u64 == MAX_OPERATIONS => {
                     return Err(usage!(
                         "it is past the limit of {} commands; {REPLAY_INSTEAD}",
-                        grouped(MOST_OPERATIONS)
+                        grouped(MAX_OPERATIONS)
                     ));
                 }
                 Line::Command(words) => lines.push(words),
                 Line::Other => {}
                 Line::Bad(cause) => {
                     bad += 1;
-                    remarks.extend(
-                        (bad <= MOST_NAMED)
-                            .then(|| format!("warning: skipping line {total}: {cause}")),
-                    );
+                    if bad <= MAX_REPORTED_LINES {
+                        remarks.push(format!("warning: skipping line {total}: {cause}"));
+                    }
                 }
             }
             Ok(())
@@ -73,7 +72,10 @@ impl MonitorLines {
     }
 
     pub fn line(&self, number: usize) -> Result<Operation> {
-        let found = self.0.get(number.wrapping_sub(1)).map(operation);
+        let found = self
+            .0
+            .get(number.wrapping_sub(1))
+            .map(|words| operation(words));
         found.ok_or_else(|| {
             usage!(
                 "there is no __monitor_line{number}__; --monitor-input has commands 1 to {}",
@@ -82,13 +84,14 @@ impl MonitorLines {
         })
     }
 
-    /// How many `__monitor_line@__` passes over.
-    pub fn unsent(&self) -> usize {
+    /// Counts the commands that `__monitor_line@__` skips, because they cannot be sent alone.
+    pub fn skipped_count(&self) -> usize {
         self.0.iter().filter(|words| !stands_alone(words)).count()
     }
 
-    /// Fills the gaps in a cycle, each as long as its ratio, with lines in turn or at random.
-    pub fn spread(
+    /// Fills the gaps in `cycle` with the log's commands, in order or at random. Each entry is a ratio and an
+    /// operation; one without an operation is a gap for as many commands as its ratio.
+    pub fn fill_cycle(
         &self,
         cycle: Vec<(u64, Option<Operation>)>,
         is_random: bool,
@@ -100,18 +103,18 @@ impl MonitorLines {
         };
         let gaps: u64 = cycle
             .iter()
-            .filter(|(_, own)| own.is_none())
+            .filter(|(_, operation)| operation.is_none())
             .map(|(ratio, _)| ratio)
             .sum();
-        let others = || cycle.iter().filter_map(|(_, own)| own.clone());
+        let fixed_operations = || cycle.iter().filter_map(|(_, operation)| operation.clone());
         if gaps == 0 {
-            return Ok(in_order(others().collect()));
+            return Ok(in_order(fixed_operations().collect()));
         }
         let lines: Vec<_> = self
             .0
             .iter()
             .filter(|words| stands_alone(words))
-            .map(operation)
+            .map(|words| operation(words))
             .collect();
         let count = lines.len() as u64;
         if count == 0 {
@@ -119,12 +122,12 @@ impl MonitorLines {
                 "no command of --monitor-input can be sent on its own; 'respbench run --replay FILE --replay-all' sends more"
             ));
         } else if is_random {
-            let scaled = |own: Operation, by: u64| Operation {
-                weight: own.weight.saturating_mul(by),
-                ..own
+            let scaled = |operation: Operation, by: u64| Operation {
+                weight: operation.weight.saturating_mul(by),
+                ..operation
             };
-            let operations = others()
-                .map(|own| scaled(own, count))
+            let operations = fixed_operations()
+                .map(|operation| scaled(operation, count))
                 .chain(lines.into_iter().map(|line| scaled(line, gaps)));
             return Ok(Templates {
                 operations: operations.collect(),
@@ -134,17 +137,17 @@ impl MonitorLines {
         } else if cycle.len() == 1 {
             return Ok(in_order(lines));
         }
-        // The cycle is written out until the lines come out even.
+        // Repeat the cycle until every line has been used equally often.
         let rounds = count / gcd(count, gaps);
-        if rounds.saturating_mul(gaps + cycle.len() as u64) > 2 * MOST_OPERATIONS {
+        if rounds.saturating_mul(gaps + cycle.len() as u64) > 2 * MAX_OPERATIONS {
             return Err(usage!(
                 "the lines and their --command-ratio repeat too rarely; use smaller ratios, or --monitor-pattern R"
             ));
         }
         let (mut next, mut all) = (lines.iter().cycle(), Vec::new());
-        for (ratio, own) in (0..rounds).flat_map(|_| &cycle) {
-            match own {
-                Some(own) => all.push(own.clone()),
+        for (ratio, operation) in (0..rounds).flat_map(|_| &cycle) {
+            match operation {
+                Some(operation) => all.push(operation.clone()),
                 None => all.extend(next.by_ref().take(*ratio as usize).cloned()),
             }
         }

@@ -1,4 +1,4 @@
-//! What memtier_benchmark's flags said.
+//! Parses memtier_benchmark's flags into options.
 
 use crate::error::{Result, usage};
 use std::ffi::OsString;
@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::monitor::MonitorLines;
 use super::usage::{STRAY, in_order, instead_of};
-use crate::compat::flags::Own;
+use crate::compat::flags::RespbenchFlags;
 use crate::plan::address::{REDIS_PORT, Uri, bare_host};
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
 use crate::plan::sizes::MAX_WEIGHT;
@@ -15,8 +15,9 @@ use crate::plan::{
     units,
 };
 
+/// How key ids are chosen, as in `--key-pattern`. `Parallel` gives each connection a slice of the ids.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Pattern {
+pub enum KeyPattern {
     #[default]
     Uniform,
     Gaussian,
@@ -25,17 +26,17 @@ pub enum Pattern {
     Parallel,
 }
 
-impl Pattern {
-    const LETTERS: [(&str, Pattern); 5] = [
-        ("R", Pattern::Uniform),
-        ("G", Pattern::Gaussian),
-        ("Z", Pattern::Zipf),
-        ("S", Pattern::Sequential),
-        ("P", Pattern::Parallel),
+impl KeyPattern {
+    const LETTERS: [(&str, KeyPattern); 5] = [
+        ("R", KeyPattern::Uniform),
+        ("G", KeyPattern::Gaussian),
+        ("Z", KeyPattern::Zipf),
+        ("S", KeyPattern::Sequential),
+        ("P", KeyPattern::Parallel),
     ];
 
-    fn parse(text: &str) -> Result<Pattern> {
-        let found = Pattern::LETTERS
+    fn parse(text: &str) -> Result<KeyPattern> {
+        let found = KeyPattern::LETTERS
             .iter()
             .find(|(letter, _)| letter.eq_ignore_ascii_case(text.trim()));
         found
@@ -44,10 +45,11 @@ impl Pattern {
     }
 
     pub fn letter(self) -> &'static str {
-        Pattern::LETTERS[self as usize].0
+        KeyPattern::LETTERS[self as usize].0
     }
 }
 
+/// The value of `-n`: a count for each connection, or `allkeys`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Requests {
     Each(u64),
@@ -55,25 +57,26 @@ pub enum Requests {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Family {
+pub enum IpFamily {
     V4,
     V6,
 }
 
+/// One `--command`, with its `--command-ratio` and `--command-key-pattern`.
 #[derive(Debug)]
-pub struct Command {
+pub struct CustomCommand {
     pub words: Vec<Vec<u8>>,
     pub ratio: u64,
-    pub pattern: Pattern,
+    pub pattern: KeyPattern,
 }
 
 #[derive(Debug, Default)]
-pub struct Options {
+pub struct MemtierOptions {
     pub target: Target,
     pub host: String,
     pub port: u16,
     pub socket: Option<PathBuf>,
-    pub family: Option<Family>,
+    pub family: Option<IpFamily>,
     pub protocol: String,
     pub tls: Tls,
     pub threads: u32,
@@ -91,19 +94,19 @@ pub struct Options {
     pub step_duration: Option<Span>,
     pub jitter: (u64, u64),
     pub ratio: Option<(u64, u64)>,
-    pub patterns: Option<(Pattern, Pattern)>,
+    pub patterns: Option<(KeyPattern, KeyPattern)>,
     pub multi_key_get: u64,
     pub wait_ratio: (u64, u64),
     pub wait_replicas: (u64, u64),
     pub wait_timeout: (u64, u64),
-    pub commands: Vec<Command>,
+    pub commands: Vec<CustomCommand>,
     pub follow_scan: bool,
     pub scan_limit: Option<u64>,
     pub is_transaction: bool,
     pub monitor_input: Option<PathBuf>,
-    /// What that file holds, once it has been read.
+    /// The commands in `monitor_input`, once that file has been read.
     pub monitor_lines: MonitorLines,
-    pub draws_lines: bool,
+    pub has_random_lines: bool,
     pub key_prefix: String,
     pub key_minimum: u64,
     pub key_maximum: u64,
@@ -120,8 +123,9 @@ pub struct Options {
     pub random_data: bool,
     pub expiry: Option<Expiry>,
     pub data_import: Option<PathBuf>,
-    /// Of that file, once it has been read.
+    /// The number of rows in `data_import`, once that file has been read.
     pub imported_rows: u64,
+    /// How many of the imported rows have an expiry.
     pub expiring_rows: u64,
     pub generate_keys: bool,
     pub has_key_flags: bool,
@@ -135,15 +139,16 @@ pub struct Options {
     pub hide_histogram: bool,
     pub percentiles: Vec<f64>,
     pub all_runs: bool,
-    pub row_per_line: bool,
-    /// In percent, the shares of misses and of a core above which to warn.
+    pub row_per_command_flag: bool,
+    /// The percentage of misses above which to warn.
     pub miss_threshold: Option<f64>,
+    /// The percentage of a core above which to warn.
     pub cpu_threshold: Option<f64>,
     pub show_config: bool,
     pub has_stray_words: bool,
     pub help: bool,
     pub version: bool,
-    pub own: Own,
+    pub respbench_flags: RespbenchFlags,
 }
 
 fn pair<T>(text: &str, parse: impl Fn(&str) -> Result<T>) -> Result<(T, T)> {
@@ -153,7 +158,7 @@ fn pair<T>(text: &str, parse: impl Fn(&str) -> Result<T>) -> Result<(T, T)> {
     Ok((parse(left)?, parse(right)?))
 }
 
-fn percentile(text: &str) -> Result<f64> {
+fn percentage(text: &str) -> Result<f64> {
     Some(units::number(text)?)
         .filter(|&value| value <= 100.0)
         .ok_or_else(|| usage!("'{text}' is above 100"))
@@ -165,17 +170,17 @@ fn is_second(text: &str, choices: [&str; 2]) -> Result<bool> {
         .iter()
         .position(|choice| choice.eq_ignore_ascii_case(text.trim()));
     found
-        .map(|at| at == 1)
+        .map(|index| index == 1)
         .ok_or_else(|| usage!("'{text}' is neither {} nor {}", choices[0], choices[1]))
 }
 
-impl Options {
+impl MemtierOptions {
     pub fn is_cluster(&self) -> bool {
         self.target.layout == Layout::Cluster
     }
 
-    pub fn parse(args: &[OsString]) -> Result<Options> {
-        let mut options = Options {
+    pub fn parse(args: &[OsString]) -> Result<MemtierOptions> {
+        let mut options = MemtierOptions {
             host: "localhost".into(),
             port: REDIS_PORT,
             protocol: "redis".into(),
@@ -186,7 +191,7 @@ impl Options {
             key_prefix: "memtier-".into(),
             key_maximum: 10_000_000,
             percentiles: vec![50.0, 99.0, 99.9],
-            ..Options::default()
+            ..MemtierOptions::default()
         };
         for (flag, value) in in_order(args)? {
             if let Some(instead) = instead_of(&flag) {
@@ -199,7 +204,8 @@ impl Options {
         Ok(options)
     }
 
-    /// The first of four chained setters, each of which passes unknown flags on to the next.
+    /// Applies a flag about the server. Any other flag is passed along to `set_load`, `set_workload` and `set_output`
+    /// in turn.
     fn set_target(&mut self, flag: &str, value: &str) -> Result<()> {
         match flag {
             "--server" => self.host = bare_host(value)?,
@@ -208,16 +214,19 @@ impl Options {
             "--uri" => {
                 let uri: Uri = value.parse()?;
                 self.target.adopt(&uri);
-                uri.tls.iter().for_each(|given| self.tls.adopt(given));
+                if let Some(tls) = &uri.tls {
+                    self.tls.adopt(tls);
+                }
                 match uri.address {
                     Address::Tcp { host, .. } => {
-                        (self.host, self.port) = (host, uri.port.unwrap_or(self.port))
+                        self.host = host;
+                        self.port = uri.port.unwrap_or(self.port);
                     }
                     Address::Unix(path) => self.socket = Some(path),
                 }
             }
-            "--ipv4" => self.family = Some(Family::V4),
-            "--ipv6" => self.family = Some(Family::V6),
+            "--ipv4" => self.family = Some(IpFamily::V4),
+            "--ipv6" => self.family = Some(IpFamily::V6),
             "--protocol" => {
                 self.protocol = names::normalize(value).replace('-', "_");
                 self.target.protocol = match self.protocol.as_str() {
@@ -324,7 +333,7 @@ impl Options {
             "--max-reconnect-attempts" => self.reconnect_attempts = Some(units::count(value)?),
             "--reconnect-backoff-factor" => self.reconnect_backoff = units::number(value)?,
             "--connection-timeout" | "--connection-stage-timeout" => {
-                self.own.timeout = Some(value.parse()?).filter(|&time| time != Span(0))
+                self.respbench_flags.timeout = Some(value.parse()?).filter(|&time| time != Span(0))
             }
             "--reconnect-on-error" => {}
             "--thread-conn-start-min-jitter-micros" => self.jitter.0 = units::count(value)?,
@@ -334,7 +343,7 @@ impl Options {
         Ok(())
     }
 
-    fn last_command(&mut self) -> Result<&mut Command> {
+    fn last_command(&mut self) -> Result<&mut CustomCommand> {
         self.commands
             .last_mut()
             .ok_or_else(|| usage!("it must come after the --command that it applies to"))
@@ -346,28 +355,28 @@ impl Options {
         self.has_key_flags |= matches!(flag, "--key-prefix" | "--key-minimum" | "--key-maximum");
         match flag {
             "--ratio" => self.ratio = Some(pair(value, weight)?),
-            "--key-pattern" => self.patterns = Some(pair(value, Pattern::parse)?),
+            "--key-pattern" => self.patterns = Some(pair(value, KeyPattern::parse)?),
             "--multi-key-get" => self.multi_key_get = units::at_most(value, 10_000)?,
             "--wait-ratio" => self.wait_ratio = pair(value, weight)?,
             "--num-slaves" => self.wait_replicas = units::range(value, small)?,
             "--wait-timeout" => self.wait_timeout = units::range(value, small)?,
             "--command" => {
                 let words = line::literal_words(value)?;
-                self.commands.push(Command {
+                self.commands.push(CustomCommand {
                     words,
                     ratio: 1,
-                    pattern: Pattern::Uniform,
+                    pattern: KeyPattern::Uniform,
                 });
             }
             "--command-ratio" => self.last_command()?.ratio = weight(value)?,
-            "--command-key-pattern" => self.last_command()?.pattern = Pattern::parse(value)?,
+            "--command-key-pattern" => self.last_command()?.pattern = KeyPattern::parse(value)?,
             "--scan-incremental-iteration" => self.follow_scan = true,
             "--scan-incremental-max-iterations" => {
-                self.scan_limit = Some(units::count(value)?).filter(|&most| most > 0)
+                self.scan_limit = Some(units::count(value)?).filter(|&limit| limit > 0)
             }
             "--transaction" => self.is_transaction = true,
             "--monitor-input" => self.monitor_input = Some(value.into()),
-            "--monitor-pattern" => self.draws_lines = is_second(value, ["S", "R"])?,
+            "--monitor-pattern" => self.has_random_lines = is_second(value, ["S", "R"])?,
             "--key-prefix" => self.key_prefix = value.into(),
             "--key-minimum" => self.key_minimum = units::at_most(value, u64::MAX / 4)?,
             "--key-maximum" => self.key_maximum = units::at_most(value, u64::MAX / 4)?,
@@ -430,19 +439,19 @@ impl Options {
             "--client-stats" => self.client_stats = Some(value.into()),
             "--hide-histogram" => self.hide_histogram = true,
             "--print-percentiles" => {
-                self.percentiles = value.split(',').map(percentile).collect::<Result<_, _>>()?;
+                self.percentiles = value.split(',').map(percentage).collect::<Result<_, _>>()?;
             }
             "--print-all-runs" => self.all_runs = true,
             "--command-stats-breakdown" => {
-                self.row_per_line = is_second(value, ["command", "line"])?
+                self.row_per_command_flag = is_second(value, ["command", "line"])?
             }
-            "--miss-rate-threshold" => self.miss_threshold = Some(percentile(value)?),
-            "--cpu-warn-threshold" => self.cpu_threshold = Some(percentile(value)?),
+            "--miss-rate-threshold" => self.miss_threshold = Some(percentage(value)?),
+            "--cpu-warn-threshold" => self.cpu_threshold = Some(percentage(value)?),
             "--show-config" => self.show_config = true,
             STRAY => self.has_stray_words = true,
             "--help" => self.help = true,
             "--version" => self.version = true,
-            own => self.own.set(own, value)?,
+            _ => self.respbench_flags.set(flag, value)?,
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
-//! Runs regrouped as memtier_benchmark's sections and rows, from which every output is written.
+//! Regroups the figures of runs into memtier_benchmark's sections and rows, from which every output is written.
 
-use super::options::Options;
+use super::options::MemtierOptions;
 use super::translate::{GET, SET, WAIT};
 use crate::error::{Result, failed};
 use crate::plan::{Span, line};
@@ -8,7 +8,7 @@ use crate::report::describe::distinct;
 use crate::results::figures::CommandResult;
 use crate::results::{Latencies, Run, Status};
 
-/// Rates per second. Those that are absent could not be measured.
+/// Rates per second. A rate is `None` if it could not be measured.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Rates {
     pub operations: Option<f64>,
@@ -28,20 +28,20 @@ impl Rates {
 }
 
 #[derive(Debug)]
-pub struct Row {
-    /// The name of the operations behind it, or none for the totals.
+pub struct StatsRow {
+    /// The command that the row counts, or `None` for the row of totals.
     pub command: Option<String>,
     pub errors: u64,
     pub lost: u64,
     pub rates: Rates,
-    /// Successes only; nothing else is counted. A command of a transaction has the time of the whole.
+    /// The latencies of successful requests. Each command of a transaction is given the time of the entire transaction.
     pub latencies: Latencies,
 }
 
-impl Row {
-    /// The mean rates and the joint latencies, over these runs, of one command or of all.
-    fn new(runs: &[&Run], command: Option<&str>) -> Result<Row> {
-        let rate = |count: fn(&CommandResult, Share) -> Option<f64>| {
+impl StatsRow {
+    /// Averages the rates and merges the latencies of these runs, for one command or, given `None`, for all.
+    fn new(runs: &[&Run], command: Option<&str>) -> Result<StatsRow> {
+        let rate = |count: fn(&CommandResult, RowShare) -> Option<f64>| {
             let of_run = |run: &Run| {
                 let total = parts_of(run, command)
                     .try_fold(0.0, |sum, (part, share)| Some(sum + count(part, share)?))?;
@@ -59,7 +59,7 @@ impl Row {
             kb_received: rate(|part, share| Some(share.of(part.bytes_received)? as f64 / 1024.0)),
             kb_sent: rate(|part, share| Some(share.of(part.bytes_sent)? as f64 / 1024.0)),
         };
-        let mut row = Row {
+        let mut row = StatsRow {
             command: command.map(Into::into),
             errors: 0,
             lost: 0,
@@ -69,16 +69,18 @@ impl Row {
         for (part, share) in runs.iter().flat_map(|run| parts_of(run, command)) {
             row.errors += part.errors * share.commands;
             row.lost += part.lost * share.commands;
-            let latencies = Row::of_latencies(part)?.latencies;
-            (0..share.commands).for_each(|_| row.latencies.add(&latencies));
+            let latencies = StatsRow::of_latencies(part)?.latencies;
+            for _ in 0..share.commands {
+                row.latencies.add(&latencies);
+            }
         }
         Ok(row)
     }
 
-    pub fn of_latencies(part: &CommandResult) -> Result<Row> {
+    pub fn of_latencies(part: &CommandResult) -> Result<StatsRow> {
         let latencies = Latencies::decode(&part.histogram, &part.latency_us)
             .map_err(|cause| failed!("{cause}"))?;
-        Ok(Row {
+        Ok(StatsRow {
             command: None,
             errors: 0,
             lost: 0,
@@ -87,7 +89,7 @@ impl Row {
         })
     }
 
-    /// `Hgetalls` for HGETALL, and `Gets#2` for a second line of GET.
+    /// Returns the row's label, such as `Hgetalls` for HGETALL, or `Gets#2` for a second `--command` with GET.
     pub fn label(&self) -> String {
         let Some(command) = &self.command else {
             return "Totals".into();
@@ -106,7 +108,8 @@ impl Row {
         self.latencies.percentile(percentile).map(Span::as_millis)
     }
 
-    /// Percentiles with their milliseconds: ten steps for each halving of the tail, then the maximum.
+    /// Returns pairs of a percentile and its latency in milliseconds: ten steps for each halving of the tail, then the
+    /// maximum.
     pub fn distribution(&self) -> Vec<(f64, f64)> {
         let Some(max) = self.millis_at(100.0) else {
             return Vec::new();
@@ -126,7 +129,7 @@ impl Row {
         points
     }
 
-    /// The same histogram in microseconds, which is memtier_benchmark's unit.
+    /// Encodes the row's latency histogram in microseconds, which is memtier_benchmark's unit.
     pub fn encoded_micros(&self) -> String {
         let mut micros = Latencies::default();
         for bucket in self.latencies.histogram().iter_recorded() {
@@ -139,43 +142,42 @@ impl Row {
     }
 }
 
-/// How much of an operation belongs in a row.
+/// How many of an operation's commands count in one row. A transaction's commands are spread over several rows.
 #[derive(Debug, Clone, Copy)]
-pub struct Share {
+pub struct RowShare {
     pub commands: u64,
-    is_whole: bool,
+    covers_operation: bool,
 }
 
-impl Share {
-    /// A count that is known for whole operations only.
+impl RowShare {
+    /// Returns `count` only if the row covers the entire operation, since bytes and hits are not recorded for each
+    /// command.
     pub fn of(self, count: Option<u64>) -> Option<u64> {
-        count.filter(|_| self.is_whole)
+        if self.covers_operation { count } else { None }
     }
 
-    /// `None` if the operations of this name have nothing for the row of this command.
-    pub fn find(run: &Run, operation: &str, command: Option<&str>) -> Option<Share> {
-        let names = names_in(run, operation);
+    /// Returns the part of `operation` that counts in the row of `command`, or `None` if no part does.
+    pub fn find(run: &Run, operation: &str, command: Option<&str>) -> Option<RowShare> {
+        let names = row_names(run, operation);
         let commands = names
             .iter()
-            .filter(|name| command.is_none_or(|own| own == *name))
+            .filter(|name| command.is_none_or(|wanted| wanted == *name))
             .count();
-        (commands > 0).then_some(Share {
+        (commands > 0).then_some(RowShare {
             commands: commands as u64,
-            is_whole: commands == names.len(),
+            covers_operation: commands == names.len(),
         })
     }
 }
 
-/// The rows that an operation counts in: its own, or for a transaction one for each of its commands.
-fn names_in(run: &Run, operation: &str) -> Vec<String> {
-    let operations = run.plan.groups[0].operations().iter();
-    // A log's lines can be too many to search for nothing.
-    let may_be_one = run.plan.target.layout.is_partitioned() || operation.contains('+');
-    match operations
-        .take_while(|_| may_be_one)
-        .filter(|own| own.steps.len() > 1)
-        .find(|own| own.name == operation)
-    {
+/// Returns the names of the rows that an operation counts in: its name, or for a transaction the name of each command.
+fn row_names(run: &Run, operation: &str) -> Vec<String> {
+    let mut operations = run.plan.groups[0].operations().iter();
+    // A MONITOR log can make very many operations, so search them only if this one could be a transaction.
+    if !run.plan.target.layout.is_partitioned() && !operation.contains('+') {
+        return vec![operation.into()];
+    }
+    match operations.find(|candidate| candidate.steps.len() > 1 && candidate.name == operation) {
         Some(transaction) => transaction
             .steps
             .iter()
@@ -188,47 +190,52 @@ fn names_in(run: &Run, operation: &str) -> Vec<String> {
 fn parts_of<'a>(
     run: &'a Run,
     command: Option<&'a str>,
-) -> impl Iterator<Item = (&'a CommandResult, Share)> {
+) -> impl Iterator<Item = (&'a CommandResult, RowShare)> {
     run.total
         .commands
         .iter()
-        .filter_map(move |part| Some((part, Share::find(run, &part.name, command)?)))
+        .filter_map(move |part| Some((part, RowShare::find(run, &part.name, command)?)))
 }
 
 #[derive(Debug)]
-pub struct Section<'a> {
+pub struct StatsSection<'a> {
     pub title: String,
     pub runs: Vec<&'a Run>,
-    /// The totals come last.
-    pub rows: Vec<Row>,
+    /// One row for each command, then the row of totals.
+    pub rows: Vec<StatsRow>,
 }
 
-impl<'a> Section<'a> {
-    pub fn new(options: &Options, title: String, runs: Vec<&'a Run>) -> Result<Section<'a>> {
-        let usual = [SET, GET, WAIT]
-            .into_iter()
-            .filter(|_| options.commands.is_empty())
-            .map(String::from);
+impl<'a> StatsSection<'a> {
+    pub fn new(
+        options: &MemtierOptions,
+        title: String,
+        runs: Vec<&'a Run>,
+    ) -> Result<StatsSection<'a>> {
+        let always_shown: &[&str] = if options.commands.is_empty() {
+            &[SET, GET, WAIT]
+        } else {
+            &[]
+        };
         let sent = runs.iter().flat_map(|run| {
             run.total
                 .commands
                 .iter()
-                .flat_map(|part| names_in(run, &part.name))
+                .flat_map(|part| row_names(run, &part.name))
         });
-        let names = distinct(usual.chain(sent));
+        let names = distinct(always_shown.iter().map(ToString::to_string).chain(sent));
         let rows = names
             .iter()
             .map(|name| Some(name.as_str()))
             .chain([None])
-            .map(|name| Row::new(&runs, name));
-        Ok(Section {
+            .map(|name| StatsRow::new(&runs, name));
+        Ok(StatsSection {
             title,
             rows: rows.collect::<Result<_>>()?,
             runs,
         })
     }
 
-    /// The measured time, in seconds since the Unix epoch.
+    /// Returns the start and end of the measured time, in seconds since the Unix epoch.
     pub fn period(&self) -> Option<(f64, f64)> {
         let (first, last) = (self.runs.first()?, self.runs.last()?);
         Some((
@@ -244,33 +251,32 @@ impl<'a> Section<'a> {
     }
 }
 
-/// One section for a single run; for several, the best, the worst and their average.
-pub fn sections<'a>(options: &Options, runs: &'a [Run]) -> Result<Vec<Section<'a>>> {
+/// Returns one section for a single run. Several runs get sections for the best, the worst and their average.
+pub fn sections<'a>(options: &MemtierOptions, runs: &'a [Run]) -> Result<Vec<StatsSection<'a>>> {
     let mut ranked: Vec<_> = runs.iter().collect();
-    ranked.sort_by(|a, b| {
-        a.total
-            .ops_per_second
-            .unwrap_or(0.0)
-            .total_cmp(&b.total.ops_per_second.unwrap_or(0.0))
-    });
+    let rate = |run: &Run| run.total.ops_per_second.unwrap_or(0.0);
+    ranked.sort_by(|a, b| rate(a).total_cmp(&rate(b)));
     let (Some(&worst), Some(&best)) = (ranked.first(), ranked.last()) else {
         return Ok(Vec::new());
     };
-    let mut groups = Vec::new();
+    let mut titled_runs = Vec::new();
     if options.run_count == 1 {
-        groups.push(("ALL STATS".into(), vec![best]));
+        titled_runs.push(("ALL STATS".into(), vec![best]));
     } else {
-        let each = runs.iter().zip(1..).filter(|_| options.all_runs);
-        groups.extend(each.map(|(run, number)| (format!("RUN #{number} RESULTS"), vec![run])));
-        groups.push(("BEST RUN RESULTS".into(), vec![best]));
-        groups.push(("WORST RUN RESULTS".into(), vec![worst]));
-        groups.push((
+        if options.all_runs {
+            for (run, number) in runs.iter().zip(1..) {
+                titled_runs.push((format!("RUN #{number} RESULTS"), vec![run]));
+            }
+        }
+        titled_runs.push(("BEST RUN RESULTS".into(), vec![best]));
+        titled_runs.push(("WORST RUN RESULTS".into(), vec![worst]));
+        titled_runs.push((
             format!("AGGREGATED AVERAGE RESULTS ({} runs)", runs.len()),
             runs.iter().collect(),
         ));
     }
-    groups
+    titled_runs
         .into_iter()
-        .map(|(title, runs)| Section::new(options, title, runs))
+        .map(|(title, runs)| StatsSection::new(options, title, runs))
         .collect()
 }

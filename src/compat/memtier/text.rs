@@ -1,9 +1,9 @@
-//! The tables, the progress line and the histogram files.
+//! Writes memtier_benchmark's text output: the tables, the progress line and the histogram files.
 
 use std::path::PathBuf;
 
-use super::options::Options;
-use super::stats::{Row, Section};
+use super::options::MemtierOptions;
+use super::stats::{StatsRow, StatsSection};
 use super::translate::{SET, WAIT};
 use crate::plan::Plan;
 use crate::report::figures::plural;
@@ -12,16 +12,16 @@ use crate::report::streams::err;
 use crate::results::figures::ErrorGroup;
 use crate::results::{Latencies, Observer, Phase, Progress, Run, Status};
 
-const LABEL: usize = 7;
-const NARROW: usize = 12;
-const WIDE: usize = 15;
+const MIN_LABEL_WIDTH: usize = 7;
+const RATE_WIDTH: usize = 12;
+const LATENCY_WIDTH: usize = 15;
 
 fn figure(value: Option<f64>, decimals: usize) -> String {
     value.map_or("---".into(), |value| format!("{value:.decimals$}"))
 }
 
-/// Scripts find a column under memtier_benchmark's name for it. That counts decimals in single precision,
-/// in which 33.3 has more than one and 99.9 does not.
+/// Names a percentile's column as memtier_benchmark does, since scripts look for that name. It counts the decimals in
+/// single precision, in which 33.3 has more than one and 99.9 does not.
 fn percentile_heading(percentile: f64) -> String {
     let fractions = std::iter::successors(Some((percentile as f32).fract()), |rest| {
         Some((rest * 10.0).fract())
@@ -37,43 +37,48 @@ fn percentile_heading(percentile: f64) -> String {
 }
 
 /// Each column's heading, width and text for this row.
-fn cells(options: &Options, row: &Row) -> Vec<(String, usize, String)> {
-    let is_standard = options.commands.is_empty();
-    let command = row.command.as_deref().filter(|_| is_standard);
-    let mut cells = vec![("Ops/sec".into(), NARROW, figure(row.rates.operations, 2))];
-    if is_standard {
-        let reads =
-            |rate: Option<f64>| figure(rate.filter(|_| !matches!(command, Some(SET | WAIT))), 2);
-        cells.push(("Hits/sec".into(), NARROW, reads(row.rates.hits)));
-        cells.push(("Misses/sec".into(), NARROW, reads(row.rates.misses)));
+fn cells(options: &MemtierOptions, row: &StatsRow) -> Vec<(String, usize, String)> {
+    let is_set_get = options.commands.is_empty();
+    let command = row.command.as_deref();
+    let is_wait = is_set_get && command == Some(WAIT);
+    let unless = |is_blank: bool, rate| figure(if is_blank { None } else { rate }, 2);
+    let mut cells = vec![(
+        "Ops/sec".into(),
+        RATE_WIDTH,
+        figure(row.rates.operations, 2),
+    )];
+    if is_set_get {
+        let reads = |rate| unless(is_wait || command == Some(SET), rate);
+        cells.push(("Hits/sec".into(), RATE_WIDTH, reads(row.rates.hits)));
+        cells.push(("Misses/sec".into(), RATE_WIDTH, reads(row.rates.misses)));
     }
     if options.is_cluster() {
-        let redirects = |rate: Option<f64>| figure(rate.filter(|_| command != Some(WAIT)), 2);
-        cells.push(("MOVED/sec".into(), NARROW, redirects(row.rates.moved)));
-        cells.push(("ASK/sec".into(), NARROW, redirects(row.rates.asked)));
+        let redirects = |rate| unless(is_wait, rate);
+        cells.push(("MOVED/sec".into(), RATE_WIDTH, redirects(row.rates.moved)));
+        cells.push(("ASK/sec".into(), RATE_WIDTH, redirects(row.rates.asked)));
     }
-    cells.push(("Avg. Latency".into(), WIDE, figure(row.mean_millis(), 5)));
+    cells.push((
+        "Avg. Latency".into(),
+        LATENCY_WIDTH,
+        figure(row.mean_millis(), 5),
+    ));
     for &percentile in &options.percentiles {
         cells.push((
             percentile_heading(percentile),
-            WIDE,
+            LATENCY_WIDTH,
             figure(row.millis_at(percentile), 5),
         ));
     }
-    cells.push((
-        "KB/sec".into(),
-        NARROW,
-        figure(row.rates.kb().filter(|_| command != Some(WAIT)), 2),
-    ));
+    cells.push(("KB/sec".into(), RATE_WIDTH, unless(is_wait, row.rates.kb())));
     cells
 }
 
-fn table(options: &Options, section: &Section) -> String {
+fn table(options: &MemtierOptions, section: &StatsSection) -> String {
     let labels: Vec<_> = section.rows.iter().map(|row| plain(&row.label())).collect();
     let width = labels
         .iter()
         .map(|label| label.chars().count())
-        .fold(LABEL, usize::max);
+        .fold(MIN_LABEL_WIDTH, usize::max);
     let (mut heading, mut body) = (String::new(), String::new());
     for (row, label) in section.rows.iter().zip(labels) {
         heading = format!("{:width$} ", "Type");
@@ -84,7 +89,7 @@ fn table(options: &Options, section: &Section) -> String {
         }
         body += "\n";
     }
-    let rule = |mark: &str| mark.repeat(heading.len());
+    let rule = |character: &str| character.repeat(heading.len());
     format!(
         "\n\n{}\n{}\n{heading}\n{}\n{body}",
         section.title,
@@ -93,8 +98,8 @@ fn table(options: &Options, section: &Section) -> String {
     )
 }
 
-fn distribution(section: &Section) -> String {
-    let of_command = |row: &Row| {
+fn distribution(section: &StatsSection) -> String {
+    let of_command = |row: &StatsRow| {
         let name = plain(row.command.as_ref()?);
         let line = |(percent, millis)| format!("{name:6} {millis:8.3} {percent:12.3}\n");
         Some(row.distribution().into_iter().map(line).collect::<String>())
@@ -108,8 +113,8 @@ fn distribution(section: &Section) -> String {
     )
 }
 
-/// How the run was bounded, as the heading and the JSON put it.
-pub fn extent(options: &Options) -> (&'static str, f64) {
+/// Returns the label and the value of the run's length, which is a count of requests or of seconds.
+pub fn extent(options: &MemtierOptions) -> (&'static str, f64) {
     match options.requests_per_connection() {
         Some(requests) => ("Requests per client", requests as f64),
         None => (
@@ -119,7 +124,7 @@ pub fn extent(options: &Options) -> (&'static str, f64) {
     }
 }
 
-pub fn report(options: &Options, sections: &[Section]) -> String {
+pub fn report(options: &MemtierOptions, sections: &[StatsSection]) -> String {
     let (unit, extent) = extent(options);
     let mut text = format!(
         "{:<9} Threads\n{:<9} Connections per thread\n{extent:<9} {unit}\n",
@@ -147,7 +152,7 @@ pub fn histogram_path(prefix: &str, command: Option<&str>, run: u64, extension: 
 }
 
 /// HdrHistogram's percentile listing, in milliseconds.
-pub fn percentile_listing(row: &Row) -> String {
+pub fn percentile_listing(row: &StatsRow) -> String {
     let histogram = row.latencies.histogram();
     let mut text = format!(
         "{:>12} {:>12} {:>12} 1/(1-Percentile)\n\n",
@@ -174,7 +179,7 @@ pub fn percentile_listing(row: &Row) -> String {
 }
 
 /// An HdrHistogram log of one interval, in microseconds.
-pub fn interval_log(row: &Row, (start, finish): (f64, f64)) -> String {
+pub fn interval_log(row: &StatsRow, (start, finish): (f64, f64)) -> String {
     format!(
         "#[Histogram log format version 1.2]\n#[StartTime: {start:.3} (seconds since epoch)]\n\
          \"StartTimestamp\",\"Interval_Length\",\"Interval_Max\",\"Interval_Compressed_Histogram\"\n\
@@ -186,40 +191,39 @@ pub fn interval_log(row: &Row, (start, finish): (f64, f64)) -> String {
 }
 
 /// The line on stderr that rewrites itself once a second.
-pub struct Ticker {
+pub struct MemtierTicker {
     run: u64,
     next_second: f64,
     has_drawn: bool,
-    done: f64,
+    fraction_done: f64,
 }
 
-impl Ticker {
-    pub fn new(run: u64) -> Ticker {
-        Ticker {
+impl MemtierTicker {
+    pub fn new(run: u64) -> MemtierTicker {
+        MemtierTicker {
             run,
             next_second: 1.0,
             has_drawn: false,
-            done: 0.0,
+            fraction_done: 0.0,
         }
     }
 
-    /// The last line stays. Callers take a silent stderr for a run that never began.
+    /// Prints the final progress line and leaves it visible, because programs that call memtier_benchmark take a silent
+    /// stderr for a run that never began.
     pub fn finish(self, run: &Run) {
         let Some(seconds) = run.total.seconds else {
             return err(if self.has_drawn { "\n" } else { "" });
         };
-        let (rate, mean) = (
-            run.total.ops_per_second.unwrap_or(0.0),
-            run.total.latency_us.mean.map(|micros| micros / 1e3),
-        );
-        let done = if run.total.status == Status::Complete {
+        let rate = run.total.ops_per_second.unwrap_or(0.0);
+        let mean = run.total.latency_us.mean.map(|micros| micros / 1e3);
+        let fraction_done = if run.total.status == Status::Complete {
             1.0
         } else {
-            self.done
+            self.fraction_done
         };
         err(&(self.line(
             &run.plan,
-            (done, seconds),
+            (fraction_done, seconds),
             run.total.ledger.ok,
             (rate, rate),
             (mean, mean),
@@ -232,11 +236,11 @@ impl Ticker {
         }
     }
 
-    /// The rates and the latencies are the recent one and the mean.
+    /// Formats the progress line. `rates` and `millis` each hold the recent value, then the mean of the run so far.
     fn line(
         &self,
         plan: &Plan,
-        (done, seconds): (f64, f64),
+        (fraction_done, seconds): (f64, f64),
         ok: u64,
         rates: (f64, f64),
         millis: (Option<f64>, Option<f64>),
@@ -244,7 +248,7 @@ impl Ticker {
         format!(
             "[RUN #{} {:.0}%, {seconds:3.0} secs] {:2} threads {:2} conns: {ok:11} ops, {:7.0} (avg: {:7.0}) ops/sec, {:>5} (avg: {:>5}) msec latency",
             self.run,
-            100.0 * done,
+            100.0 * fraction_done,
             plan.groups[0].load.threads.unwrap_or(1),
             plan.groups[0].load.connections,
             rates.0,
@@ -255,13 +259,14 @@ impl Ticker {
     }
 }
 
-impl Observer for Ticker {
+impl Observer for MemtierTicker {
     fn observe(&mut self, progress: &Progress) {
         if progress.phase != Phase::Measure || progress.seconds < self.next_second {
             return;
         }
-        (self.next_second, self.has_drawn) = (progress.seconds.floor() + 1.0, true);
-        self.done = progress.fraction.unwrap_or(0.0);
+        self.next_second = progress.seconds.floor() + 1.0;
+        self.has_drawn = true;
+        self.fraction_done = progress.fraction.unwrap_or(0.0);
         let mean = |latencies: &Latencies| latencies.mean().map(|nanos| nanos / 1e6);
         let ok = progress.ledger.ok;
         let rates = (
@@ -270,7 +275,7 @@ impl Observer for Ticker {
         );
         err(&(self.line(
             progress.plan,
-            (self.done, progress.seconds),
+            (self.fraction_done, progress.seconds),
             ok,
             rates,
             (mean(progress.recent), mean(progress.latencies)),
@@ -279,29 +284,26 @@ impl Observer for Ticker {
 }
 
 /// The warnings that `--miss-rate-threshold` and `--cpu-warn-threshold` ask for.
-pub fn passed_thresholds(options: &Options, run: &Run) -> Vec<String> {
+pub fn threshold_warnings(options: &MemtierOptions, run: &Run) -> Vec<String> {
     let misses = run.total.commands.iter().filter_map(|command| {
-        let (hits, misses, most) = (
-            command.hits? as f64,
-            command.misses? as f64,
-            options.miss_threshold?,
-        );
+        let threshold = options.miss_threshold?;
+let (hits, misses) = (command.hits? as f64, command.misses? as f64);
         let percent = 100.0 * misses / (hits + misses);
-        (percent > most).then(|| {
+        (percent > threshold).then(|| {
             format!(
-                "{} missed {percent:.2}% of its keys, which is above --miss-rate-threshold {most}",
+                "{} missed {percent:.2}% of its keys, which is above --miss-rate-threshold {threshold}",
                 command.name
             )
         })
     });
     let threads = run.total.bottleneck.client_cpu_percent.iter().enumerate().filter_map(|(thread, &percent)| {
-        let most = options.cpu_threshold?;
-        (percent > most).then(|| format!("thread {thread} used {percent:.1}% of a core, which is above --cpu-warn-threshold {most}"))
+        let threshold = options.cpu_threshold?;
+        (percent > threshold).then(|| format!("thread {thread} used {percent:.1}% of a core, which is above --cpu-warn-threshold {threshold}"))
     });
     misses.chain(threads).collect()
 }
 
-/// What went wrong, in the words that callers of memtier_benchmark search for.
+/// Describes the run's errors, in the words that programs which call memtier_benchmark search for.
 pub fn errors(run: &Run) -> String {
     let busiest = run.total.nodes.iter().max_by_key(|node| node.errors);
     let server = busiest.map_or(run.plan.target.address().to_string(), |node| {
@@ -309,24 +311,24 @@ pub fn errors(run: &Run) -> String {
     });
     let line = |group: &ErrorGroup| {
         let (text, count) = (plain(&group.sample), plural(group.count, "request"));
-        match group.kind.is_loss() {
-            true => format!(
-                "Connection error: {text} ({count} lost); a broken connection is reconnected\n"
-            ),
-            false => format!("server {server} handle error response: -{text} ({count})\n"),
+        if group.kind.is_loss() {
+            format!("Connection error: {text} ({count} lost); a broken connection is reconnected\n")
+        } else {
+            format!("server {server} handle error response: -{text} ({count})\n")
         }
     };
-    let held = (run.plan.groups[0].load.expects_disconnects
-        && run.total.ledger.lost == 0
-        && run.total.ledger.ok > 0)
-        .then(|| "No request was lost to a reconnection\n".into());
-    run.total.errors.iter().map(line).chain(held).collect()
+    let mut text: String = run.total.errors.iter().map(line).collect();
+    let ledger = &run.total.ledger;
+    if run.plan.groups[0].load.expects_disconnects && ledger.lost == 0 && ledger.ok > 0 {
+        text += "No request was lost to a reconnection\n";
+    }
+    text
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn percentiles_are_headed_as_in_the_original_unless_that_misnames_them() {
+    fn percentiles_are_headed_as_in_memtier_unless_that_misnames_them() {
         let headings =
             [50.0, 99.9, 99.95, 33.3, 99.99, 99.999, 99.9999].map(super::percentile_heading);
         assert_eq!(

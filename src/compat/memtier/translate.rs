@@ -1,6 +1,6 @@
-//! Turns the options into the plan that sends the same commands and leaves the same keys.
+//! Turns memtier_benchmark's options into a plan that sends the same commands and leaves the same keys as that tool.
 
-use super::options::{Command, Options, Pattern, Requests};
+use super::options::{CustomCommand, KeyPattern, MemtierOptions, Requests};
 use crate::compat::template::{self, id};
 use crate::error::{Result, usage};
 use crate::plan::{Arrivals, Rate, Schedule, Source, Templates};
@@ -16,7 +16,7 @@ pub const GET: &str = "GET";
 pub const WAIT: &str = "WAIT";
 const IMPORTED_KEY: &str = "__field:key__";
 const MAX_CYCLE: usize = 10_000;
-const LONGEST_RECONNECTING: Span = Span::seconds(3600);
+const MAX_RECONNECTING_TIME: Span = Span::seconds(3600);
 
 fn operation(name: &str, weight: u64, send: String) -> Operation {
     Operation {
@@ -27,7 +27,7 @@ fn operation(name: &str, weight: u64, send: String) -> Operation {
     }
 }
 
-impl Options {
+impl MemtierOptions {
     pub fn ratio(&self) -> (u64, u64) {
         self.ratio.unwrap_or((1, 10))
     }
@@ -48,12 +48,12 @@ impl Options {
         self.wait_ratio.1 > 0
     }
 
-    /// For a preload that only overwrites each connection's slice of the keys: the requests of each, after
-    /// which more would change nothing.
+    /// Returns the requests for each connection after which more would change nothing. Returns `None` unless the
+    /// workload only overwrites each connection's slice of the keys.
     pub fn requests_to_fill(&self) -> Option<u64> {
         let values_differ =
             self.random_data || self.size_range.is_some() || self.size_list.is_some();
-        let overwrites = |command: &Command| {
+        let overwrites = |command: &CustomCommand| {
             let is_any = |names: &[&str]| names.iter().any(|name| command.is(name));
             let adds_member = is_any(&["hset", "hmset", "mset", "sadd", "zadd", "pfadd", "setbit"])
                 && !values_differ;
@@ -61,12 +61,12 @@ impl Options {
                 .words
                 .iter()
                 .any(|word| word.eq_ignore_ascii_case(b"incr"));
-            command.pattern == Pattern::Parallel
+            command.pattern == KeyPattern::Parallel
                 && (is_any(&["set", "setex", "psetex"]) || adds_member)
                 && !increments
         };
         let cycle = match self.patterns {
-            Some((Pattern::Parallel, _)) if self.ratio().1 == 0 && !self.sends_waits() => 1,
+            Some((KeyPattern::Parallel, _)) if self.ratio().1 == 0 && !self.sends_waits() => 1,
             None if !self.commands.is_empty() && self.commands.iter().all(overwrites) => {
                 self.commands.iter().map(|command| command.ratio).sum()
             }
@@ -79,10 +79,10 @@ impl Options {
 
     /// Whether all connections take their requests from one sequence.
     pub fn shares_stream(&self) -> bool {
-        self.clients_start.is_some() || (self.sends_any_line() && !self.draws_lines)
+        self.clients_start.is_some() || (self.sends_any_line() && !self.has_random_lines)
     }
 
-    /// The connections of a staircase, in total.
+    /// Returns the total number of connections over time, if `--clients-start` makes it rise in steps.
     pub fn staircase(&self) -> Result<Option<Profile>> {
         let (Some(start), Some(step), Some(length), Some(end)) = (
             self.clients_start,
@@ -101,7 +101,8 @@ impl Options {
             };
             let level = f64::from(clients * self.threads);
             stages.push((level, level, length));
-            (clients, time) = ((clients + step).min(self.clients), time + length);
+            clients = (clients + step).min(self.clients);
+            time = time + length;
             if stages.len() > MAX_STAGES {
                 return Err(usage!(
                     "there are more than 1,000 steps, which is the limit; raise --clients-step"
@@ -111,21 +112,25 @@ impl Options {
         Ok(Some(Profile::of(stages)))
     }
 
-    /// How long the original would go on trying. It waits a second before an attempt, times the factor for each so far.
+    /// Returns how long memtier_benchmark would keep trying to reconnect. It waits one second, multiplied by the
+    /// backoff factor once more for each attempt.
     fn reconnecting_time(&self) -> Span {
-        let factor = Some(self.reconnect_backoff)
-            .filter(|&factor| factor > 0.0)
-            .unwrap_or(1.0);
+        let factor = if self.reconnect_backoff > 0.0 {
+            self.reconnect_backoff
+        } else {
+            1.0
+        };
         let attempts = 1..=self.reconnect_attempts.unwrap_or(0).min(10_000) as i32;
         Span::from(
             attempts
                 .map(|attempt| factor.powi(attempt))
                 .sum::<f64>()
-                .min(LONGEST_RECONNECTING.as_seconds()),
+                .min(MAX_RECONNECTING_TIME.as_seconds()),
         )
     }
 
-    /// memtier_benchmark counts commands, and a transaction is one operation of several.
+    /// Returns the group's load and schedule. memtier_benchmark's flags count commands, while a transaction is one
+    /// operation here, so counts and rates are converted to operations.
     fn load(&self, operations: &[Operation]) -> Result<(Load, Schedule)> {
         let sum = |size: fn(&Operation) -> usize| {
             operations
@@ -134,13 +139,16 @@ impl Options {
                 .sum::<u128>()
                 .max(1)
         };
-        let (whole, commands) = (sum(|_| 1), sum(|operation| operation.steps.len()));
-        let in_operations = |count: u64| (u128::from(count) * whole).div_ceil(commands) as u64;
+        let (total_weight, commands) = (sum(|_| 1), sum(|operation| operation.steps.len()));
+        let in_operations =
+            |count: u64| (u128::from(count) * total_weight).div_ceil(commands) as u64;
         let connections_profile = self.staircase()?;
         let connections = connections_profile
             .as_ref()
             .map_or(self.connections(), |steps| steps.highest() as u64);
-        let each_rate = self.rate.map(|each| each * whole as f64 / commands as f64);
+        let each_rate = self
+            .rate
+            .map(|each| each * total_weight as f64 / commands as f64);
         let rate_profile = connections_profile
             .as_ref()
             .zip(each_rate)
@@ -185,11 +193,12 @@ impl Options {
         Ok((load, schedule))
     }
 
-    /// None when time ends the run. `allkeys` is one short of the key count, unless it is P:P.
+    /// Returns the requests for each connection, or `None` when time ends the run. As in memtier_benchmark, `allkeys`
+    /// is one short of the key count, unless the keys are sliced (pattern P) or imported.
     pub fn requests_per_connection(&self) -> Option<u64> {
         let is_sliced = self
             .patterns
-            .is_some_and(|(set, _)| set == Pattern::Parallel);
+            .is_some_and(|(set, _)| set == KeyPattern::Parallel);
         match self.requests {
             Some(Requests::Each(count)) => Some(count),
             Some(Requests::AllKeys) if is_sliced => {
@@ -201,13 +210,13 @@ impl Options {
         }
     }
 
-    fn key_space(&self, pattern: Pattern) -> KeySpace {
+    fn key_space(&self, pattern: KeyPattern) -> KeySpace {
         let (mut first, mut count) = (self.key_minimum, self.key_count());
         let distribution = match pattern {
-            Pattern::Uniform => Distribution::Uniform,
-            Pattern::Sequential => Distribution::Sequential,
-            Pattern::Parallel => Distribution::Sliced,
-            Pattern::Zipf => {
+            KeyPattern::Uniform => Distribution::Uniform,
+            KeyPattern::Sequential => Distribution::Sequential,
+            KeyPattern::Parallel => Distribution::Sliced,
+            KeyPattern::Zipf => {
                 if first == 0 && count > 1 {
                     (first, count) = (1, count - 1);
                 }
@@ -217,7 +226,7 @@ impl Options {
                     skipped: first.saturating_sub(1),
                 }
             }
-            Pattern::Gaussian => Distribution::Gaussian {
+            KeyPattern::Gaussian => Distribution::Gaussian {
                 deviation: self
                     .key_stddev
                     .map_or(1.0 / 6.0, |deviation| deviation / count as f64),
@@ -236,12 +245,13 @@ impl Options {
         }
     }
 
-    /// The name of the space that a command draws from. One that counts has a cursor of its own.
+    /// Adds the key space that a command draws from to `data`, and returns its name, which is empty for the default
+    /// space. A space that is walked in order is never shared, so that each command keeps a separate position.
     pub fn space_for(
         &self,
         data: &mut Data,
         name: &str,
-        pattern: Pattern,
+        pattern: KeyPattern,
         is_first: bool,
     ) -> String {
         let space = self.key_space(pattern);
@@ -256,9 +266,12 @@ impl Options {
 
     fn reads(&self, space: &str) -> Vec<Operation> {
         let gets = self.ratio().1;
-        let key = |many| match self.imports_keys() {
-            true => IMPORTED_KEY.into(),
-            false => template::command(&[vec![id(space, true, many)]]),
+        let key = |per_occurrence| {
+            if self.imports_keys() {
+                IMPORTED_KEY.into()
+            } else {
+                template::command(&[vec![id(space, true, per_occurrence)]])
+            }
         };
         if self.data_offset > 0 {
             return vec![operation(
@@ -294,15 +307,10 @@ impl Options {
                 first: low,
                 count: high - low + 1,
                 padded: false,
+                distribution,
                 ..KeySpace::default()
             };
-            data.keyspaces.insert(
-                name.into(),
-                KeySpace {
-                    distribution,
-                    ..space
-                },
-            );
+            data.keyspaces.insert(name.into(), space);
             format!("__id:{name}__")
         };
         let replicas = argument("replicas", self.wait_replicas, Distribution::Uniform);
@@ -318,7 +326,7 @@ impl Options {
         )
     }
 
-    /// Each connection writes an imported file from its first row on.
+    /// Returns the write operation. With `--data-import`, each connection writes the file from its first row on.
     fn write(&self, data: &mut Data) -> Operation {
         let imports = self.data_import.is_some();
         let key = if self.imports_keys() {
@@ -331,15 +339,16 @@ impl Options {
         } else {
             "__data__"
         };
-        data.expiry = self.expiry.filter(|_| !self.no_expiry);
+        data.expiry = if self.no_expiry { None } else { self.expiry };
         let has_setex = self.target.protocol != Protocol::Memcache;
         let send = match data.expiry {
             _ if self.data_offset > 0 => format!("SETRANGE {key} {} {value}", self.data_offset),
             Some(_) if has_setex => format!("SETEX {key} __ttl__ {value}"),
             None if self.expiring_rows > 0 && !self.no_expiry => {
-                match has_setex && self.expiring_rows == self.imported_rows {
-                    true => format!("SETEX {key} __field:exptime__ {value}"),
-                    false => format!("SET {key} {value} EX __field:exptime__"),
+                if has_setex && self.expiring_rows == self.imported_rows {
+                    format!("SETEX {key} __field:exptime__ {value}")
+                } else {
+                    format!("SET {key} {value} EX __field:exptime__")
                 }
             }
             _ => format!("SET {key} {value}"),
@@ -350,7 +359,9 @@ impl Options {
             distribution: Distribution::Sequential,
             ..KeySpace::default()
         };
-        data.keyspaces.extend(rows.clone().zip(Some(in_order)));
+        if let Some(name) = &rows {
+            data.keyspaces.insert(name.clone(), in_order);
+        }
         data.dataset.file.clone_from(&self.data_import);
         Operation {
             rows,
@@ -358,10 +369,11 @@ impl Options {
         }
     }
 
-    /// SETs then GETs, repeated until the WAITs between the SETs come out even.
+    /// Returns the cycle of SETs and then GETs. With WAITs, it is repeated until `--ratio` and `--wait-ratio` end
+    /// together.
     fn cycle(&self, data: &mut Data) -> Result<Vec<Operation>> {
-        let ((sets, _), (set_pattern, get_pattern)) =
-            (self.ratio(), self.patterns.unwrap_or_default());
+        let (sets, _) = self.ratio();
+        let (set_pattern, get_pattern) = self.patterns.unwrap_or_default();
         self.space_for(data, "set", set_pattern, true);
         let space = self.space_for(data, "get", get_pattern, sets == 0);
         let mut reads = self.reads(&space);
@@ -374,14 +386,19 @@ impl Options {
         if !self.sends_waits() {
             return Ok([write(sets)].into_iter().chain(reads).collect());
         }
-        let (wait, period) = (self.wait(data), self.wait_ratio.0);
+        let wait = self.wait(data);
+        let (period, _) = self.wait_ratio;
         let (mut cycle, mut written) = (Vec::new(), 0);
         while written == 0 || written % period != 0 || written % sets != 0 {
             let stretch = (sets - written % sets).min(period - written % period);
             written += stretch;
             cycle.push(write(stretch));
-            cycle.extend((written % period == 0).then(|| wait.clone()));
-            cycle.extend(reads.iter().filter(|_| written % sets == 0).cloned());
+            if written % period == 0 {
+                cycle.push(wait.clone());
+            }
+            if written % sets == 0 {
+                cycle.extend_from_slice(&reads);
+            }
             if cycle.len() > MAX_CYCLE {
                 return Err(usage!(
                     "--ratio and --wait-ratio repeat too rarely; use smaller numbers"
@@ -401,7 +418,7 @@ impl Options {
         }
     }
 
-    /// `seed` applies with `--randomize`.
+    /// Returns the plan. `seed` is used only with `--randomize`.
     pub fn plan(&self, seed: u64) -> Result<Plan> {
         self.refuse_contradictions()?;
         let mut plan = Plan {
@@ -417,10 +434,12 @@ impl Options {
                 .clone()
                 .map_or(Address::tcp(&self.host, self.port), Address::Unix),
         ];
-        target.tls = target.tls.take().map(|_| self.tls.clone());
-        target
-            .on_connect
-            .extend((self.protocol == "resp2").then(|| "HELLO 2".into()));
+        if let Some(tls) = &mut target.tls {
+            tls.clone_from(&self.tls);
+        }
+        if self.protocol == "resp2" {
+            target.on_connect.push("HELLO 2".into());
+        }
 
         data.streams = if self.shares_stream() {
             Streams::Shared
@@ -443,7 +462,7 @@ impl Options {
                 order: Order::Cycle,
             }
         } else {
-            self.custom(data)?
+            self.custom_templates(data)?
         };
         templates
             .operations
@@ -451,9 +470,9 @@ impl Options {
         (group.load, group.schedule) = self.load(&templates.operations)?;
         group.source = Source::Templates(templates);
         group.load.timeout = group.load.timeout.max(self.reconnecting_time());
-        // That option asks for broken connections to be borne, and the output counts them.
+        // `--max-reconnect-attempts` asks for broken connections to be tolerated, and the output counts them.
         group.load.expects_disconnects = self.reconnect_attempts.is_some();
-        self.own.apply(&mut plan);
+        self.respbench_flags.apply(&mut plan);
 
         Ok(plan)
     }

@@ -5,9 +5,9 @@ use std::ffi::OsString;
 
 use clap::parser::ValueSource;
 
-use crate::compat::flags::{self, Flag, OWN_FLAGS};
+use crate::compat::flags::{self, FlagHelp, RESPBENCH_FLAGS};
 
-const TARGET: &[Flag] = &[
+const TARGET: &[FlagHelp] = &[
     ("-h -s --host --server", "HOST", "Host (default localhost)"),
     ("-p --port", "PORT", "Port (default 6379)"),
     (
@@ -49,7 +49,7 @@ const TARGET: &[Flag] = &[
     ("--sni", "NAME", "The name to ask for and verify"),
 ];
 
-const LOAD: &[Flag] = &[
+const LOAD: &[FlagHelp] = &[
     ("-t --threads", "N", "Threads (default 4)"),
     (
         "-c --clients",
@@ -118,7 +118,7 @@ const LOAD: &[Flag] = &[
     ("--thread-conn-start-max-jitter-micros", "N", "Likewise"),
 ];
 
-const WORKLOAD: &[Flag] = &[
+const WORKLOAD: &[FlagHelp] = &[
     (
         "--ratio",
         "SETS:GETS",
@@ -239,7 +239,7 @@ const WORKLOAD: &[Flag] = &[
     ("--verify-only", "", "Only read it back"),
 ];
 
-const OUTPUT: &[Flag] = &[
+const OUTPUT: &[FlagHelp] = &[
     (
         "-o --out-file",
         "PATH",
@@ -281,7 +281,7 @@ const OUTPUT: &[Flag] = &[
 
 const RETRIES: &str = "leave it out: redirects are followed, and other errors counted. 'respbench clients' measures a library's own retries";
 
-/// Flags that are not supported, whether they take a value, and what to do instead.
+/// Each entry holds unsupported flags, the name of their value (empty if they take none), and what to do instead.
 const REFUSED: &[(&[&str], &str, &str)] = &[
     (
         &[
@@ -343,7 +343,8 @@ const REFUSED: &[(&[&str], &str, &str)] = &[
     (&["-D --debug"], "", "--print-plan shows what would be sent"),
 ];
 
-/// Words that belong to no flag, which getopt passes over and real scripts contain.
+/// The id of the argument that collects words belonging to no flag. getopt ignores such words, and real scripts contain
+/// them.
 pub const STRAY: &str = "stray";
 
 pub fn command() -> clap::Command {
@@ -352,7 +353,7 @@ pub fn command() -> clap::Command {
         ("Load", LOAD),
         ("Workload", WORKLOAD),
         ("Output", OUTPUT),
-        ("respbench", OWN_FLAGS),
+        ("respbench", RESPBENCH_FLAGS),
     ];
     let supported = groups.into_iter().flat_map(|(heading, flags)| {
         flags
@@ -376,7 +377,7 @@ pub fn command() -> clap::Command {
         )
 }
 
-/// Each flag with its value, in the order typed, since some apply to the `--command` before them.
+/// Returns each flag with its value, in the order typed, since some flags apply to the `--command` before them.
 pub fn in_order(args: &[OsString]) -> Result<Vec<(String, String)>> {
     let matches = command()
         .no_binary_name(true)
@@ -394,21 +395,21 @@ pub fn in_order(args: &[OsString]) -> Result<Vec<(String, String)>> {
     let typed = matches.ids().map(clap::Id::as_str);
     for flag in typed.filter(|flag| matches.value_source(flag) == Some(ValueSource::CommandLine)) {
         let values = matches.get_many::<String>(flag).into_iter().flatten();
-        let places = matches.indices_of(flag).into_iter().flatten();
+        let indexes = matches.indices_of(flag).into_iter().flatten();
         given.extend(
-            places
+            indexes
                 .zip(values)
-                .map(|(place, value)| (place, flag.to_owned(), value.clone())),
+                .map(|(index, value)| (index, flag.to_owned(), value.clone())),
         );
     }
-    given.sort_by_key(|&(place, ..)| place);
+    given.sort_by_key(|&(index, ..)| index);
     Ok(given
         .into_iter()
         .map(|(_, flag, value)| (flag, value))
         .collect())
 }
 
-/// What to do in place of a flag that is not supported.
+/// Returns what to do in place of `flag`, or `None` if the flag is supported.
 pub fn instead_of(flag: &str) -> Option<&'static str> {
     let names_it = |spellings: &&str| spellings.split(' ').any(|each| each == flag);
     REFUSED

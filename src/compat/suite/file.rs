@@ -1,11 +1,12 @@
-//! One file of Redis's benchmark specifications, as far as it is read here. It is only ever data.
+//! Parses one YAML file of Redis's benchmark specifications (redis-benchmarks-specification). Only the keys that
+//! respbench uses are read, and nothing in the file is executed here.
 
 use crate::error::{Result, usage};
 use serde_json::{Map, Value};
 
 use crate::plan::units;
 
-/// What `dbconfig` holds that decides the data.
+/// The keys under `dbconfig` that decide what data the server holds.
 const DATA_KEYS: [&str; 5] = [
     "configuration-parameters",
     "preload_tool",
@@ -14,7 +15,7 @@ const DATA_KEYS: [&str; 5] = [
     "check",
 ];
 
-/// A program, by its name, with its arguments.
+/// The name and arguments of a program that a specification asks to run.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Tool {
     pub name: String,
@@ -29,22 +30,24 @@ impl Tool {
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Contents {
+pub struct SpecificationBody {
     pub settings: Vec<(String, String)>,
+    /// How many keys the server should hold before the run.
     pub keys: Option<u64>,
     pub preload: Option<Tool>,
     pub commands: Vec<Vec<Vec<u8>>>,
     pub has_dataset: bool,
+    /// The bytes of memory that the specification requests for the server.
     pub memory: u64,
     pub topologies: Vec<String>,
     pub clients: Vec<Tool>,
 }
 
 #[derive(Debug)]
-pub struct File {
+pub struct SpecificationFile {
     pub name: String,
-    /// What is wrong with one file does not keep the others from running.
-    pub contents: Result<Contents>,
+    /// The error is kept here so that one bad file does not keep the others from running.
+    pub contents: Result<SpecificationBody>,
 }
 
 fn text(value: &Value) -> Option<String> {
@@ -57,7 +60,7 @@ fn text(value: &Value) -> Option<String> {
     }
 }
 
-/// A list's items, or the one thing that stands in its place.
+/// Returns a list's items. A single value counts as a list of one, and null as an empty list.
 fn items(value: &Value) -> &[Value] {
     match value {
         Value::Null => &[],
@@ -66,7 +69,7 @@ fn items(value: &Value) -> &[Value] {
     }
 }
 
-/// A mapping, which may be written as a list of small ones.
+/// Returns `value` as one mapping with lower-case keys. A file may also write a mapping as a list of small mappings.
 fn mapping(value: &Value) -> Value {
     let entries = items(value).iter().filter_map(Value::as_object).flatten();
     Value::Object(
@@ -85,22 +88,24 @@ fn tool(value: &Value, key: &str) -> Result<Tool> {
     })
 }
 
-/// Quotes mean something only in a command that has double ones, as in the suite's own runner.
+/// Splits one of `init_commands` into words. Quoting applies only if the command contains a double quote, as in the
+/// suite's Python runner.
 fn command(value: &Value) -> Result<Vec<Vec<u8>>> {
     let words = match value {
         Value::String(line) if line.contains('"') => shlex::split(line),
         Value::String(line) => Some(line.split_whitespace().map(Into::into).collect()),
-        // YAML has dropped a fraction's last zeros.
+        // An unquoted fraction is refused, because YAML has already dropped its trailing zeros.
         list => items(list)
             .iter()
-            .map(|word| text(word).filter(|_| !word.is_f64()))
+            .map(|word| if word.is_f64() { None } else { text(word) })
             .collect(),
     };
     let words = words.filter(|words| !words.is_empty()).ok_or_else(|| usage!("one of its init_commands is no command; close its quotes, and quote any colon or fraction"))?;
     Ok(words.into_iter().map(String::into_bytes).collect())
 }
 
-/// Other keys are passed over, so one that is mistyped or misplaced would leave other data without a word.
+/// Refuses data keys that are mistyped or misplaced. Unknown keys are ignored, so such a mistake would silently leave
+/// the server with the wrong data.
 fn check_keys(root: &Value, database: &Value) -> Result<()> {
     if let Some(key) = DATA_KEYS.iter().find(|&&key| !root[key].is_null()) {
         return Err(usage!("its {key} belongs under dbconfig"));
@@ -115,40 +120,27 @@ fn check_keys(root: &Value, database: &Value) -> Result<()> {
         DATA_KEYS
             .into_iter()
             .chain(["dbconfig"])
-            .find(|known| (1..=2).contains(&strsim::levenshtein(key, known)))
+            .find(|valid| (1..=2).contains(&strsim::levenshtein(key, valid)))
     };
-    keys.into_iter()
-        .find_map(|key| {
-            Some(usage!(
-                "it has the key {key}; did you mean {}?",
-                meant(key)?
-            ))
-        })
-        .map_or(Ok(()), Err)
+    for key in keys {
+        if let Some(meant) = meant(key) {
+            return Err(usage!("it has the key {key}; did you mean {meant}?"));
+        }
+    }
+    Ok(())
 }
 
-fn contents(root: &Value) -> Result<Contents> {
+fn contents(root: &Value) -> Result<SpecificationBody> {
     let database = mapping(&root["dbconfig"]);
     check_keys(root, &database)?;
     let setting = |(name, value): (&String, &Value)| {
         let value = text(value).ok_or_else(|| usage!("its setting {name} has no value"))?;
-        Ok((
-            name.clone(),
-            if value == "\"\"" || value == "''" {
-                String::new()
-            } else {
-                value
-            },
-        ))
+        let is_empty = value == "\"\"" || value == "''";
+        Ok((name.clone(), if is_empty { String::new() } else { value }))
     };
     let script = |source: &Value| {
-        Ok([
-            "EVAL".into(),
-            text(source).ok_or_else(|| usage!("its init_lua is no text"))?,
-            "0".into(),
-        ]
-        .map(String::into_bytes)
-        .to_vec())
+        let source = text(source).ok_or_else(|| usage!("its init_lua is no text"))?;
+        Ok(vec![b"EVAL".to_vec(), source.into_bytes(), b"0".to_vec()])
     };
     let keys = text(&mapping(&database["check"])["keyspacelen"]).map(|count| units::count(&count));
     let memory = text(&database["resources"]["requests"]["memory"])
@@ -157,7 +149,7 @@ fn contents(root: &Value) -> Result<Contents> {
         Value::Null => ("clientconfigs", root["clientconfigs"].clone()),
         only => ("clientconfig", mapping(only)),
     };
-    Ok(Contents {
+    Ok(SpecificationBody {
         settings: mapping(&database["configuration-parameters"])
             .as_object()
             .into_iter()
@@ -167,9 +159,10 @@ fn contents(root: &Value) -> Result<Contents> {
         keys: keys
             .transpose()
             .map_err(|cause| usage!("its keyspacelen: {cause}"))?,
-        preload: (!database["preload_tool"].is_null())
-            .then(|| tool(&database["preload_tool"], "preload_tool"))
-            .transpose()?,
+        preload: match &database["preload_tool"] {
+            Value::Null => None,
+            preload => Some(tool(preload, "preload_tool")?),
+        },
         commands: items(&database["init_commands"])
             .iter()
             .map(command)
@@ -188,12 +181,13 @@ fn contents(root: &Value) -> Result<Contents> {
     })
 }
 
-/// `None` for YAML of another kind, such as the suite's defaults. `stem` names a file that does not name itself.
-pub fn parse(source: &str, stem: &str) -> Option<File> {
+/// Parses a specification, or returns `None` for YAML of another kind, such as the suite's defaults. `stem` is the name
+/// to use if the file gives none.
+pub fn parse(source: &str, stem: &str) -> Option<SpecificationFile> {
     let root = match serde_norway::from_str::<Value>(source) {
         Ok(root) => mapping(&root),
         Err(cause) => {
-            return Some(File {
+            return Some(SpecificationFile {
                 name: stem.into(),
                 contents: Err(usage!("it is not valid YAML: {cause}")),
             });
@@ -202,7 +196,7 @@ pub fn parse(source: &str, stem: &str) -> Option<File> {
     let is_specification = ["name", "dbconfig", "clientconfig", "clientconfigs"]
         .iter()
         .any(|key| !root[key].is_null());
-    is_specification.then(|| File {
+    is_specification.then(|| SpecificationFile {
         name: text(&root["name"]).unwrap_or(stem.into()),
         contents: contents(&root),
     })
@@ -232,11 +226,15 @@ dbconfig:
   - resources: {requests: {memory: 1024mb}}
 clientconfigs: [{tool: memtier_benchmark, arguments: -c 1}]
 "#;
-        let [ours, theirs] =
+        let [from_mapping, from_list] =
             [as_mapping, as_list].map(|source| parse(source, "file").unwrap().contents.unwrap());
-        assert_eq!(ours, theirs);
+        assert_eq!(from_mapping, from_list);
         assert_eq!(
-            (ours.keys, ours.memory, ours.commands[0].len()),
+            (
+                from_mapping.keys,
+                from_mapping.memory,
+                from_mapping.commands[0].len()
+            ),
             (Some(1), 1 << 30, 3)
         );
     }

@@ -1,4 +1,5 @@
-//! The suite's own programs that only receive, as groups of idle connections.
+//! Stands in for the two programs of Redis's benchmark suite that only receive, `bcast-listener` and
+//! `pubsub-sub-bench`, with groups of idle connections.
 
 use crate::error::{Result, usage};
 use crate::plan::{Group, Schedule, Source};
@@ -8,45 +9,40 @@ use super::file::Tool;
 use crate::plan::setting::SPAWN;
 use crate::plan::{Data, KeySpace, Load, Operation, Part, Plan, Protocol, line, units};
 
-const MOST_CHANNELS_EACH: u64 = 10_000;
+const MAX_CHANNELS_EACH: u64 = 10_000;
 
 /// A program's flags, each with one value.
-struct Flags<'a> {
+struct ToolFlags<'a> {
     tool: &'a Tool,
     values: BTreeMap<String, String>,
 }
 
-impl<'a> Flags<'a> {
-    /// Any other flag could change what the program does.
-    fn of(tool: &'a Tool, known: &str) -> Result<Flags<'a>> {
+impl<'a> ToolFlags<'a> {
+    /// Parses the tool's flags. One that is not in `supported` is refused, since it could change what the program does.
+    fn of(tool: &'a Tool, supported: &str) -> Result<ToolFlags<'a>> {
         let mut values = BTreeMap::new();
         for pair in tool.words()?.chunks(2) {
             let name = pair[0].trim_start_matches('-');
-            match pair
-                .get(1)
-                .filter(|_| known.split(' ').any(|own| own == name))
-            {
-                Some(value) => drop(values.insert(name.to_owned(), value.clone())),
-                None => {
-                    return Err(usage!(
-                        "it needs the program {}, for {}",
-                        tool.name,
-                        pair[0]
-                    ));
-                }
+            if pair.len() < 2 || !supported.split(' ').any(|flag| flag == name) {
+                return Err(usage!(
+                    "it needs the program {}, for {}",
+                    tool.name,
+                    pair[0]
+                ));
             }
+            values.insert(name.to_owned(), pair[1].clone());
         }
-        Ok(Flags { tool, values })
+        Ok(ToolFlags { tool, values })
     }
 
     fn text(&self, name: &str) -> Option<&str> {
         self.values.get(name).map(String::as_str)
     }
 
-    fn count(&self, name: &str, usual: u64) -> Result<u64> {
+    fn count(&self, name: &str, default: u64) -> Result<u64> {
         let count = self
             .text(name)
-            .map_or(Ok(usual), |text| units::at_most(text, u32::MAX.into()));
+            .map_or(Ok(default), |text| units::at_most(text, u32::MAX.into()));
         count.map_err(|cause| usage!("its {}: {name}: {cause}", self.tool.name))
     }
 }
@@ -72,13 +68,12 @@ fn idle(name: &str, connections: u64, on_connect: Vec<String>, base: &Plan) -> G
     }
 }
 
-/// Connections that track a prefix and read their invalidations. They are dealt out among users, if each may see only some keys.
+/// Returns the groups for `bcast-listener`: connections that track a key prefix and read its invalidations. With
+/// `acl-user-patterns`, they are divided among one ACL user for each pattern.
 pub fn tracking(tool: &Tool, base: &Plan) -> Result<Vec<Group>> {
-    let flags = Flags::of(tool, "listener-count tracking-prefix acl-user-patterns")?;
-    let (count, prefix) = (
-        flags.count("listener-count", 0)?,
-        flags.text("tracking-prefix").unwrap_or_default(),
-    );
+    let flags = ToolFlags::of(tool, "listener-count tracking-prefix acl-user-patterns")?;
+    let count = flags.count("listener-count", 0)?;
+    let prefix = flags.text("tracking-prefix").unwrap_or_default();
     let track = format!(
         "CLIENT TRACKING on BCAST PREFIX {}",
         line::quote(prefix.as_bytes())
@@ -90,11 +85,9 @@ pub fn tracking(tool: &Tool, base: &Plan) -> Result<Vec<Group>> {
         return Err(usage!("it adds users to the server, which needs {SPAWN}"));
     }
     let users = patterns.split(';').count();
-    let group = |(at, pattern): (usize, &str)| {
-        let (user, keys) = (
-            format!("listener-{}", at + 1),
-            line::quote(format!("~{pattern}").as_bytes()),
-        );
+    let group = |(index, pattern): (usize, &str)| {
+        let user = format!("listener-{}", index + 1);
+        let keys = line::quote(format!("~{pattern}").as_bytes());
         let commands = vec![
             format!("ACL SETUSER {user} on nopass {keys} +client +hello +select"),
             format!("AUTH {user} any-password"),
@@ -102,7 +95,7 @@ pub fn tracking(tool: &Tool, base: &Plan) -> Result<Vec<Group>> {
         ];
         idle(
             "listeners",
-            Part::nth(at, users).share(count),
+            Part::nth(index, users).share(count),
             commands,
             base,
         )
@@ -110,19 +103,18 @@ pub fn tracking(tool: &Tool, base: &Plan) -> Result<Vec<Group>> {
     Ok(patterns.split(';').enumerate().map(group).collect())
 }
 
-/// Connections that each subscribe to some channels, drawn from a range of numbers.
+/// Returns the group for `pubsub-sub-bench`: connections that each subscribe to some channels, drawn from a range of
+/// numbers.
 pub fn subscribing(tool: &Tool, base: &Plan) -> Result<Vec<Group>> {
-    const KNOWN: &str = "clients mode test-time subscriber-prefix subscribers-per-channel channel-minimum channel-maximum \
+    const SUPPORTED: &str = "clients mode test-time subscriber-prefix subscribers-per-channel channel-minimum channel-maximum \
                          min-number-channels-per-subscriber max-number-channels-per-subscriber";
-    let flags = Flags::of(tool, KNOWN)?;
-    let (first, last) = (
-        flags.count("channel-minimum", 1)?,
-        flags.count("channel-maximum", 100)?,
-    );
-    let each = flags.count("min-number-channels-per-subscriber", 1)?;
+    let flags = ToolFlags::of(tool, SUPPORTED)?;
+    let first = flags.count("channel-minimum", 1)?;
+    let last = flags.count("channel-maximum", 100)?;
+    let channels_each = flags.count("min-number-channels-per-subscriber", 1)?;
     if flags.text("mode").is_some_and(|mode| mode != "subscribe")
-        || each != flags.count("max-number-channels-per-subscriber", 1)?
-        || !(1..=MOST_CHANNELS_EACH).contains(&each)
+        || channels_each != flags.count("max-number-channels-per-subscriber", 1)?
+        || !(1..=MAX_CHANNELS_EACH).contains(&channels_each)
         || flags.count("subscribers-per-channel", 1)? != 1
     {
         return Err(usage!(
@@ -130,7 +122,10 @@ pub fn subscribing(tool: &Tool, base: &Plan) -> Result<Vec<Group>> {
             tool.name
         ));
     }
-    let subscribe = format!("SUBSCRIBE{}", " __next_key__".repeat(each as usize));
+    let subscribe = format!(
+        "SUBSCRIBE{}",
+        " __next_key__".repeat(channels_each as usize)
+    );
     let mut group = idle(
         "subscribers",
         flags.count("clients", 50)?,

@@ -1,4 +1,4 @@
-//! `--suite`: the specifications of Redis's public benchmark suite, each as one test.
+//! Implements `--suite`: reads the specifications of Redis's public benchmark suite, and makes one plan of each.
 
 pub mod file;
 mod listeners;
@@ -16,7 +16,7 @@ use crate::plan::Plan;
 use crate::plan::setting::{ONLY, SUITE};
 use crate::system::text;
 
-const MOST_BYTES: u64 = 64 << 20;
+const MAX_FILE_BYTES: u64 = 64 << 20;
 
 fn refuse(path: &Path, cause: impl std::fmt::Display) -> Error {
     usage!("{SUITE} {}: {cause}", path.display())
@@ -38,49 +38,52 @@ fn files_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn read_file(path: &Path) -> Result<Option<file::File>> {
+fn read_file(path: &Path) -> Result<Option<file::SpecificationFile>> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
-        .and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|cause| refuse(path, format_args!("cannot read it: {cause}")))?;
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     let unreadable = |cause: &str| {
-        Some(file::File {
+        Some(file::SpecificationFile {
             name: stem.to_string(),
             contents: Err(usage!("{cause}")),
         })
     };
     Ok(match text::decode(&bytes) {
-        _ if bytes.len() as u64 > MOST_BYTES => unreadable("it is past the limit of 64 MiB"),
+        _ if bytes.len() as u64 > MAX_FILE_BYTES => unreadable("it is past the limit of 64 MiB"),
         Ok(source) => file::parse(&source, &stem),
         Err(_) => unreadable("it is not text; save it as UTF-8"),
     })
 }
 
-/// A plan for each specification in these files and folders whose name matches a glob, if there is any.
+/// Returns a plan for each specification in these files and folders. If there are globs, only the specifications whose
+/// name matches one are kept.
 pub fn read(paths: &[PathBuf], globs: &[&str], run: SuiteRun) -> Result<Vec<Plan>> {
-    let (mut files, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut files = Vec::new();
+    let mut seen = BTreeSet::new();
     for path in paths {
-        let own = match path.is_dir() {
-            true => files_in(path).map_err(|cause| refuse(path, cause))?,
-            false => vec![path.clone()],
+        let candidates = if path.is_dir() {
+            files_in(path).map_err(|cause| refuse(path, cause))?
+        } else {
+            vec![path.clone()]
         };
-        let found: Vec<_> = own
-            .iter()
-            .filter_map(|path| read_file(path).transpose().map(|file| Ok((path, file?))))
-            .collect::<Result<_>>()?;
-        if found.is_empty() {
+        let mut has_specification = false;
+        for candidate in candidates {
+            let Some(file) = read_file(&candidate)? else {
+                continue;
+            };
+            has_specification = true;
+            if seen.insert(candidate.canonicalize().unwrap_or(candidate)) {
+                files.push(file);
+            }
+        }
+        if !has_specification {
             return Err(refuse(
                 path,
                 "it holds no specification; give YAML files with a name and a clientconfig, as in the suite's folder test-suites",
             ));
         }
-        files.extend(
-            found
-                .into_iter()
-                .filter(|(path, _)| seen.insert(path.canonicalize().unwrap_or(path.to_path_buf())))
-                .map(|(_, file)| file),
-        );
     }
     let globs: Vec<_> = globs
         .iter()
@@ -98,10 +101,9 @@ pub fn read(paths: &[PathBuf], globs: &[&str], run: SuiteRun) -> Result<Vec<Plan
     files.retain(|file| globs.is_empty() || globs.iter().any(|(_, glob)| glob.matches(&file.name)));
     let names =
         crate::experiment::sides::numbered_apart(files.iter().map(|file| file.name.clone()));
-    files
-        .iter_mut()
-        .zip(names)
-        .for_each(|(file, name)| file.name = name);
+    for (file, name) in files.iter_mut().zip(names) {
+        file.name = name;
+    }
     Ok(files
         .iter()
         .map(|file| translate::plan(file, run))

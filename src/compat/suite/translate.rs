@@ -1,13 +1,13 @@
-//! Turns a specification into a plan for the target that the user named.
+//! Turns a specification from Redis's benchmark suite into a plan for the target that the user named.
 
 use crate::error::{Result, usage};
 use crate::plan::Preload;
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use super::file::{Contents, File, Tool};
+use super::file::{SpecificationBody, SpecificationFile, Tool};
 use super::listeners;
-use crate::compat::memtier::{Options, Requests};
+use crate::compat::memtier::{MemtierOptions, Requests};
 use crate::config::suite::SuiteRun;
 use crate::engine;
 use crate::experiment::sides::numbered_apart;
@@ -19,33 +19,35 @@ use crate::plan::{
 use crate::traffic::reconfigures;
 
 const MEMTIER: &str = "memtier_benchmark";
-const LEAST_LEAD: Span = Span::millis(500);
-/// Parts of their names.
+/// When durations are scaled down, a client that outlasted the shortest one by at least this much still does.
+const MIN_EXTRA_DURATION: Span = Span::millis(500);
+/// A specification may not change a server setting whose name contains one of these words.
 const SENSITIVE_SETTINGS: &str = "pass auth user acl dir file bind port tls socket protected enable- module announce replicaof slaveof";
 /// A preload is not measured, so it keeps this many commands in flight, or about this many bytes if that is less.
 const PRELOAD_COMMANDS: u64 = 8192;
 const PRELOAD_BYTES: u64 = 16 << 20;
 
-fn options(tool: &Tool, target: &Target) -> Result<Options> {
+fn options(tool: &Tool, target: &Target) -> Result<MemtierOptions> {
     if tool.name != MEMTIER {
         return Err(usage!("it needs the program {}", tool.name));
     }
     let words: Vec<_> = tool.words()?.into_iter().map(OsString::from).collect();
     let refuse = |cause| usage!("its {MEMTIER}: {cause}");
-    let mut options = Options::parse(&words).map_err(refuse)?;
+    let mut options = MemtierOptions::parse(&words).map_err(refuse)?;
     if options.monitor_input.is_some() || options.data_import.is_some() {
         return Err(usage!(
             "it reads another file, with --monitor-input or --data-import"
         ));
     }
     options.target.layout = target.layout.clone();
-    // A preload does arithmetic with them before it has a plan.
+    // Check the flags now, because `preload` does arithmetic with them before it makes a plan.
     options.refuse_contradictions().map_err(refuse)?;
     Ok(options)
 }
 
-/// The group that a memtier_benchmark client becomes on the user's target. Of the client's own target, only the protocol is kept.
-fn client_group(options: &Options, base: &Plan) -> Result<Group> {
+/// Returns the group that a memtier_benchmark client becomes on the user's target. Of the client's connection flags,
+/// only the protocol is kept.
+fn client_group(options: &MemtierOptions, base: &Plan) -> Result<Group> {
     let given = &base.groups[0];
     let mut plan = options
         .plan(given.data.seed)
@@ -58,7 +60,7 @@ fn client_group(options: &Options, base: &Plan) -> Result<Group> {
     let mut names: Vec<_> = group
         .operations()
         .iter()
-        .map(|it| it.name.as_str())
+        .map(|operation| operation.name.as_str())
         .collect();
     names.dedup();
     Ok(Group {
@@ -80,17 +82,18 @@ fn client_group(options: &Options, base: &Plan) -> Result<Group> {
 fn preload(tool: &Tool, keys: Option<u64>, base: &Plan) -> Result<Group> {
     let mut options = options(tool, &base.target)?;
     if let Some(enough) = options.requests_to_fill() {
-        // Some files leave out -n, and count on all their keys all the same.
+        // Some files leave out -n, yet expect more keys than its default would write.
         let stops_short = options.requests.is_none()
             && keys
                 > options
                     .requests_per_connection()
                     .map(|each| each * options.connections());
-        let given = options.requests_per_connection().filter(|_| !stops_short);
-        (options.requests, options.test_time) = (
-            Some(Requests::Each(given.unwrap_or(enough).min(enough))),
-            None,
-        );
+        let requests = match options.requests_per_connection() {
+            Some(given) if !stops_short => given.min(enough),
+            _ => enough,
+        };
+        options.requests = Some(Requests::Each(requests));
+        options.test_time = None;
     }
     let mut group = Group {
         requirements: Vec::new(),
@@ -105,32 +108,31 @@ fn preload(tool: &Tool, keys: Option<u64>, base: &Plan) -> Result<Group> {
     if load.requests.is_some() && !group.schedule.is_paced() {
         let fitting = PRELOAD_COMMANDS.min(PRELOAD_BYTES / longest.unwrap_or(1))
             / u64::from(load.connections);
-        (load.pipeline, load.window) = (load.pipeline.max(fitting as u32), true);
+        load.pipeline = load.pipeline.max(fitting as u32);
+        load.window = true;
     }
     Ok(group)
 }
 
-/// Most are meant for one server, and run on whatever was named. For the others a spawned server takes their shape.
-fn deploy(topologies: &[String], target: &mut Target) -> Result<()> {
-    let Some(first) = topologies
-        .first()
-        .filter(|_| !topologies.iter().any(|name| name == "oss-standalone"))
-    else {
+/// Fits the target to the specification's topologies. Most specifications allow a single server, and run on any target.
+/// For the others, a spawned server gets the first topology's primaries or replicas.
+fn apply_topology(topologies: &[String], target: &mut Target) -> Result<()> {
+    if topologies.is_empty() || topologies.iter().any(|name| name == "oss-standalone") {
         return Ok(());
+    }
+    let number_before = |word: &str| {
+        let (start, _) = topologies[0].split_once(word)?;
+        start.rsplit('-').next()?.parse::<u32>().ok()
     };
-    let before = |word: &str| {
-        first
-            .split_once(word)?
-            .0
-            .rsplit('-')
-            .next()?
-            .parse::<u32>()
-            .ok()
-    };
-    match (&mut target.spawn, before("-primaries"), before("-replicas")) {
+    match (
+        &mut target.spawn,
+        number_before("-primaries"),
+        number_before("-replicas"),
+    ) {
         (_, Some(_), _) if target.layout == Layout::Cluster => {}
         (Some(spawn), Some(nodes), _) if target.layout == Layout::Single => {
-            (spawn.nodes, target.layout) = (nodes, Layout::Cluster)
+            spawn.nodes = nodes;
+            target.layout = Layout::Cluster;
         }
         (_, Some(_), _) => return Err(usage!("it is for a cluster; add {CLUSTER}")),
         (Some(spawn), _, Some(replicas)) => spawn.replicas = spawn.replicas.max(replicas),
@@ -139,14 +141,15 @@ fn deploy(topologies: &[String], target: &mut Target) -> Result<()> {
     Ok(())
 }
 
-/// A client that lasts longer than another still does, since it may have to release one that blocks.
-fn shorten(clients: &mut [Group], run: SuiteRun) {
+/// Scales the clients' durations to the length that the user asked for. A client that outlasted another still does,
+/// since it may have to release one that blocks.
+fn scale_durations(clients: &mut [Group], run: SuiteRun) {
     let shortest = clients
         .iter()
         .filter_map(|client| client.load.duration)
         .min();
     let wanted = match (run.base.groups[0].load.duration, &*clients) {
-        // An experiment chooses the length of a single load's runs.
+        // An experiment chooses the length of the runs itself when there is only one group.
         (None, [only]) if run.is_experiment && only.profiles().next().is_none() => None,
         (None, _) if run.is_experiment => Some(DEFAULT_DURATION),
         (given, _) => given.or(shortest),
@@ -155,19 +158,20 @@ fn shorten(clients: &mut [Group], run: SuiteRun) {
         let longer_by = load
             .duration
             .zip(shortest)
-            .map_or(Span::ZERO, |(own, shortest)| own - shortest);
+            .map_or(Span::ZERO, |(duration, shortest)| duration - shortest);
         let scaled = |wanted: Span| {
             Span::from(
                 longer_by.as_seconds() * wanted.as_seconds()
                     / shortest.unwrap_or(wanted).as_seconds(),
             )
         };
-        load.duration = wanted.map(|wanted| wanted + scaled(wanted).max(longer_by.min(LEAST_LEAD)));
+        load.duration =
+            wanted.map(|wanted| wanted + scaled(wanted).max(longer_by.min(MIN_EXTRA_DURATION)));
     }
 }
 
-/// The plan in which these clients run at once. A lone client is not shown as a group.
-fn at_once(mut clients: Vec<Group>, base: &Plan) -> Plan {
+/// Returns the plan in which these clients run at the same time. A lone client is not shown as a group.
+fn concurrent_plan(mut clients: Vec<Group>, base: &Plan) -> Plan {
     let mut plan = base.clone();
     if let [only] = &mut clients[..] {
         only.name.clear();
@@ -189,6 +193,7 @@ fn at_once(mut clients: Vec<Group>, base: &Plan) -> Plan {
     plan
 }
 
+/// Refuses settings and commands with which a specification could change a server's access, network or files.
 fn check_harmless(
     plan: &Plan,
     settings: &[(String, String)],
@@ -216,13 +221,13 @@ fn check_harmless(
             .iter()
             .map(|word| String::from_utf8_lossy(word).to_lowercase())
             .collect();
-        let is_ours = plan.target.spawn.is_some();
+        let is_spawned = plan.target.spawn.is_some();
         match (lower[0].as_str(), lower.get(1).map_or("", String::as_str)) {
-            ("select", _) => is_ours,
+            ("select", _) => is_spawned,
             ("acl", "cat" | "list" | "users" | "getuser" | "dryrun") => true,
-            ("client", "kill") | ("flushall" | "flushdb", _) => is_ours,
+            ("client", "kill") | ("flushall" | "flushdb", _) => is_spawned,
             ("config", "set") => {
-                is_ours
+                is_spawned
                     && !lower[2..]
                         .iter()
                         .any(|word| is_sensitive(word) || word.contains("__"))
@@ -242,7 +247,7 @@ fn check_harmless(
     }
 }
 
-fn runnable(name: &str, contents: &Contents, run: SuiteRun) -> Result<Plan> {
+fn runnable_plan(name: &str, contents: &SpecificationBody, run: SuiteRun) -> Result<Plan> {
     let mut base = run.base.clone();
     if contents.has_dataset {
         return Err(usage!(
@@ -251,7 +256,7 @@ fn runnable(name: &str, contents: &Contents, run: SuiteRun) -> Result<Plan> {
     } else if base.target.protocol == Protocol::Memcache {
         return Err(usage!("it is for a RESP server; name one, or use {SPAWN}"));
     }
-    deploy(&contents.topologies, &mut base.target)?;
+    apply_topology(&contents.topologies, &mut base.target)?;
     let client = |tool: &Tool| match tool.name.as_str() {
         "bcast-listener" => listeners::tracking(tool, &base),
         "pubsub-sub-bench" => listeners::subscribing(tool, &base),
@@ -263,13 +268,13 @@ fn runnable(name: &str, contents: &Contents, run: SuiteRun) -> Result<Plan> {
         .map(client)
         .collect::<Result<Vec<_>>>()?
         .concat();
-    shorten(&mut clients, run);
+    scale_durations(&mut clients, run);
     if clients.is_empty() {
         return Err(usage!("it has no clientconfig"));
     }
-    let mut plan = at_once(clients, &base);
+    let mut plan = concurrent_plan(clients, &base);
     plan.name = name.into();
-    // What the user's own command line sets is what is being tried.
+    // A setting on the spawned server's command line is what the user is testing, so it overrides the specification's.
     let is_given = |name: &str| {
         base.target.spawn.iter().any(|spawn| {
             spawn
@@ -278,7 +283,7 @@ fn runnable(name: &str, contents: &Contents, run: SuiteRun) -> Result<Plan> {
                 .any(|word| word.strip_prefix("--") == Some(name))
         })
     };
-    let is_whole = run.base.groups[0].load.duration.is_none() && !run.is_experiment;
+    let is_full_length = run.base.groups[0].load.duration.is_none() && !run.is_experiment;
     let settings = contents.settings.iter().filter(|(name, _)| !is_given(name));
     let settings: Vec<_> = settings.cloned().collect();
     let preload = contents
@@ -313,7 +318,7 @@ fn runnable(name: &str, contents: &Contents, run: SuiteRun) -> Result<Plan> {
         expected: contents.keys,
     });
     // A short run that loads nothing has no time to fill much memory.
-    let fills_memory = contents.preload.is_some() || is_whole;
+    let fills_memory = contents.preload.is_some() || is_full_length;
     plan.specification = Some(Specification {
         memory: if fills_memory { contents.memory } else { 0 },
         obstacle: None,
@@ -321,11 +326,11 @@ fn runnable(name: &str, contents: &Contents, run: SuiteRun) -> Result<Plan> {
     Ok(plan)
 }
 
-/// One that cannot run is a plan that says why.
-pub fn plan(file: &File, run: SuiteRun) -> Plan {
+/// Returns the specification's plan. If the specification cannot run, the plan only records why.
+pub fn plan(file: &SpecificationFile, run: SuiteRun) -> Plan {
     let contents = file.contents.as_ref().map_err(Clone::clone);
     contents
-        .and_then(|contents| runnable(&file.name, contents, run))
+        .and_then(|contents| runnable_plan(&file.name, contents, run))
         .unwrap_or_else(|reason| Plan {
             name: file.name.clone(),
             target: run.base.target.clone(),
