@@ -8,7 +8,7 @@ use std::sync::Arc;
 use divan::Bencher;
 use divan::counter::ItemsCount;
 use respbench::dataset::Datasets;
-use respbench::generator::native::driver::memory::{Memory, Peer, Wire};
+use respbench::generator::native::driver::memory::{MemoryDriver, Peer, Wire};
 use respbench::generator::native::worker::{Generated, Worker};
 use respbench::generator::{GroupContext, Pass, assignments};
 use respbench::plan::{Load, Operation, Plan, Protocol, Span};
@@ -115,7 +115,7 @@ fn worker_threads(bencher: Bencher, threads: usize) {
                 scope.spawn(|| {
                     let mut worker =
                         Worker::<Generated>::new(context.clone(), assignment, Instant::ZERO);
-                    let mut driver = Memory::new(Echo(REPLY.repeat(BATCH)));
+                    let mut driver = MemoryDriver::new(Echo(REPLY.repeat(BATCH)));
                     // The worker first connects, and then runs the pass.
                     driver.run_to_end(&mut worker);
                     worker.begin(Pass {

@@ -2,12 +2,12 @@
 #![no_main]
 
 use respbench::compat::suite::{file, translate};
-use respbench::config::suite::SuiteRun;
+use respbench::config::suite::SuiteContext;
 use respbench::plan::Plan;
 
 libfuzzer_sys::fuzz_target!(|source: &str| {
     if let Some(file) = file::parse(source, "file") {
-        let run = SuiteRun {
+        let run = SuiteContext {
             base: &Plan::default(),
             is_experiment: false,
             inputs: &Default::default(),

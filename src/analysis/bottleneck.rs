@@ -112,7 +112,7 @@ impl Utilisation<'_> {
         if !measured.outages.is_empty() {
             return unknown("A server was out for a time, so the run shows no limit");
         }
-        if let Some(rate) = measured.own_rate()
+        if let Some(rate) = measured.local_rate()
             && rate::was_kept(measured)
         {
             return (Limit::Rate, self.describe_kept_rate(rate));

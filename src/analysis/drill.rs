@@ -21,7 +21,7 @@ const LAST_CALM_SLICES: usize = 2;
 const SERVER_TICK: Span = Span::millis(100);
 
 /// One group's measurements, taken as evidence of whether a server had an outage.
-pub struct Witness<'a> {
+pub struct OutageWitness<'a> {
     pub group: Measured<'a>,
     /// The longest that one of the group's operations may block on purpose, as BLPOP does.
     pub longest_block: Span,
@@ -29,7 +29,7 @@ pub struct Witness<'a> {
     pub slices: &'a [Ledger],
 }
 
-impl Witness<'_> {
+impl OutageWitness<'_> {
     fn slowest_seconds(&self) -> f64 {
         self.group.service_time_us.max.unwrap_or(0.0) / 1e6
     }
@@ -59,7 +59,7 @@ impl Witness<'_> {
     fn blind_seconds(&self, nodes: usize) -> f64 {
         let gap = self
             .group
-            .own_rate()
+            .local_rate()
             .map_or(0.0, |rate| nodes as f64 / rate);
         match self.longest_block {
             _ if self.group.ledger.due == 0 => f64::INFINITY,
@@ -70,21 +70,21 @@ impl Witness<'_> {
 }
 
 /// The longest stall in seconds, if there was one: how much longer a reply took than its commands may block.
-pub fn stall(witnesses: &[Witness]) -> Option<f64> {
-    let has_stalled = |witness: &&Witness| {
+pub fn stall(witnesses: &[OutageWitness]) -> Option<f64> {
+    let has_stalled = |witness: &&OutageWitness| {
         witness.slowest_seconds() >= witness.excused_seconds() + STALL.as_seconds()
     };
     witnesses
         .iter()
         .filter(has_stalled)
-        .map(Witness::overdue_seconds)
+        .map(OutageWitness::overdue_seconds)
         .reduce(f64::max)
 }
 
 /// In seconds, the longest outage that a run without an audit could have missed, if that is long enough to count as one.
 pub fn longest_unseen_outage(
     run: &Run,
-    witnesses: &[Witness],
+    witnesses: &[OutageWitness],
     stall_seconds: Option<f64>,
 ) -> Option<f64> {
     if run.audit.is_some() {
@@ -92,10 +92,10 @@ pub fn longest_unseen_outage(
     }
     let seconds = run.total.seconds?;
     let sending_seconds = run
-        .whole()
+        .measured_total()
         .time_limit()
         .map_or(seconds, |limit| seconds.min(limit.as_seconds()));
-    let blind = |witness: &Witness| witness.blind_seconds(run.total.nodes.len().max(1));
+    let blind = |witness: &OutageWitness| witness.blind_seconds(run.total.nodes.len().max(1));
     // An outage of a given length is missed while every group that could see it sends nothing. That happens when a
     // group ends before the others, or a recording has gaps.
     let missed_up_to = |length: f64| {

@@ -25,9 +25,9 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
     let failed = due.saturating_sub(latencies.len());
     let writes = measured.checked_writes();
     let lacks_fault =
-        requirement.metric.is_of_drill() && measured.run.is_some_and(Run::has_failed_fault);
+        requirement.metric.is_drill_metric() && measured.run.is_some_and(Run::has_failed_fault);
     let value = match requirement.metric {
-        _ if due == 0 && !(requirement.metric.is_of_drill() && writes.is_some()) => None,
+        _ if due == 0 && !(requirement.metric.is_drill_metric() && writes.is_some()) => None,
         _ if lacks_fault => None,
         Metric::Percentile(percentile) => Some(
             latencies
@@ -122,7 +122,7 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
 /// operations or deliveries behind the figure.
 fn doubt(requirement: &Requirement, measured: Measured, samples: u64) -> Option<String> {
     // A part has only its share of the samples. The merged run is judged on them all.
-    let in_all_parts = samples.saturating_mul(measured.plan.own_part().of.into());
+    let in_all_parts = samples.saturating_mul(measured.plan.local_part().of.into());
     if in_all_parts < requirement.fewest_samples() {
         return Some(format!(
             "it takes {} samples to see that percentile, and there were {}",
@@ -149,7 +149,7 @@ pub fn gather_groups(run: &mut Run) {
         figures
             .requirements
             .retain(|gate| match gate.requirement.parse::<Requirement>() {
-                Ok(required) if required.metric.is_of_drill() => {
+                Ok(required) if required.metric.is_drill_metric() => {
                     if !drill_limits.contains(&required) {
                         drill_limits.push(required);
                     }
@@ -164,7 +164,7 @@ pub fn gather_groups(run: &mut Run) {
         run.total.requirements.extend(named);
     }
     for required in drill_limits {
-        let gate = check(&required, run.whole(), &Latencies::default());
+        let gate = check(&required, run.measured_total(), &Latencies::default());
         run.total.requirements.push(gate);
     }
 }
@@ -271,7 +271,7 @@ pub fn why_drill_incomplete(run: &Run) -> Option<Incomplete> {
 fn should_have_sent(measured: Measured) -> bool {
     !measured.is_idle()
         && !measured.is_unsupported()
-        && (measured.plan.own_part().of == 1 || measured.ledger.due > 0)
+        && (measured.plan.local_part().of == 1 || measured.ledger.due > 0)
 }
 
 /// Whether the run failed, was incomplete, read wrong values, or had failed operations or lost writes that nothing allows.
@@ -305,7 +305,7 @@ pub fn only_skipped_work(run: &Run) -> bool {
     !is_broken(run)
         || (only_skips
             && run.total.status == Status::Complete
-            && failures(run.whole()) == run.total.ledger.errors
+            && failures(run.measured_total()) == run.total.ledger.errors
             && run.audit.is_none())
 }
 

@@ -19,6 +19,6 @@ mod warnings;
 pub use bottleneck::bottleneck;
 pub use own_delay::{replies_waited, reply_wait, sends_lagged};
 pub use prefill::prefill_evicted;
-pub use reconcile::{Counted, Evidence, reconcile};
+pub use reconcile::{CountEvidence, GroupCounts, reconcile};
 pub use stages::stages;
 pub use warnings::{NOTHING_PREFILLED, warnings};

@@ -24,7 +24,7 @@ pub fn reply_wait<'a>(threads: impl Iterator<Item = &'a Latencies>) -> Option<f6
 pub fn replies_waited(run: &Run) -> Option<String> {
     let wait = run.total.environment.reply_wait_us?;
     let latency = run.total.latency_us.p50?;
-    let advice = match run.whole().rate() {
+    let advice = match run.measured_total().rate() {
         None => format!("a {RATE} or fewer {CONNECTIONS}"),
         Some(_) if run.plan.total_load().spin => format!("more {THREADS}"),
         Some(_) => format!("{SPIN} or more {THREADS}"),

@@ -17,7 +17,7 @@ pub fn was_kept(measured: Measured) -> bool {
     }
     let ledger = &measured.ledger;
     let schedule = measured.group.map(|group| &group.schedule);
-    let (Some(rate), Some(seconds)) = (measured.own_rate(), measured.seconds) else {
+    let (Some(rate), Some(seconds)) = (measured.local_rate(), measured.seconds) else {
         return ledger.unsent == 0;
     };
     let limit = measured
@@ -37,7 +37,7 @@ pub fn was_kept(measured: Measured) -> bool {
         _ if let Some(last_due) = recorded => last_due,
         Some(profile) => {
             let in_all_parts =
-                (ledger.due as f64 + chance) * f64::from(measured.plan.own_part().of);
+                (ledger.due as f64 + chance) * f64::from(measured.plan.local_part().of);
             profile.time_of(in_all_parts).as_seconds().min(limit)
         }
         None => ((ledger.due as f64 + chance) / rate).min(limit),

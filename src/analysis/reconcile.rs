@@ -10,7 +10,7 @@ use crate::results::server::{Count, Reconciliation};
 use crate::results::totals::Totals;
 use crate::target::handshake::handshake;
 use crate::target::watch::Snapshot;
-use crate::workload::Command;
+use crate::workload::CompiledStep;
 use crate::workload::commands::runs_script;
 
 /// Commands that we or a server's peers also send, on other connections.
@@ -19,7 +19,7 @@ const SIDE_COMMANDS: [&str; 8] = [
 ];
 
 /// What one group counted of its commands.
-pub struct Counted<'a> {
+pub struct GroupCounts<'a> {
     pub context: &'a GroupContext,
     pub totals: &'a Totals,
     /// Replies to each command during the warm-up.
@@ -27,8 +27,8 @@ pub struct Counted<'a> {
 }
 
 /// The groups' counts, and the servers' statistics to compare them with.
-pub struct Evidence<'a> {
-    pub groups: Vec<Counted<'a>>,
+pub struct CountEvidence<'a> {
+    pub groups: Vec<GroupCounts<'a>>,
     pub before_warmup: &'a Snapshot,
     /// The servers' statistics at the start, once a second, and at the end.
     pub snapshots: &'a [Snapshot],
@@ -37,7 +37,7 @@ pub struct Evidence<'a> {
 
 /// Compares the counts. Returns `None` if they cannot be compared, as when a node that took load gave no statistics,
 /// restarted or changed its role.
-pub fn reconcile(run: &RunContext, evidence: &Evidence) -> Option<Reconciliation> {
+pub fn reconcile(run: &RunContext, evidence: &CountEvidence) -> Option<Reconciliation> {
     let plan = &run.plan;
     let topology = run.topology();
     let contexts = || evidence.groups.iter().map(|group| group.context);
@@ -76,7 +76,7 @@ pub fn reconcile(run: &RunContext, evidence: &Evidence) -> Option<Reconciliation
     let only_reads = contexts()
         .flat_map(|context| &context.program.operations)
         .all(|operation| operation.read_only);
-    let calls = |snapshot: &Snapshot, command: &Command| -> Option<u64> {
+    let calls = |snapshot: &Snapshot, command: &CompiledStep| -> Option<u64> {
         // A replica counts the writes that it copies as calls of its own.
         let counted = loaded_non_primaries.iter().filter(|&&node| {
             only_reads || command.traits.is_read_only() || topology.nodes[node].primary.is_none()
@@ -111,7 +111,7 @@ pub fn reconcile(run: &RunContext, evidence: &Evidence) -> Option<Reconciliation
     // A blocking command may be in flight when the server is sampled, and the commands of a queue's consumers are in
     // no ledger.
     for context in contexts() {
-        let is_uncounted = |command: &&Command| {
+        let is_uncounted = |command: &&CompiledStep| {
             command.waits_for_job.is_some() || context.group.source.is_receiver()
         };
         let uncounted = context.program.commands.iter().filter(is_uncounted);
@@ -209,6 +209,6 @@ pub fn reconcile(run: &RunContext, evidence: &Evidence) -> Option<Reconciliation
         }
     }
     let counts: Vec<_> = counts.into_values().collect();
-    let agrees = (plan.own_part().of == 1).then(|| counts.iter().all(Count::agrees));
+    let agrees = (plan.local_part().of == 1).then(|| counts.iter().all(Count::agrees));
     (!counts.is_empty()).then_some(Reconciliation { agrees, counts })
 }

@@ -1,7 +1,7 @@
 //! Each stage's figures, how long recovery from a spike took, and where on a ramp latency broke away.
 
 use crate::plan::{Group, Part, Plan, Span};
-use crate::results::course::{Bin, Course, Grid, StageTally};
+use crate::results::course::{Bin, Course, StageTally, TimeGrid};
 use crate::results::stage::Stage;
 
 /// Latency is well above its usual level past this factor and margin. The margin covers a machine's jitter.
@@ -51,7 +51,7 @@ struct GroupHistory<'a> {
     group: &'a Group,
     part: Part,
     course: &'a Course,
-    grid: &'a Grid,
+    grid: &'a TimeGrid,
     /// The end of each bin, and the operations then due that had not ended.
     backlogs: Vec<(Span, u64)>,
 }
@@ -61,12 +61,12 @@ pub fn stages(
     plan: &Plan,
     group: &Group,
     course: &Course,
-    grid: &Grid,
+    grid: &TimeGrid,
     lasted: Span,
 ) -> Vec<Stage> {
     let begun = grid.stages().filter(|&(start, _)| start < lasted);
     let spans: Vec<_> = begun.map(|(start, end)| (start, end.min(lasted))).collect();
-    let history = GroupHistory::gather(group, plan.own_part(), course, grid);
+    let history = GroupHistory::gather(group, plan.local_part(), course, grid);
     let periods: Vec<_> = spans.iter().map(|&span| history.periods(span)).collect();
     let usual = periods
         .iter()
@@ -127,7 +127,7 @@ impl<'a> GroupHistory<'a> {
         group: &'a Group,
         part: Part,
         course: &'a Course,
-        grid: &'a Grid,
+        grid: &'a TimeGrid,
     ) -> GroupHistory<'a> {
         let mut so_far = Bin::default();
         let backlog = |(&index, bin): (&u64, &Bin)| {

@@ -92,7 +92,7 @@ fn against(fields: &str, name: &str, threads: &[(f64, f64)]) -> Run {
         server: change(&sample(false), &sample(true), &[0]),
         ..healthy()
     };
-    run.total.bottleneck = bottleneck(run.whole(), &run.server, vec![20.0], Some(0.0));
+    run.total.bottleneck = bottleneck(run.measured_total(), &run.server, vec![20.0], Some(0.0));
     run
 }
 
@@ -281,7 +281,13 @@ fn a_verdict_rests_on_what_each_server_really_tells() {
         ..Summary::default()
     };
     assert_eq!(
-        bottleneck(queued.whole(), &queued.server, vec![20.0], Some(0.0)).verdict,
+        bottleneck(
+            queued.measured_total(),
+            &queued.server,
+            vec![20.0],
+            Some(0.0)
+        )
+        .verdict,
         Unknown,
         "a far server may lack a core too"
     );
@@ -338,10 +344,12 @@ fn each_warning_comes_from_its_own_cause_alone() {
             (run.total.ledger.due, run.total.ledger.lost) = (1001, 1)
         }),
         (Some(Code::ClientBound), |run| {
-            run.total.bottleneck = bottleneck(run.whole(), &run.server, vec![99.0], Some(0.0))
+            run.total.bottleneck =
+                bottleneck(run.measured_total(), &run.server, vec![99.0], Some(0.0))
         }),
         (Some(Code::BusyMachine), |run| {
-            run.total.bottleneck = bottleneck(run.whole(), &run.server, vec![20.0], Some(30.0))
+            run.total.bottleneck =
+                bottleneck(run.measured_total(), &run.server, vec![20.0], Some(30.0))
         }),
         (Some(Code::GeneratorPaused), |run| {
             run.total.environment.longest_pause_seconds = Some(0.3)
@@ -385,7 +393,7 @@ fn each_warning_comes_from_its_own_cause_alone() {
         let mut run = healthy();
         change(&mut run);
         assert_eq!(
-            warnings(run.whole())
+            warnings(run.measured_total())
                 .iter()
                 .map(|warning| warning.code)
                 .collect::<Vec<_>>(),
@@ -417,6 +425,6 @@ fn the_advice_against_forks_covers_what_the_server_has_on() {
                 .into(),
             ..ServerFacts::default()
         });
-        assert!(warnings(run.whole())[0].message.ends_with(cure));
+        assert!(warnings(run.measured_total())[0].message.ends_with(cure));
     }
 }

@@ -153,7 +153,7 @@ fn few_queries(measured: Measured) -> Option<String> {
         .checked_div(measured.group?.data.dataset.top().into())?;
     let queries = measured
         .plan
-        .own_part()
+        .local_part()
         .share(measured.dataset.as_ref()?.queries?);
     (1..queries).contains(&searches).then(|| {
         format!(
@@ -195,7 +195,7 @@ fn outage(run: &Run) -> Option<String> {
 }
 
 fn rate_not_met(measured: Measured) -> Option<String> {
-    let rate = measured.own_rate()?;
+    let rate = measured.local_rate()?;
     if rate::was_kept(measured) {
         return None;
     }
@@ -262,7 +262,7 @@ fn client_bound(run: &Run) -> Option<String> {
         )
     };
     // With the embedded server or a client library, the client's limit is what is being measured.
-    let is_subject = run.plan.target.embedded.is_some() || run.whole().clients().is_some();
+    let is_subject = run.plan.target.embedded.is_some() || run.measured_total().clients().is_some();
     (run.total.bottleneck.verdict == Limit::Client && !is_subject).then(|| {
         format!("The generator was the limit, so the server can do more than this. {advice}")
     })

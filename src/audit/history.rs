@@ -7,9 +7,9 @@ use crate::plan::{Address, Span};
 use crate::results::audit::{AuditResult, Loss};
 
 /// Each failed write may add a segment. An audit that has this many stops writing.
-const MOST_SEGMENTS: usize = 20_000;
+const MAX_SEGMENTS: usize = 20_000;
 /// The most write times that are kept. At this limit, every second one is dropped.
-const MOST_TIMES: usize = 1 << 14;
+const MAX_TIMES: usize = 1 << 14;
 
 /// Writes with consecutive numbers, each made on top of the one before.
 #[derive(Debug)]
@@ -52,7 +52,7 @@ impl History {
     }
 
     pub fn is_full(&self) -> bool {
-        self.segments.len() >= MOST_SEGMENTS
+        self.segments.len() >= MAX_SEGMENTS
     }
 
     /// Records that the counter was found to hold `value`.
@@ -130,7 +130,7 @@ impl History {
         if number & self.sample_mask == 0 {
             self.times.push((number, at));
         }
-        if self.times.len() == MOST_TIMES {
+        if self.times.len() == MAX_TIMES {
             self.sample_mask = self.sample_mask << 1 | 1;
             self.times
                 .retain(|(number, _)| number & self.sample_mask == 0);
@@ -320,6 +320,6 @@ mod tests {
         (1..=200_000).for_each(|value| {
             history.applied(value, Some(&Address::default()), Span::millis(value))
         });
-        assert!(history.segments.len() == 1 && history.times.len() < MOST_TIMES);
+        assert!(history.segments.len() == 1 && history.times.len() < MAX_TIMES);
     }
 }

@@ -22,7 +22,7 @@ use crate::target::watch::{Fields, info_fields};
 const PAUSE_DIVISOR: u64 = 20;
 const SHORTEST_PAUSE: Span = Span(50_000);
 const LONGEST_PAUSE: Span = Span::millis(20);
-const MOST_AWAITED: usize = 100_000;
+const MAX_AWAITED: usize = 100_000;
 const REPLICATION_ID: &str = "master_replid";
 /// How long after the audit's end a write may still show.
 const LAST_CHANCE: Span = Span::seconds(2);
@@ -176,7 +176,7 @@ impl ReplicaReader {
             for item in first.into_iter().chain(events.try_iter()) {
                 match item {
                     CounterEvent::Reset => ends_at = Instant::ZERO,
-                    CounterEvent::Write { .. } if self.awaited.len() == MOST_AWAITED => {
+                    CounterEvent::Write { .. } if self.awaited.len() == MAX_AWAITED => {
                         self.count_never_visible(1)
                     }
                     CounterEvent::Write {

@@ -17,9 +17,9 @@ const RETRY_PAUSE: Span = Span::millis(10);
 /// How often to ask a primary for its replicas.
 const REPLICA_POLL_PERIOD: Span = Span::SECOND;
 /// The most interruptions that one writer reports. Beyond this, the shortest that recovered are dropped.
-const MOST_INTERRUPTIONS: usize = 200;
+const MAX_INTERRUPTIONS: usize = 200;
 /// How many connections are kept open for an answer that may yet come.
-const MOST_ABANDONED: usize = 16;
+const MAX_ABANDONED: usize = 16;
 
 pub struct Writer {
     counter: ShardCounter,
@@ -165,7 +165,7 @@ impl Writer {
                 if failure.may_have_run() {
                     let number = self.history.unanswered(sent - self.start);
                     let may_be_acknowledged =
-                        self.wait.is_none() && self.abandoned.len() < MOST_ABANDONED;
+                        self.wait.is_none() && self.abandoned.len() < MAX_ABANDONED;
                     if let Some(client) = self.counter.abandoned.take()
                         && may_be_acknowledged
                     {
@@ -265,7 +265,7 @@ impl Writer {
             recovered,
             unconfirmed: std::mem::take(&mut self.is_unconfirmed),
         });
-        if self.interruptions.len() > MOST_INTERRUPTIONS {
+        if self.interruptions.len() > MAX_INTERRUPTIONS {
             self.interruptions.sort_by(|a, b| {
                 a.recovered
                     .cmp(&b.recovered)

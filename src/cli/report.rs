@@ -44,8 +44,12 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     let result = annotated(result, matches)?;
     if outputs.quiet {
         outputs.show(&result.runs.iter().map(text::quiet).collect::<String>());
-    } else if matches.get_flag("runs") || !text::has_answers(&result) {
-        let gap = if text::has_answers(&result) { "\n" } else { "" };
+    } else if matches.get_flag("runs") || !crate::report::is_experiment(&result) {
+        let gap = if crate::report::is_experiment(&result) {
+            "\n"
+        } else {
+            ""
+        };
         outputs.show_title(result.title());
         let runs: Vec<_> = result.runs.iter().map(text::run).collect();
         outputs.show(&(runs.join("\n") + gap));

@@ -7,7 +7,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use super::output::is_same_file;
 use crate::config::flags::values_of;
-use crate::config::request::{recorded_plan, with_recording_flags};
+use crate::config::request::{plan_for_recording, with_recording_flags};
 use crate::plan::load::MAX_REQUESTS;
 use crate::plan::units::{self, grouped};
 use crate::report::figures::{self, plural};
@@ -83,7 +83,7 @@ pub fn execute(name: &str, matches: &ArgMatches) -> Result<Exit> {
 }
 
 fn make_recording(matches: &ArgMatches, output: &Path) -> Result<Exit> {
-    let plan = recorded_plan(matches, &super::new_inputs())?;
+    let plan = plan_for_recording(matches, &super::new_inputs())?;
     let masks = matches.get_flag("mask");
     if output != Path::new("-") {
         check_writable(output)?;
@@ -156,7 +156,7 @@ fn learn_scenario(matches: &ArgMatches, output: &Path) -> Result<Exit> {
             ));
         }
     }
-    let max_operations = max_operations.unwrap_or(learn::USUAL_OPERATIONS);
+    let max_operations = max_operations.unwrap_or(learn::DEFAULT_OPERATIONS);
     let learnt = learn::learn(files, max_operations, &super::new_inputs().recordings)?;
     if is_printed {
         return streams::print(&learnt.scenario);

@@ -108,7 +108,7 @@ pub fn argument(&(spellings, value, help): &FlagHelp) -> clap::Arg {
 }
 
 pub fn warn(message: &str) {
-    err(&format!("WARNING: {}\n", report::plain(message)));
+    err(&format!("WARNING: {}\n", report::escape_controls(message)));
 }
 
 /// Checks that the plans can run. An error names the dialect's flags.

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use crate::engine::Inputs;
 use crate::plan::address::{MEMCACHE_PORT, REDIS_PORT, SENTINEL_PORT, Uri};
-use crate::plan::builtin::{self, Test};
+use crate::plan::builtin::{self, BuiltinTest};
 use crate::plan::password::HIDDEN;
 use crate::plan::setting::*;
 use crate::plan::units::grouped;
@@ -62,7 +62,7 @@ pub struct PlanBuilder {
     pub(super) cluster: bool,
     pub(super) sentinel: Option<String>,
     pub(super) protocol: Option<Protocol>,
-    pub(super) tests: Vec<&'static Test>,
+    pub(super) tests: Vec<&'static BuiltinTest>,
     /// The latest `--script`, to which `--script-key` and `--script-arg` add. The next operation clears it.
     pub(super) script: Option<Lua>,
     pub(super) channels: Vec<String>,
@@ -170,7 +170,7 @@ impl PlanBuilder {
         self.resolve_server_settings()?;
         self.resolve_address()?;
         self.resolve_layout()?;
-        adopt_environment(&mut self.plan.target);
+        read_credentials_from_environment(&mut self.plan.target);
         Ok(())
     }
 
@@ -421,7 +421,7 @@ pub fn random_seed() -> u64 {
 
 /// Takes missing credentials from the environment. It skips memcached, the embedded server and a server spawned
 /// without a password.
-pub fn adopt_environment(target: &mut Target) {
+pub fn read_credentials_from_environment(target: &mut Target) {
     let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     let needs_no_password = target
         .spawn

@@ -3,7 +3,7 @@
 use crate::dataset::Datasets;
 use crate::error::Result;
 use crate::plan::dataset::Vectors;
-use crate::plan::line::Input;
+use crate::plan::line::DataPlaceholder;
 use crate::plan::requirement::Metric;
 use crate::plan::{Dataset, Plan, Span, Streams};
 use crate::plan::{Group, Prepare, Schedule, Warmup};
@@ -32,13 +32,15 @@ pub fn fit(plans: &mut [Plan], seed: Option<u64>, datasets: &Datasets) -> Result
 /// some tests or groups and not others.
 fn used_settings(group: &Group, seed: Option<u64>) -> Dataset {
     let given = group.data.dataset.clone();
-    let has_vector_set = group.uses(Input::VectorSet);
-    let names_vectors = has_vector_set || group.uses(Input::Vector) || group.uses(Input::Query);
-    let has_table = !group.columns().is_empty() || (group.uses(Input::Row) && !names_vectors);
-    let has_vectors = names_vectors || (group.uses(Input::Row) && given.file.is_none());
+    let has_vector_set = group.uses(DataPlaceholder::VectorSet);
+    let names_vectors =
+        has_vector_set || group.uses(DataPlaceholder::Vector) || group.uses(DataPlaceholder::Query);
+    let has_table =
+        !group.columns().is_empty() || (group.uses(DataPlaceholder::Row) && !names_vectors);
+    let has_vectors = names_vectors || (group.uses(DataPlaceholder::Row) && given.file.is_none());
     let has_rows = has_table || has_vectors;
     let measures_recall = group.measures_recall();
-    let mut vectors = given.vectors.or(has_vector_set.then_some(Vectors::USUAL));
+    let mut vectors = given.vectors.or(has_vector_set.then_some(Vectors::DEFAULT));
     if let Some(Vectors::Generated {
         seed: vector_seed, ..
     }) = &mut vectors
@@ -53,8 +55,11 @@ fn used_settings(group: &Group, seed: Option<u64>) -> Dataset {
         queries: keep_if(has_vectors, given.queries),
         hold_out: keep_if(has_vectors, given.hold_out),
         neighbours: keep_if(measures_recall, given.neighbours),
-        top: keep_if(measures_recall || group.uses(Input::Top), given.top),
-        ef: keep_if(group.uses(Input::Ef), given.ef),
+        top: keep_if(
+            measures_recall || group.uses(DataPlaceholder::Top),
+            given.top,
+        ),
+        ef: keep_if(group.uses(DataPlaceholder::Ef), given.ef),
         index: keep_if(has_vector_set, given.index),
         recall_prefix: keep_if(measures_recall, given.recall_prefix),
     }

@@ -8,11 +8,11 @@ use std::path::PathBuf;
 
 use super::builder::PlanBuilder;
 use super::flags;
-use super::layers::{self, Entry, Value};
+use super::layers::{self, Entry, EntryValue};
 use super::scenario::Scenario;
 use super::settings::SettingValue;
 use crate::engine::{self, Inputs};
-use crate::experiment::sides::numbered_apart;
+use crate::experiment::sides::number_duplicates;
 use crate::plan::Requirement;
 use crate::plan::load::DEFAULT_DURATION;
 use crate::plan::setting::*;
@@ -161,7 +161,7 @@ impl GroupEntries {
     /// messages.
     fn read(entry: &Entry, number: usize, inputs: &Inputs) -> Result<GroupEntries> {
         let (origin, layers) = match &entry.value {
-            Value::Group(entries) => (entry.origin.clone(), vec![entries.clone()]),
+            EntryValue::Group(entries) => (entry.origin.clone(), vec![entries.clone()]),
             _ => {
                 let origin = format!("{} {number}", entry.origin);
                 let layers = read_flags(entry.text(), &origin, inputs)?;
@@ -311,7 +311,7 @@ pub fn plan(
 
     let mut solo = plan_each(outer, groups, inputs)?;
     add_outer_limits(&mut solo, &defaults.requirements, inputs)?;
-    let names = numbered_apart(solo.iter().map(|plan| plan.name.clone()));
+    let names = number_duplicates(solo.iter().map(|plan| plan.name.clone()));
     let mut kept = Vec::new();
     for (index, (mut solo, name)) in solo.into_iter().zip(names).enumerate() {
         let mut group = Group {
@@ -373,7 +373,7 @@ fn add_outer_limits(plans: &mut [Plan], limits: &[Requirement], inputs: &Inputs)
     for limit in limits {
         let (mut is_judged, mut refusal) = (false, None);
         for (plan, group_limits) in plans.iter_mut().zip(&group_limits) {
-            if !limit.metric.is_of_drill()
+            if !limit.metric.is_drill_metric()
                 && group_limits.iter().any(|other| other.limits_same_as(limit))
             {
                 continue;

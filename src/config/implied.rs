@@ -157,7 +157,7 @@ fn add_replay(builder: &mut PlanBuilder) -> Result<()> {
         };
         load.connections = (clients.min(MAX_REPLAY_CONNECTIONS) as u32)
             .max(min_connections)
-            .max(builder.plan.own_part().of);
+            .max(builder.plan.local_part().of);
     }
     let recorded_rate = survey.rate(&builder.plan.target, &builder.group.load);
     if let Schedule::Recorded { speed, mean_rate } = &mut builder.group.schedule {

@@ -14,7 +14,7 @@ use crate::plan::{KeySpace, Operation, Plan, Span};
 #[derive(Clone)]
 pub struct Entry {
     pub setting: &'static Setting,
-    pub value: Value,
+    pub value: EntryValue,
     /// The flag, or the file's line and key, with which any error about this entry begins.
     pub origin: String,
     /// The name of the key space that this entry applies to, or `None` for the default key space.
@@ -22,7 +22,7 @@ pub struct Entry {
 }
 
 #[derive(Clone)]
-pub enum Value {
+pub enum EntryValue {
     Text(String),
     /// A file's `[[command]]`.
     Operation(Operation),
@@ -38,7 +38,7 @@ impl From<&SettingValue> for Entry {
         };
         Entry {
             setting,
-            value: Value::Text(value.clone()),
+            value: EntryValue::Text(value.clone()),
             origin,
             space: None,
         }
@@ -57,17 +57,17 @@ impl Entry {
     /// Returns the value as text, or an empty string for a `[[command]]` or `[[group]]` table.
     pub fn text(&self) -> &str {
         match &self.value {
-            Value::Text(text) => text,
+            EntryValue::Text(text) => text,
             _ => "",
         }
     }
 
     pub fn apply(&self, builder: &mut PlanBuilder) -> Result<()> {
         let outcome = match (&self.value, &self.space) {
-            (Value::Group(_), _) => Ok(()),
-            (Value::Operation(operation), _) => builder.add(operation.clone()),
-            (Value::Text(text), None) => (self.setting.apply)(builder, text),
-            (Value::Text(text), Some(name)) => self.apply_to_keyspace(builder, name, text),
+            (EntryValue::Group(_), _) => Ok(()),
+            (EntryValue::Operation(operation), _) => builder.add(operation.clone()),
+            (EntryValue::Text(text), None) => (self.setting.apply)(builder, text),
+            (EntryValue::Text(text), Some(name)) => self.apply_to_keyspace(builder, name, text),
         };
         builder.given.push(self.setting.id);
         outcome.map_err(|cause| usage!("{}: {}", self.origin, self.without_uri(cause)))
@@ -103,7 +103,7 @@ impl Entry {
         ) || self.setting.id == TRACE
             || self.setting.is_path();
         match &self.value {
-            Value::Text(text) if looks_like_uri(text) && !never_quotes => {
+            EntryValue::Text(text) if looks_like_uri(text) && !never_quotes => {
                 usage!(
                     "the value is not a valid {}; a server's URI goes with --uri",
                     self.setting.value_type.placeholder()

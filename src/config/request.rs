@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use clap::{ArgMatches, Command};
 
 use super::flags::{check_flags, given_in_order, values_of};
-use super::layers::{Entry, Value};
+use super::layers::{Entry, EntryValue};
 use super::scenario::Scenario;
 use super::settings::{Heading, PlanBuilder, Setting, SettingValue};
 use super::{groups, layers, settings, suite};
@@ -83,7 +83,7 @@ pub fn with_recording_flags(command: Command) -> Command {
 }
 
 /// Builds the plan for `respbench record`, which uses only its target, duration, request count and timeout.
-pub fn recorded_plan(matches: &ArgMatches, inputs: &Inputs) -> Result<Plan> {
+pub fn plan_for_recording(matches: &ArgMatches, inputs: &Inputs) -> Result<Plan> {
     let given = given_in_order(matches);
     check_flags(&given)?;
     let entries: Vec<_> = given.iter().map(Entry::from).collect();
@@ -258,7 +258,7 @@ impl Request {
 
     /// Returns the single plan that `search` and `explain` work on. Of the default tests, SET and GET, it picks
     /// GET.
-    pub fn only_plan(&self, overrides: &[SettingValue]) -> Result<Plan> {
+    pub fn single_plan(&self, overrides: &[SettingValue]) -> Result<Plan> {
         let mut plans = self.experiment_plans(overrides)?;
         let first = plans.remove(0);
         let Some(mut last) = plans.pop() else {
@@ -301,7 +301,7 @@ impl Request {
                 let read = if is_emitted { None } else { self.read_suite };
                 let base = suite::base(&entries, self.print_plan, &self.inputs)?;
                 self.check(&base)?;
-                let run = suite::SuiteRun {
+                let run = suite::SuiteContext {
                     base: &base,
                     is_experiment,
                     inputs: &self.inputs,
@@ -369,7 +369,7 @@ impl Request {
 /// Returns the entries of a layer that apply to one run. `--flush` and `--setup` apply only to the first run.
 fn entries_for_run(layer: &[Entry], is_first: bool) -> Vec<&Entry> {
     let happens_once = |entry: &Entry| match &entry.value {
-        Value::Text(text) if entry.is(FLUSH) => units::switch(text) == Ok(true),
+        EntryValue::Text(text) if entry.is(FLUSH) => units::switch(text) == Ok(true),
         _ => entry.is(SETUP),
     };
     layer

@@ -8,11 +8,11 @@ use super::contender::{Contender, warmed_alike};
 use super::flags;
 use super::request::Request;
 use super::settings::{Arity, SettingValue};
-use super::vary::{self, OptionName, Varied};
+use super::vary::{self, OptionName, VariedOption};
 use crate::engine::Inputs;
 use crate::experiment::Labels;
 use crate::experiment::compare::Side;
-use crate::experiment::sides::numbered_apart;
+use crate::experiment::sides::number_duplicates;
 use crate::plan::setting::*;
 use crate::plan::{Plan, Secret, names};
 
@@ -23,7 +23,7 @@ const TARGET_FLAGS: [SettingId; 4] = [URI, SOCKET, SPAWN, EMBEDDED];
 pub struct SideOptions {
     /// The value of each `--side`, which is a string of flags.
     pub flags: Vec<String>,
-    pub varied: Vec<Varied>,
+    pub varied: Vec<VariedOption>,
     pub are_phases: bool,
     pub names: Option<Vec<String>>,
 }
@@ -37,7 +37,7 @@ impl SideOptions {
                 names.len(),
                 default_names.len()
             )),
-            names => Ok(numbered_apart(names.clone().unwrap_or(default_names))),
+            names => Ok(number_duplicates(names.clone().unwrap_or(default_names))),
         }
     }
 }

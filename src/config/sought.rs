@@ -2,7 +2,7 @@
 
 use super::request::Request;
 use super::settings::{SettingValue, ValueType};
-use super::vary::{self, OptionName, Varied};
+use super::vary::{self, OptionName, VariedOption};
 use crate::error::{Result, usage};
 use crate::experiment::Labels;
 use crate::experiment::search::{FIRST_RATE, Sought, Subject};
@@ -69,7 +69,7 @@ impl Range {
 /// `--raise`.
 pub fn subjects(
     request: &Request,
-    varied: &[Varied],
+    varied: &[VariedOption],
     range: Option<&Range>,
     raise: Option<&str>,
 ) -> Result<Vec<Subject>> {
@@ -131,11 +131,11 @@ fn raised_group(plan: &Plan, typed: Option<&str>) -> Result<usize> {
 }
 
 fn for_rate(request: &Request, overrides: &[SettingValue], raise: Option<&str>) -> Result<Subject> {
-    let mut plan = match request.only_plan(overrides) {
+    let mut plan = match request.single_plan(overrides) {
         // `--arrivals` and `--linger` are refused without a rate, which here the search supplies.
         Err(_) if !request.has(RATE) && !request.mentions(GROUP) => {
             let rate = SettingValue::new(RATE.name(), FIRST_RATE.to_string())?;
-            request.only_plan(&[overrides, &[rate]].concat())
+            request.single_plan(&[overrides, &[rate]].concat())
         }
         plan => plan,
     }?;
@@ -146,7 +146,7 @@ fn for_rate(request: &Request, overrides: &[SettingValue], raise: Option<&str>) 
         let with_rate = |group: &str| {
             let rate =
                 SettingValue::new(GROUP_SETTING.name(), format!("{group}.rate={FIRST_RATE}"))?;
-            request.only_plan(&[overrides, &[rate]].concat())
+            request.single_plan(&[overrides, &[rate]].concat())
         };
         plan = with_rate(&plan.groups[raised].name)
             .or_else(|_| with_rate(&(raised + 1).to_string()))?;
@@ -166,7 +166,7 @@ fn for_value(request: &Request, overrides: &[SettingValue], range: &Range) -> Re
     let has_warmup = request.sets_warmup(&overrides) || range.option.setting.id == WARMUP;
     let plan_at = move |value: f64| -> Result<Plan> {
         let setting = option.with(unit.write(value));
-        let mut plan = request.only_plan(&[&overrides[..], &[setting]].concat())?;
+        let mut plan = request.single_plan(&[&overrides[..], &[setting]].concat())?;
         // Each step of the search begins with a cold cache, whose hit rate says nothing about its size.
         if !has_warmup && plan.requires_hit_rate() {
             plan.warmup = Warmup::UNTIL_SETTLED;

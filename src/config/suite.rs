@@ -16,7 +16,7 @@ const ALLOWED_SETTINGS: [SettingId; 8] =
 
 /// The context in which a suite's specifications are turned into plans.
 #[derive(Clone, Copy)]
-pub struct SuiteRun<'a> {
+pub struct SuiteContext<'a> {
     /// The plan with the user's settings, from which each specification's plan starts.
     pub base: &'a Plan,
     pub is_experiment: bool,
@@ -24,7 +24,7 @@ pub struct SuiteRun<'a> {
 }
 
 /// Gives the plans of the specifications at these paths that match these globs.
-pub type Read = fn(&[PathBuf], &[&str], SuiteRun) -> Result<Vec<Plan>>;
+pub type Read = fn(&[PathBuf], &[&str], SuiteContext) -> Result<Vec<Plan>>;
 
 /// Builds the plan with only the user's settings, and refuses those that a specification decides.
 pub(super) fn base(entries: &[&Entry], is_only_printed: bool, inputs: &Inputs) -> Result<Plan> {
@@ -52,7 +52,11 @@ pub(super) fn base(entries: &[&Entry], is_only_printed: bool, inputs: &Inputs) -
     ))
 }
 
-pub(super) fn plans(entries: &[&Entry], read: Option<Read>, run: SuiteRun) -> Result<Vec<Plan>> {
+pub(super) fn plans(
+    entries: &[&Entry],
+    read: Option<Read>,
+    run: SuiteContext,
+) -> Result<Vec<Plan>> {
     let read =
         read.ok_or_else(|| usage!("{SUITE} works in run, compare and sweep, on this machine"))?;
     let texts = |id| {

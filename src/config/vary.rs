@@ -9,8 +9,8 @@ use crate::config::request::Request;
 use crate::config::settings;
 use crate::config::settings::{Setting, SettingValue, ValueType};
 use crate::experiment::Labels;
-use crate::experiment::sides::numbered_apart;
-use crate::experiment::sweep::{MAX_CELLS, Point};
+use crate::experiment::sides::number_duplicates;
+use crate::experiment::sweep::{MAX_CELLS, SweepPoint};
 use crate::plan::address::without_credentials;
 use crate::plan::password::{HIDDEN, names_a_secret};
 use crate::plan::setting::*;
@@ -18,7 +18,7 @@ use crate::plan::{Plan, SERVER_PREFIX, Secret, Span, secrets, units};
 use crate::results::answers::{Axis, Unit};
 use crate::target::spawn;
 
-pub struct Varied {
+pub struct VariedOption {
     pub option: OptionName,
     pub values: Vec<String>,
 }
@@ -119,8 +119,8 @@ pub fn has_size_unit(text: &str) -> bool {
     text.trim_end().ends_with(['b', 'B'])
 }
 
-pub fn parse_all<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<Vec<Varied>> {
-    let mut all: Vec<Varied> = Vec::new();
+pub fn parse_all<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<Vec<VariedOption>> {
+    let mut all: Vec<VariedOption> = Vec::new();
     for text in texts {
         let varied = parse(text).map_err(|cause| usage!("--vary: {cause}"))?;
         if all.iter().any(|earlier| earlier.option == varied.option) {
@@ -134,14 +134,14 @@ pub fn parse_all<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<Vec<
     Ok(all)
 }
 
-fn parse(text: &str) -> Result<Varied> {
+fn parse(text: &str) -> Result<VariedOption> {
     let (name, list) = text
         .split_once('=')
         .ok_or_else(|| usage!("write an option and its values, as in pipeline=1,16,100"))?;
     let option = OptionName::parse(name)?;
     let setting = option.setting;
     if option.is_secret() {
-        return Ok(Varied {
+        return Ok(VariedOption {
             option,
             values: split(list)?,
         });
@@ -171,7 +171,7 @@ fn parse(text: &str) -> Result<Varied> {
         };
         values.extend(expand(&value, unit)?.unwrap_or_else(|| vec![value]));
     }
-    Ok(Varied { option, values })
+    Ok(VariedOption { option, values })
 }
 
 /// Splits at commas, except within a value that starts with a quote.
@@ -273,7 +273,7 @@ pub fn label(given: &SettingValue, secrets: &[Secret]) -> String {
 }
 
 /// Yields each combination as a list of indices, one into each option's values. The last option changes fastest.
-fn value_indices(varied: &[Varied]) -> impl Iterator<Item = Vec<usize>> {
+fn value_indices(varied: &[VariedOption]) -> impl Iterator<Item = Vec<usize>> {
     let cells = varied.iter().map(|axis| axis.values.len()).product();
     (0..cells).map(move |mut cell: usize| {
         let mut indices = vec![0; varied.len()];
@@ -285,13 +285,16 @@ fn value_indices(varied: &[Varied]) -> impl Iterator<Item = Vec<usize>> {
     })
 }
 
-impl Varied {
+impl VariedOption {
     pub fn at(&self, index: usize) -> SettingValue {
         self.option.with(self.values[index].clone())
     }
 }
 
-pub(super) fn combinations(varied: &[Varied], limit: usize) -> Result<Vec<Vec<SettingValue>>> {
+pub(super) fn combinations(
+    varied: &[VariedOption],
+    limit: usize,
+) -> Result<Vec<Vec<SettingValue>>> {
     let cells = varied
         .iter()
         .try_fold(1usize, |cells, axis| cells.checked_mul(axis.values.len()));
@@ -311,7 +314,7 @@ pub(super) fn combinations(varied: &[Varied], limit: usize) -> Result<Vec<Vec<Se
 /// Returns an axis for each varied option and the labels of each combination, without the passwords that the plans
 /// hold.
 pub(super) fn axes<'a>(
-    varied: &[Varied],
+    varied: &[VariedOption],
     plans: impl Iterator<Item = &'a Plan>,
 ) -> (Vec<Axis>, Vec<Labels>) {
     let mut secrets = Vec::new();
@@ -320,9 +323,9 @@ pub(super) fn axes<'a>(
             secrets.push(secret);
         }
     }
-    let axis_of = |axis: &Varied| Axis {
+    let axis_of = |axis: &VariedOption| Axis {
         name: axis.option.to_string(),
-        values: numbered_apart(
+        values: number_duplicates(
             (0..axis.values.len()).map(|index| label(&axis.at(index), &secrets)),
         ),
     };
@@ -337,7 +340,7 @@ pub(super) fn axes<'a>(
     (axes, labels)
 }
 
-pub fn grid(request: &Request, varied: &[Varied]) -> Result<(Vec<Axis>, Vec<Point>)> {
+pub fn grid(request: &Request, varied: &[VariedOption]) -> Result<(Vec<Axis>, Vec<SweepPoint>)> {
     let combinations = combinations(varied, MAX_CELLS)?;
     let contenders = combinations
         .iter()
@@ -347,7 +350,7 @@ pub fn grid(request: &Request, varied: &[Varied]) -> Result<(Vec<Axis>, Vec<Poin
     let points = labels
         .into_iter()
         .zip(plans)
-        .map(|(labels, plans)| Point { labels, plans });
+        .map(|(labels, plans)| SweepPoint { labels, plans });
     Ok((axes, points.collect()))
 }
 

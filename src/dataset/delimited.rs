@@ -9,7 +9,7 @@ use crate::plan::sizes::MAX_VALUE_BYTES;
 use crate::protocol::preview;
 
 /// The header must be among this many first lines.
-const MOST_LINES_ABOVE: usize = 50;
+const MAX_LINES_ABOVE: usize = 50;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// How a file is written, as its header shows.
@@ -36,7 +36,7 @@ impl CsvLayout {
         let lines = [0]
             .into_iter()
             .chain(ends.map(|at| at + 1))
-            .zip(1..=MOST_LINES_ABOVE);
+            .zip(1..=MAX_LINES_ABOVE);
         let layouts = lines.flat_map(|(header_at, header_line)| {
             separators.map(|separator| CsvLayout {
                 header_at,

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use cache::Cache;
 pub use error::DatasetError;
 pub use matrix::Matrix;
-pub use table::{DataColumn, Table};
+pub use table::{DataColumn, DataTable};
 pub use table_file::read as read_table;
 pub use truth::Truth;
 pub use vector_file::read as read_vectors;
@@ -34,7 +34,7 @@ type TableKey = (PathBuf, Vec<String>, Option<u64>);
 #[derive(Clone)]
 pub struct Datasets {
     pipes: Pipes,
-    tables: Arc<Cache<TableKey, Table>>,
+    tables: Arc<Cache<TableKey, DataTable>>,
     vectors: Arc<Cache<Dataset, VectorData>>,
     truths: Arc<Cache<Dataset, Truth>>,
 }
@@ -49,7 +49,7 @@ impl Datasets {
     pub fn new(pipes: Pipes) -> Datasets {
         Datasets {
             pipes,
-            tables: Arc::new(Cache::new(Table::bytes)),
+            tables: Arc::new(Cache::new(DataTable::bytes)),
             vectors: Arc::new(Cache::new(VectorData::bytes)),
             truths: Arc::new(Cache::new(Truth::bytes)),
         }
@@ -61,7 +61,7 @@ impl Datasets {
         path: &Path,
         wanted: &[String],
         rows: Option<u64>,
-    ) -> Result<Arc<Table>, DatasetError> {
+    ) -> Result<Arc<DataTable>, DatasetError> {
         self.tables.get((path.into(), wanted.into(), rows), || {
             let file = source::name(path);
             read_table(&|| self.pipes.open(path), &file, wanted, rows)
@@ -116,7 +116,7 @@ impl Datasets {
 /// All that a workload's placeholders take from files.
 #[derive(Debug, Clone, Default)]
 pub struct Loaded {
-    pub table: Option<Arc<Table>>,
+    pub table: Option<Arc<DataTable>>,
     pub vectors: Option<Arc<VectorData>>,
     /// The true neighbours of the queries, if the workload measures recall.
     pub truth: Option<Arc<Truth>>,

@@ -7,7 +7,7 @@ use super::error::{ColumnProblem, TableProblem};
 use crate::plan::names;
 
 /// The limit on a table's size, counting four more bytes for each cell. Below it, every offset fits in a `u32`.
-const MOST_BYTES: usize = u32::MAX as usize;
+const MAX_BYTES: usize = u32::MAX as usize;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct DataColumn {
@@ -38,13 +38,13 @@ impl DataColumn {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Table {
+pub struct DataTable {
     /// Each column with its name as the commands spell it.
     columns: Vec<(String, Arc<DataColumn>)>,
     rows: usize,
 }
 
-impl Table {
+impl DataTable {
     pub fn rows(&self) -> usize {
         self.rows
     }
@@ -107,7 +107,7 @@ impl<'a> TableBuilder<'a> {
     ) -> Result<(), TableProblem> {
         for ((bytes, ends), cell) in self.columns.iter_mut().zip(cells) {
             self.bytes += cell.as_ref().len() + size_of::<u32>();
-            if self.bytes > MOST_BYTES {
+            if self.bytes > MAX_BYTES {
                 return Err(TableProblem::TooLarge {
                     rows_that_fit: self.rows,
                 });
@@ -119,7 +119,7 @@ impl<'a> TableBuilder<'a> {
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Table, TableProblem> {
+    pub fn finish(self) -> Result<DataTable, TableProblem> {
         if self.rows == 0 {
             return Err(TableProblem::NoRows);
         }
@@ -128,7 +128,7 @@ impl<'a> TableBuilder<'a> {
             Arc::new(DataColumn { bytes, ends })
         };
         let columns = self.columns.into_iter().map(column);
-        Ok(Table {
+        Ok(DataTable {
             columns: self.wanted.iter().cloned().zip(columns).collect(),
             rows: self.rows,
         })
@@ -143,7 +143,7 @@ pub fn is_same_name(a: &str, b: &str) -> bool {
 
 /// Returns the index of the column with this name. A column that is spelled exactly so wins.
 pub fn find_column(wanted: &str, header: &[impl AsRef<str>]) -> Result<usize, ColumnProblem> {
-    const MOST_LISTED: usize = 30;
+    const MAX_LISTED: usize = 30;
     let header: Vec<_> = header.iter().map(|name| name.as_ref().trim()).collect();
     let indexes = |matches: fn(&str, &str) -> bool| {
         Vec::from_iter((0..header.len()).filter(|&at| matches(header[at], wanted)))
@@ -169,7 +169,7 @@ pub fn find_column(wanted: &str, header: &[impl AsRef<str>]) -> Result<usize, Co
                 });
             }
             let choices = named
-                .take(MOST_LISTED)
+                .take(MAX_LISTED)
                 .map(|name| format!("{name:.60}"))
                 .collect();
             Err(ColumnProblem::Unknown { name, choices })

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Cursor, Read};
 use super::delimited::{self, CsvLayout};
 use super::error::TableProblem;
 use super::json_lines;
-use super::table::{Table, TableBuilder};
+use super::table::{DataTable, TableBuilder};
 
 use crate::system::source::Bytes;
 
@@ -18,7 +18,7 @@ pub fn read(
     name: &str,
     wanted: &[String],
     rows: Option<u64>,
-) -> Result<Table, TableProblem> {
+) -> Result<DataTable, TableProblem> {
     let mut bytes = open()?;
     let mut start = Vec::new();
     bytes.by_ref().take(START_BYTES).read_to_end(&mut start)?;

@@ -16,7 +16,7 @@ use crate::system::source::{self, Pipes};
 
 /// Cosines closer than this are a tie, as a server's 32 bits cannot tell them apart.
 const TIE: f64 = 1e-6;
-const MOST_NEIGHBOURS: usize = 100_000_000;
+const MAX_NEIGHBOURS: usize = 100_000_000;
 /// How many queries are checked when the neighbours come from a file.
 const SAMPLE: usize = 32;
 
@@ -93,7 +93,7 @@ impl Truth {
                 top,
                 vectors: data.indexed(),
             });
-        } else if top * data.queries.rows() > MOST_NEIGHBOURS {
+        } else if top * data.queries.rows() > MAX_NEIGHBOURS {
             return Err(DatasetError::TooManyNeighbours);
         }
         let listed = |path| {

@@ -7,15 +7,15 @@ use serde::Deserialize;
 
 use super::error::{VectorFilePart, VectorProblem};
 use super::matrix::Matrix;
-use crate::plan::dataset::{MOST_DIMENSIONS, MOST_NUMBERS};
+use crate::plan::dataset::{MAX_DIMENSIONS, MAX_NUMBERS};
 
 use crate::system::memory;
 use crate::system::source::{self, Bytes, Pipes};
 
 const NPY: &[u8] = b"\x93NUMPY";
 /// Room is made for at least this many numbers at a time.
-const LEAST_GROWTH: usize = 1 << 18;
-const MOST_HEADER_BYTES: u64 = 1 << 16;
+const MIN_GROWTH: usize = 1 << 18;
+const MAX_HEADER_BYTES: u64 = 1 << 16;
 
 /// A number's kind and size, as NumPy spells them.
 #[derive(Clone, Copy)]
@@ -77,7 +77,7 @@ struct VectorReader<T> {
 }
 
 fn check_size(rows: u64, dimensions: u64) -> Result<(), VectorProblem> {
-    let rows_that_fit = MOST_NUMBERS / dimensions;
+    let rows_that_fit = MAX_NUMBERS / dimensions;
     if rows > rows_that_fit {
         return Err(VectorProblem::TooLarge { rows_that_fit });
     }
@@ -108,9 +108,7 @@ impl<T: Copy> VectorReader<T> {
     ) -> Result<(), VectorProblem> {
         self.fill(count * number.bytes as u64, part)?;
         if self.values.capacity() - self.values.len() < count as usize {
-            let more = (count as usize)
-                .max(self.values.len() / 8)
-                .max(LEAST_GROWTH);
+            let more = (count as usize).max(self.values.len() / 8).max(MIN_GROWTH);
             memory::reserve(&mut self.values, more)?;
         }
         let numbers = self.buffer.chunks_exact(number.bytes);
@@ -132,7 +130,7 @@ impl<T: Copy> VectorReader<T> {
             .rfold(0, |length, &byte| length << 8 | u64::from(byte));
         // The header is a Python literal, of a form that differs from JSON only in spelling.
         let text =
-            String::from_utf8_lossy(self.fill(length.min(MOST_HEADER_BYTES), part)?).to_lowercase();
+            String::from_utf8_lossy(self.fill(length.min(MAX_HEADER_BYTES), part)?).to_lowercase();
         let spellings = [
             (" ", ""),
             ("'", "\""),
@@ -156,8 +154,8 @@ impl<T: Copy> VectorReader<T> {
             });
         };
         let (all, dimensions) = match header.shape[..] {
-            [dimensions @ 1..=MOST_DIMENSIONS] => (1, dimensions),
-            [rows, dimensions @ 1..=MOST_DIMENSIONS] => (rows, dimensions),
+            [dimensions @ 1..=MAX_DIMENSIONS] => (1, dimensions),
+            [rows, dimensions @ 1..=MAX_DIMENSIONS] => (rows, dimensions),
             _ => return Err(VectorProblem::BadShape(header.shape)),
         };
         let rows = all.min(self.most_rows);
@@ -189,7 +187,7 @@ impl<T: Copy> VectorReader<T> {
             let row_length = u64::from(u32::from_le_bytes(
                 self.fill(4, part)?.try_into().unwrap_or_default(),
             ));
-            if row == 0 && !(1..=MOST_DIMENSIONS).contains(&row_length) {
+            if row == 0 && !(1..=MAX_DIMENSIONS).contains(&row_length) {
                 return Err(VectorProblem::UnknownFormat);
             } else if row > 0 && row_length != dimensions {
                 return Err(VectorProblem::Ragged {

@@ -6,12 +6,12 @@ use super::error::{DatasetError, VectorFlaw, VectorProblem};
 use super::matrix::{Matrix, dot};
 use super::vector_file;
 use crate::plan::Dataset;
-use crate::plan::dataset::{IndexOptions, MOST_NUMBERS, Vectors};
+use crate::plan::dataset::{IndexOptions, MAX_NUMBERS, Vectors};
 use crate::plan::setting::{QUERIES, SettingId, VECTORS};
 
 use crate::system::source::{self, Pipes};
 
-const USUAL_QUERIES: usize = 1000;
+const DEFAULT_QUERIES: usize = 1000;
 
 #[derive(Debug)]
 pub struct VectorData {
@@ -73,7 +73,9 @@ impl VectorData {
         let query_count = |rows: usize| {
             dataset
                 .hold_out
-                .map_or(USUAL_QUERIES.min(rows.div_ceil(10)), |count| count as usize)
+                .map_or(DEFAULT_QUERIES.min(rows.div_ceil(10)), |count| {
+                    count as usize
+                })
         };
         let (all, queries) = match *source {
             Vectors::File(ref path) => (read(VECTORS, path, dataset.rows, pipes)?, given),
@@ -87,7 +89,7 @@ impl VectorData {
                         .map_err(DatasetError::TooManyToGenerate)
                 };
                 let count = count.min(dataset.rows.unwrap_or(count));
-                let more = (query_count(count as usize) as u64).min(MOST_NUMBERS / dimensions);
+                let more = (query_count(count as usize) as u64).min(MAX_NUMBERS / dimensions);
                 let queries = given.map_or_else(|| generate(count..count + more), Ok)?;
                 (generate(0..count)?, Some(queries))
             }

@@ -8,7 +8,7 @@ use crate::plan::requirement::Metric;
 use crate::plan::setting::GROUP;
 use crate::plan::{GroupPlan, Layout, Plan, Requirement};
 use crate::target::{spawn, tls};
-use crate::workload::{Command, Hints, Program};
+use crate::workload::{CompiledStep, Hints, Program};
 use crate::{traffic, workload};
 
 pub fn check(plan: &Plan, inputs: &Inputs) -> Result<()> {
@@ -66,7 +66,7 @@ fn compile_with_prefill(group: &GroupPlan, inputs: &Inputs) -> Result<Program> {
 /// queue or for subscribers do not count.
 fn check_timestamps(plan: &Plan, programs: &[Program]) -> Result<()> {
     let is_written = plan.groups.iter().zip(programs).any(|(group, program)| {
-        let has_timestamp = program.commands.iter().any(Command::has_timestamp);
+        let has_timestamp = program.commands.iter().any(CompiledStep::has_timestamp);
         has_timestamp && group.receivers.is_none() && !program.waits_for_jobs
     });
     let mut groups = plan.group_plans();

@@ -6,7 +6,7 @@ use crate::error::{Error, Result, usage};
 use crate::plan::setting::GROUP;
 use crate::plan::{GroupPlan, Plan};
 use crate::workload::commands::runs_script;
-use crate::workload::{Command, Draw, Field, Program};
+use crate::workload::{CompiledStep, Draw, Program, TemplateField};
 
 /// Groups that compete for the same jobs, so that each job reaches one of them.
 #[derive(Debug, PartialEq)]
@@ -15,40 +15,40 @@ pub struct Team {
     pub consumers: Vec<usize>,
     /// The indexes of the groups that write the jobs.
     pub producers: Vec<usize>,
-    keys: Vec<KeyPattern>,
+    keys: Vec<NamedKey>,
     /// The name under which the team reads a stream. Teams with different names each get every entry.
     reader: Option<Vec<u8>>,
 }
 
 /// A key that a command names, which may hold an id that is drawn at random.
 #[derive(Debug, Clone, PartialEq)]
-struct KeyPattern {
+struct NamedKey {
     database: u32,
     example: Vec<u8>,
     is_fixed: bool,
 }
 
-impl KeyPattern {
-    fn all_in(command: &Command, group: &GroupPlan) -> Vec<KeyPattern> {
+impl NamedKey {
+    fn all_in(command: &CompiledStep, group: &GroupPlan) -> Vec<NamedKey> {
         let words = command.arguments(&Draw::default());
-        let pattern = |&at: &usize| KeyPattern {
+        let pattern = |&at: &usize| NamedKey {
             database: group.target.database(),
             example: words[at].clone(),
             is_fixed: command.words[at]
                 .iter()
-                .all(|field| matches!(field, Field::Text(_))),
+                .all(|field| matches!(field, TemplateField::Text(_))),
         };
         command.traits.keys.iter().map(pattern).collect()
     }
 
     /// Whether the two keys are the same apart from their digits.
-    fn resembles(&self, other: &KeyPattern) -> bool {
+    fn resembles(&self, other: &NamedKey) -> bool {
         let is_text = |byte: &&u8| !byte.is_ascii_digit();
         let theirs = other.example.iter().filter(is_text);
         self.example.iter().filter(is_text).eq(theirs)
     }
 
-    fn may_equal(&self, other: &KeyPattern) -> bool {
+    fn may_equal(&self, other: &NamedKey) -> bool {
         if self.database != other.database {
             return false;
         }
@@ -72,7 +72,7 @@ impl Team {
             .iter()
             .filter(|it| it.waits_for_job.is_some())
         {
-            let mut keys = KeyPattern::all_in(command, group);
+            let mut keys = NamedKey::all_in(command, group);
             if moves_job(command) {
                 keys.truncate(1);
             }
@@ -90,7 +90,7 @@ impl Team {
         team
     }
 
-    fn reads_any(&self, keys: &[KeyPattern]) -> bool {
+    fn reads_any(&self, keys: &[NamedKey]) -> bool {
         keys.iter()
             .any(|key| self.keys.iter().any(|read| read.may_equal(key)))
     }
@@ -160,11 +160,11 @@ pub fn teams(plan: &Plan, programs: &[Program]) -> Result<Vec<Team>> {
 }
 
 /// The indexes of the teams that get the timestamp which this command writes.
-fn teams_that_read(teams: &[Team], command: &Command, group: &GroupPlan) -> Vec<usize> {
-    let keys = KeyPattern::all_in(command, group);
+fn teams_that_read(teams: &[Team], command: &CompiledStep, group: &GroupPlan) -> Vec<usize> {
+    let keys = NamedKey::all_in(command, group);
     if let [only] = teams {
         // A script may write to any key. With one team, there is no doubt whom it writes for.
-        let is_read = |key: &KeyPattern| only.keys.iter().any(|read| read.resembles(key));
+        let is_read = |key: &NamedKey| only.keys.iter().any(|read| read.resembles(key));
         let reaches_team = runs_script(&command.name) || keys.iter().any(is_read);
         return Vec::from_iter(reaches_team.then_some(0));
     }
@@ -174,7 +174,7 @@ fn teams_that_read(teams: &[Team], command: &Command, group: &GroupPlan) -> Vec<
 }
 
 /// Whether the command takes a job from its first key and writes it to its second.
-fn moves_job(command: &Command) -> bool {
+fn moves_job(command: &CompiledStep) -> bool {
     matches!(command.name.as_str(), "blmove" | "brpoplpush")
 }
 
@@ -186,7 +186,7 @@ fn refuse_chains(plan: &Plan, programs: &[Program], teams: &[Team]) -> Result<()
         let commands = programs[team.consumers[0]].commands.iter();
         let writes = commands.filter(|command| !command.traits.is_read_only());
         let mut written: Vec<_> = writes
-            .flat_map(|command| KeyPattern::all_in(command, &group))
+            .flat_map(|command| NamedKey::all_in(command, &group))
             .collect();
         written.retain(|key| !team.reads_any(std::slice::from_ref(key)));
         if teams.iter().any(|other| other.reads_any(&written)) {

@@ -65,7 +65,7 @@ impl Contexts {
 
     /// The plan's groups in their order, without their companions.
     pub fn groups(&self) -> impl Iterator<Item = &Arc<GroupContext>> {
-        self.all.iter().filter(|context| context.is_counted())
+        self.all.iter().filter(|context| context.is_in_ledger())
     }
 
     /// The nodes that should take load from any of the run's groups.

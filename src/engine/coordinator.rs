@@ -6,7 +6,7 @@ use std::sync::mpsc::Sender;
 use super::contexts::Contexts;
 use super::timeline::Timeline;
 use crate::error::{Result, failed};
-use crate::generator::load_threads::{Connected, Finished, LoadThreads, Report, Turn};
+use crate::generator::load_threads::{Connected, Finished, LoadThreads, ThreadReport, Turn};
 use crate::generator::{self, Ending, GroupContext, Pass, machine};
 use crate::plan::{Plan, Span};
 use crate::results::progress::announce;
@@ -105,8 +105,8 @@ impl Coordinator {
                 continue;
             };
             outcomes[thread].get_or_insert(match report {
-                Report::Connected(connected) => Ok(*connected),
-                Report::Finished(finished) => {
+                ThreadReport::Connected(connected) => Ok(*connected),
+                ThreadReport::Finished(finished) => {
                     Err(finished.outcome.ending.unwrap_or(Ending::ThreadVanished))
                 }
                 _ => Err(Ending::ThreadVanished),
@@ -165,7 +165,7 @@ impl Coordinator {
         for group in self.contexts.groups() {
             let mut pass = group.limit_pass(pass);
             if phase == Phase::Measure && pass.requests.is_none() {
-                pass.requests = group.player.as_ref().and_then(Player::own_operations);
+                pass.requests = group.player.as_ref().and_then(Player::local_operations);
             }
             passes.push(pass);
         }
@@ -216,18 +216,18 @@ impl Coordinator {
             else {
                 continue;
             };
-            is_working[thread] &= matches!(report, Report::Slice(_));
+            is_working[thread] &= matches!(report, ThreadReport::Slice(_));
             match report {
-                Report::Slice(slice) => open.timeline.add(thread, slice),
-                Report::Resting(at) => {
+                ThreadReport::Slice(slice) => open.timeline.add(thread, slice),
+                ThreadReport::Resting(at) => {
                     rests_at = rests_at.max(at);
                     resumes_at = resumes_at.min(at + (at - began) / 4);
                 }
-                Report::Finished(finished) => {
+                ThreadReport::Finished(finished) => {
                     rests_at = run.clock.now();
                     self.finish_thread(open, thread, *finished);
                 }
-                Report::Connected(_) | Report::Gone => {
+                ThreadReport::Connected(_) | ThreadReport::Gone => {
                     self.finish_thread(open, thread, Finished::early(Ending::ThreadVanished))
                 }
             }
@@ -258,10 +258,10 @@ impl Coordinator {
     }
 
     /// Waits up to `wait` for a thread's report. A signal, or a thread that has vanished, stops the run.
-    fn next_report(&self, wait: Span) -> Option<(usize, Report)> {
+    fn next_report(&self, wait: Span) -> Option<(usize, ThreadReport)> {
         self.stop_if_interrupted();
         let report = self.threads.next_report(wait.as_duration())?;
-        if matches!(report, (_, Report::Gone)) {
+        if matches!(report, (_, ThreadReport::Gone)) {
             self.contexts.run.stop();
         }
         Some(report)

@@ -49,7 +49,7 @@ type Threads<'a> = [(&'a GroupContext, &'a Connected)];
 
 /// A sum over the threads that send, which leaves out those of subscribers and consumers.
 fn sum(threads: &Threads, count: fn(&Connected) -> u32) -> u32 {
-    let sending = threads.iter().filter(|(context, _)| context.is_counted());
+    let sending = threads.iter().filter(|(context, _)| context.is_in_ledger());
     sending.map(|(_, connected)| count(connected)).sum()
 }
 
@@ -79,7 +79,7 @@ fn changes(context: &GroupContext, threads: &Threads) -> Vec<String> {
     if let Some(player) = &context.player {
         notes.extend_from_slice(&player.survey().notes);
     }
-    let asked = group.own_connections();
+    let asked = group.local_connections();
     let opened = sum(threads, |connected| connected.connections);
     if u64::from(opened) > asked && group.generator == Generator::Native {
         notes.push(format!(

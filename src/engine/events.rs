@@ -15,7 +15,7 @@ use crate::system::side_task::{Alarm, SideTask, in_parallel};
 use crate::target::client::SIDE_TIMEOUT;
 
 /// The bytes of reply text that are kept for one event, over all its repeats.
-const MOST_REPLY_BYTES: usize = 4 << 20;
+const MAX_REPLY_BYTES: usize = 4 << 20;
 /// Every reply keeps at least this many bytes.
 const FEWEST_REPLY_BYTES: usize = 200;
 
@@ -71,7 +71,7 @@ fn send_when_due(
     let clock = alarm.clock();
     let limit = contexts.run.plan.time_limit();
     let mut at = event.at;
-    let mut room = MOST_REPLY_BYTES;
+    let mut room = MAX_REPLY_BYTES;
     let times = if event.repeats { usize::MAX } else { 1 };
     for count in 0..times {
         if limit.is_some_and(|limit| at >= limit) || !alarm.sleep_until(start + at) {
@@ -87,7 +87,7 @@ fn send_when_due(
         result.reply = within_room(reply, &mut room);
         report(count, &result);
         // Any repeats that fell due during the wait for the reply are skipped.
-        at = event.at * ((clock.now() - start).whole(event.at.max(Span(1))) + 1);
+        at = event.at * ((clock.now() - start).div_floor(event.at.max(Span(1))) + 1);
     }
 }
 

@@ -9,7 +9,7 @@ use crate::plan::units::grouped;
 use crate::results::{Code, Figures, Latencies, Run, Status, Warning};
 use crate::target::client::SIDE_TIMEOUT;
 use crate::target::probe::survey;
-use crate::workload::Command;
+use crate::workload::CompiledStep;
 
 /// Requests up to this size are within every server's limit, so size does not explain a hang-up.
 const SAFE_REQUEST_BYTES: usize = 16 << 10;
@@ -89,7 +89,8 @@ pub fn mark_unsupported(run: &mut Run, cause: &str) {
         },
         ..Run::default()
     };
-    let unmeasured = |requirement| gate::check(requirement, run.whole(), &Latencies::default());
+    let unmeasured =
+        |requirement| gate::check(requirement, run.measured_total(), &Latencies::default());
     run.total.requirements = run.plan.groups[0]
         .requirements
         .iter()
@@ -103,7 +104,7 @@ fn lacks_builtin(context: &GroupContext) -> bool {
     let is_small = commands
         .iter()
         .all(|command| command.template.typical_length() <= SAFE_REQUEST_BYTES);
-    let is_listed = |command: &Command| {
+    let is_listed = |command: &CompiledStep| {
         let mut client = SideCommands::of_group(context)
             .connect(context.topology().primaries()[0], SIDE_TIMEOUT)
             .ok()?;

@@ -140,7 +140,7 @@ impl ActiveRun {
         let plan = &context.plan;
         let mut auditor = None;
         if let Some(audit) = plan.drill.audit.clone()
-            && plan.own_part().number == 1
+            && plan.local_part().number == 1
         {
             let servers = context.servers.clone();
             let timeout = plan.timeout();
@@ -189,7 +189,7 @@ impl ActiveRun {
             RunState::Measuring(open, sampler, _) => {
                 active.coordinator.take_turn(open, length, observer);
                 let snapshots = &mut active.measurement.snapshots;
-                let seconds = (context.clock.now() - open.start()).whole(Span::SECOND);
+                let seconds = (context.clock.now() - open.start()).div_floor(Span::SECOND);
                 if let Sampler::BetweenTurns(watch) = sampler
                     && seconds >= snapshots.len() as u64
                     && !open.is_over()
@@ -323,7 +323,7 @@ fn schedule_events(
 ) -> Vec<TimedEvents> {
     let plan = &contexts.run.plan;
     let mut tasks = Vec::new();
-    if !plan.events.is_empty() && plan.own_part().number == 1 {
+    if !plan.events.is_empty() && plan.local_part().number == 1 {
         tasks.push(events::schedule(contexts, start));
     }
     if let Some(spawned) = spawned

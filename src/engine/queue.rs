@@ -99,7 +99,7 @@ impl<'a> QueueClient<'a> {
     }
 
     fn collect_tickets(&self, jobs: &Value, tickets: &mut RoaringTreemap) {
-        Timestamp::find_all(jobs, self.producers.program.mark, &mut |stamp| {
+        Timestamp::find_all(jobs, self.producers.program.run_id, &mut |stamp| {
             if !stamp.ticket.is_warmup() {
                 tickets.insert(stamp.ticket.0);
             }

@@ -118,7 +118,7 @@ impl Session {
             plan.start_at = None;
         }
 
-        plan.mark(rand::random());
+        plan.set_run_id(rand::random());
         let programs = contexts::compile(&plan, &self.inputs)?;
         if let Some(command) = programs.iter().find_map(|it| it.unsupported.as_ref()) {
             failure::mark_unsupported(run, &format!("memcached has no {command}"));

@@ -11,7 +11,7 @@ use crate::results::figures::{Interval, add_depths};
 use crate::results::totals::Totals;
 use crate::results::{Latencies, Ledger};
 
-const SLICES_PER_SECOND: u64 = Span::SECOND.whole(SLICE);
+const SLICES_PER_SECOND: u64 = Span::SECOND.div_floor(SLICE);
 
 pub struct Timeline {
     /// The totals of the closed slices, for each of `contexts`.
@@ -147,7 +147,7 @@ impl Timeline {
             // A companion waits for the group that sends to it. Other consumers wait for every group that has no
             // companion.
             let keeps_it_waiting = |sender: &&Arc<GroupContext>| {
-                if receiver.is_counted() {
+                if receiver.is_in_ledger() {
                     sender.group.receivers.is_none()
                 } else {
                     sender.index == receiver.index

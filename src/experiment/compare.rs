@@ -2,9 +2,9 @@
 
 use super::looks::{self, Look};
 use super::method::{self, Method, Participant, TrialRun, Turns};
-use super::pair::Rules;
+use super::pair::VerdictRules;
 use super::regression::{self, Standing};
-use super::sides::{judge, match_tests, nothing_in_common, numbered_apart};
+use super::sides::{judge, match_tests, nothing_in_common, number_duplicates};
 use super::{Executor, Labels, SIDE, balanced_order, cores, refused_run, run_labelled, with_trial};
 use crate::engine::turns::Footprint;
 use crate::error::{Result, usage};
@@ -18,7 +18,7 @@ pub const TOLERANCE: f64 = 0.03;
 /// The default time to spend on each test.
 const BUDGET: Span = Span::seconds(40);
 /// Unless a budget is given, there is time for this many trials, however long each takes.
-const USUAL_TRIALS: u32 = 6;
+const DEFAULT_TRIALS: u32 = 6;
 /// The length of a brief run. With short turns, most of the noise comes from how lucky each new server
 /// process is, so many brief trials tell more than a few long ones.
 const BRIEF_RUN: Span = Span::millis(500);
@@ -224,7 +224,7 @@ impl<'a> Trials<'a> {
     ) -> Result<Trials<'a>> {
         let test_names: Vec<_> = sides
             .iter()
-            .map(|side| numbered_apart(side.plans.iter().map(|plan| plan.redacted().name)))
+            .map(|side| number_duplicates(side.plans.iter().map(|plan| plan.redacted().name)))
             .collect();
         let names_of = |side: usize| {
             test_names[side]
@@ -373,7 +373,7 @@ impl<'a> Trials<'a> {
         judge(
             &mut self.file,
             &names,
-            Rules {
+            VerdictRules {
                 other_tests: self.other_tests,
                 ..paired_rules(&procedure, self.trials_done, self.question.tolerance)
             },
@@ -393,7 +393,7 @@ impl<'a> Trials<'a> {
         }
         let test_count = self.test_names.iter().map(Vec::len).max().unwrap_or(1);
         let budget = self.method.budget.unwrap_or(BUDGET) * test_count as u64;
-        let has_usual_trials = self.method.budget.is_some() || self.trials_done >= USUAL_TRIALS;
+        let has_usual_trials = self.method.budget.is_some() || self.trials_done >= DEFAULT_TRIALS;
         if has_usual_trials && method::is_spent(budget, spent, self.trials_done) {
             return Some(Stop::Budget);
         }
@@ -427,13 +427,13 @@ fn fewest_operations(group: &Group) -> u64 {
 }
 
 /// Returns the rules for judging sides that took turns and completed this many trials.
-pub(super) fn paired_rules(procedure: &Procedure, trials: u32, tolerance: f64) -> Rules {
+pub(super) fn paired_rules(procedure: &Procedure, trials: u32, tolerance: f64) -> VerdictRules {
     let look = match procedure.stopped {
         _ if !procedure.stops_early => Look::Only,
         Some(Stop::Budget) => Look::Last,
         _ => Look::Early(trials),
     };
-    Rules {
+    VerdictRules {
         tolerance,
         paired: true,
         look,

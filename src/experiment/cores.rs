@@ -1,7 +1,7 @@
 //! Keeps spawned servers and the generator on separate cores. Left to the scheduler, they would
 //! share one in some trials and not in others.
 
-use crate::generator::machine::{self, USUAL_THREADS};
+use crate::generator::machine::{self, DEFAULT_THREADS};
 use crate::plan::Group;
 use crate::plan::units::plural;
 use crate::plan::{Plan, Spawn};
@@ -108,7 +108,7 @@ impl Cores {
             {
                 cpus.len() / 2
             } else {
-                USUAL_THREADS.min(cpus.len() / 2)
+                DEFAULT_THREADS.min(cpus.len() / 2)
             };
             let threads = |default_threads: usize| -> usize {
                 let group_threads = |group: &Group| {

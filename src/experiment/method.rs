@@ -9,13 +9,13 @@ use crate::results::{Code, ResultFile, Run, Warning};
 
 /// A time budget allows at most this many trials. Trials that take milliseconds would otherwise fill the
 /// result with thousands of runs.
-const MOST_TRIALS_IN_A_BUDGET: u32 = 200;
+const MAX_TRIALS_IN_A_BUDGET: u32 = 200;
 /// A confidence interval needs at least this many trials.
 const FEWEST_TRIALS: u32 = 2;
 
 /// How long one side runs before the next takes over.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Turn {
+pub enum TurnChoice {
     /// The length is chosen to suit the plans' rates and requirements.
     #[default]
     Chosen,
@@ -30,14 +30,14 @@ pub struct Method {
     pub trials: Option<u32>,
     /// The time that may be spent on each test.
     pub budget: Option<Span>,
-    pub turn: Turn,
+    pub turn: TurnChoice,
     /// Whether spawned servers and the generator get separate cores.
     pub separates_cores: bool,
 }
 
 /// Whether another trial like the `done` ones, which took `spent`, would overrun the budget.
 pub fn is_spent(budget: Span, spent: Span, done: u32) -> bool {
-    done >= MOST_TRIALS_IN_A_BUDGET
+    done >= MAX_TRIALS_IN_A_BUDGET
         || (done >= FEWEST_TRIALS && spent + spent / done.into() > budget)
 }
 
@@ -59,12 +59,12 @@ pub struct TrialRun {
 
 /// Runs trials in short turns until it meets an obstacle. After that, each run must be made in one piece.
 pub struct Turns {
-    turn: Turn,
+    turn: TurnChoice,
     obstacle: Option<Obstacle>,
 }
 
 impl Turns {
-    pub fn new(turn: Turn) -> Turns {
+    pub fn new(turn: TurnChoice) -> Turns {
         Turns {
             turn,
             obstacle: None,
@@ -72,7 +72,7 @@ impl Turns {
     }
 
     pub fn are_short(&self) -> bool {
-        self.turn != Turn::WholeRun && self.obstacle.is_none()
+        self.turn != TurnChoice::WholeRun && self.obstacle.is_none()
     }
 
     pub fn give_up(&mut self, obstacle: Obstacle) {
@@ -95,7 +95,7 @@ impl Turns {
         failures_to_stop: usize,
         so_far: &ResultFile,
     ) -> Result<Option<Vec<TrialRun>>> {
-        let length = if let Turn::Of(length) = self.turn {
+        let length = if let TurnChoice::Of(length) = self.turn {
             Some(length)
         } else {
             None
@@ -178,7 +178,7 @@ impl Turns {
 
     /// Warns if the user chose a length of turn that is too short for the latency of these runs.
     pub fn warning(&self, runs: &[Run]) -> Option<Warning> {
-        let Turn::Of(length) = self.turn else {
+        let TurnChoice::Of(length) = self.turn else {
             return None;
         };
         let in_turns = runs.iter().filter(|run| run.total.turns.is_some());

@@ -28,7 +28,7 @@ const PRIMARY_SHARE: f64 = 0.6;
 
 /// The rules by which a comparison reaches its verdicts.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Rules {
+pub struct VerdictRules {
     /// Sides that differ by less than this share count as the same.
     pub tolerance: f64,
     /// Whether the sides took turns, so that trials with the same number ran side by side.
@@ -267,11 +267,11 @@ impl<'a> TestPair<'a> {
 
     /// Makes a row for each figure that both sides measured. The risk of a wrong verdict is divided among
     /// `pairs` such pairs.
-    pub fn rows(&self, pairs: usize, rules: Rules) -> Vec<Comparison> {
+    pub fn rows(&self, pairs: usize, rules: VerdictRules) -> Vec<Comparison> {
         let hit_source = HitSource::of(self.all_samples());
         let has_row = |figure: &Figure| {
             // A figure that a drill failed to measure still gets a row, which shows it as unknown.
-            let is_audited = figure.least().is_some()
+            let is_audited = figure.ratio_offset().is_some()
                 && self.trials() > 0
                 && self.all_samples().all(|sample| {
                     sample.audit().is_some()
@@ -317,7 +317,7 @@ impl<'a> TestPair<'a> {
         figures.iter().map(row).collect()
     }
 
-    fn compare(&self, figure: Figure, risk: f64, rules: Rules) -> Comparison {
+    fn compare(&self, figure: Figure, risk: f64, rules: VerdictRules) -> Comparison {
         let hit_source = HitSource::of(self.all_samples());
         // A trial without the figure voids the metric; dropping it would flatter the side that failed.
         let [baseline, candidate] = self.samples.each_ref().map(|samples| {
@@ -329,7 +329,11 @@ impl<'a> TestPair<'a> {
         // Zero has no ratio. Adding a small amount to every value still gives a verdict, though that ratio
         // is not shown.
         let has_zero = baseline.iter().chain(&candidate).any(|&value| value == 0.0);
-        let offset = if has_zero { figure.least() } else { None };
+        let offset = if has_zero {
+            figure.ratio_offset()
+        } else {
+            None
+        };
         let [on_baseline, on_candidate] = [&baseline, &candidate].map(|values| {
             values
                 .iter()
@@ -355,7 +359,7 @@ impl<'a> TestPair<'a> {
         let [baseline_failed, candidate_failed] = self.failed_shares();
         let [on_baseline, on_candidate] = self.ledgers();
         let is_fair = match verdict.zip(ratio) {
-            _ if figure.least().is_some() => true,
+            _ if figure.ratio_offset().is_some() => true,
             Some((Verdict::Better, ratio)) => self.has_earned_lead(1, figure, ratio.value()),
             Some((Verdict::Worse, ratio)) => self.has_earned_lead(0, figure, ratio.value()),
             _ => (baseline_failed - candidate_failed).abs() <= FAILURE_GAP,
@@ -412,7 +416,7 @@ impl<'a> TestPair<'a> {
         }
     }
 
-    pub fn warnings(&self, rules: Rules, pipes: &Pipes) -> Vec<Warning> {
+    pub fn warnings(&self, rules: VerdictRules, pipes: &Pipes) -> Vec<Warning> {
         let [baseline, candidate] = self.sides;
         let mut warnings = Vec::new();
         // With no trial at all, the runs' own failures say what went wrong.

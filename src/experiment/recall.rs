@@ -4,7 +4,7 @@
 use crate::results::Measured;
 
 /// A gap in recall up to this size is always ignored.
-const LEAST_GAP: f64 = 0.0005;
+const MIN_GAP: f64 = 0.0005;
 /// A gap in recall above this size always counts, however noisy the trials were.
 const SURE_GAP: f64 = 0.005;
 
@@ -37,6 +37,6 @@ impl Recall {
 pub fn recalls_less(side: Option<Recall>, rival: Option<Recall>) -> bool {
     side.zip(rival).is_some_and(|(side, rival)| {
         let luck = 2.0 * (side.variance_of_mean + rival.variance_of_mean).sqrt();
-        rival.mean - side.mean > luck.clamp(LEAST_GAP, SURE_GAP)
+        rival.mean - side.mean > luck.clamp(MIN_GAP, SURE_GAP)
     })
 }

@@ -4,9 +4,9 @@ use crate::error::{Result, usage};
 use std::path::Path;
 
 use super::compare::paired_rules;
-use super::pair::Rules;
+use super::pair::VerdictRules;
 use super::setup::setup_changes;
-use super::sides::{judge, nothing_in_common, numbered_apart};
+use super::sides::{judge, nothing_in_common, number_duplicates};
 use super::{SIDE, TRIAL};
 use crate::plan::setting::JSON;
 use crate::report::file;
@@ -40,7 +40,7 @@ pub fn compare(saved: Vec<(String, ResultFile)>, tolerance: f64) -> Result<Resul
         paired = took_turns(runs);
         file.runs = std::mem::take(runs);
     } else {
-        names = numbered_apart(sides.iter().map(|(name, _)| name.clone()));
+        names = number_duplicates(sides.iter().map(|(name, _)| name.clone()));
         for (name, (_, runs)) in names.iter().zip(sides) {
             for mut run in runs {
                 if let Some(inner) = run.labels.insert(SIDE.into(), name.clone()) {
@@ -70,10 +70,10 @@ pub fn compare(saved: Vec<(String, ResultFile)>, tolerance: f64) -> Result<Resul
                 .and_then(trial_of);
             paired_rules(procedure, last_trial.unwrap_or(0), tolerance)
         }
-        None => Rules {
+        None => VerdictRules {
             tolerance,
             paired,
-            ..Rules::default()
+            ..VerdictRules::default()
         },
     };
     // This command starts no server, so nothing else in it reads a server's configuration.

@@ -3,7 +3,7 @@
 use crate::error::{Error, usage};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::pair::{Rules, TestPair};
+use super::pair::{TestPair, VerdictRules};
 use super::{SIDE, TRIAL};
 use crate::results::answers::{Difference, Figure};
 use crate::results::{Code, Comparison, ResultFile, Run, Warning};
@@ -87,7 +87,7 @@ pub fn match_tests(baseline: &[&str], candidate: &[&str]) -> Vec<(usize, usize)>
 
 /// Computes the file's comparisons, differences and warnings from its runs. The first of `names` is the
 /// baseline.
-pub fn judge(file: &mut ResultFile, names: &[String], rules: Rules, pipes: &Pipes) {
+pub fn judge(file: &mut ResultFile, names: &[String], rules: VerdictRules, pipes: &Pipes) {
     let sides: Vec<_> = names
         .iter()
         .map(|name| SideRuns::gather(name, file))
@@ -161,7 +161,7 @@ fn pair<'a>(
     baseline: &SideRuns<'a>,
     candidate: &SideRuns<'a>,
     indexes: (usize, usize),
-    rules: Rules,
+    rules: VerdictRules,
 ) -> TestPair<'a> {
     let (baseline_title, baseline_runs) = &baseline.tests[indexes.0];
     let (candidate_title, candidate_runs) = &candidate.tests[indexes.1];
@@ -192,8 +192,11 @@ fn pair<'a>(
             format!("{baseline_title} vs {candidate_title}")
         },
         sides: [baseline.name, candidate.name],
-        samples: [baseline_runs, candidate_runs]
-            .map(|runs| runs.into_iter().map(|(_, run)| run.whole()).collect()),
+        samples: [baseline_runs, candidate_runs].map(|runs| {
+            runs.into_iter()
+                .map(|(_, run)| run.measured_total())
+                .collect()
+        }),
         gaps,
         least_work: 1.0,
         group: None,
@@ -279,7 +282,7 @@ pub(super) fn nothing_in_common(baseline: &str, candidate: &str) -> Error {
 
 /// Makes names unique by adding ` #2`, ` #3` and so on to repeats, as when a server is compared with its
 /// twin.
-pub fn numbered_apart(names: impl IntoIterator<Item = String>) -> Vec<String> {
+pub fn number_duplicates(names: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut taken = HashSet::new();
     let tell_apart = |name: String| {
         let numbered = (2..).map(|number| format!("{name} #{number}"));

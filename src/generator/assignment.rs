@@ -46,8 +46,8 @@ impl Assignment {
 /// Deals the connections out evenly. To send, every thread needs at least one to every node.
 pub fn assignments(context: &GroupContext, threads: usize) -> Vec<Assignment> {
     let nodes = context.nodes();
-    let asked = context.plan().own_connections();
-    let sends = context.is_counted();
+    let asked = context.plan().local_connections();
+    let sends = context.is_in_ledger();
     // A stream or a subscriber belongs to one thread, so a thread without any would have nothing to do.
     let shares_work = sends && context.group.data.streams == Streams::Shared;
     let threads = if shares_work {

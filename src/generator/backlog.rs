@@ -1,7 +1,7 @@
 //! Counts the operations that fell due and were never sent.
 
 use crate::plan::Span;
-use crate::results::course::Grid;
+use crate::results::course::TimeGrid;
 use crate::results::recorder::Recorder;
 use crate::workload::pacer::Pacer;
 
@@ -10,7 +10,7 @@ pub fn count_backlog(
     pacer: &mut Pacer,
     until: Span,
     mut left: u64,
-    grid: &Grid,
+    grid: &TimeGrid,
     recorder: &mut Recorder,
 ) {
     while left > 0 && pacer.due() < until {

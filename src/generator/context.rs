@@ -11,15 +11,15 @@ use crate::error::Result;
 use crate::plan::{
     Group, GroupPlan, Layout, Listen, Part, Plan, Replies, Source, Subscribers, Target,
 };
-use crate::results::course::Grid;
+use crate::results::course::TimeGrid;
 use crate::results::deliveries::Deliveries;
-use crate::results::totals::{DeliveryTotals, Row, Totals};
+use crate::results::totals::{DeliveryTotals, RowTotals, Totals};
 use crate::system::clock::RunClock;
 use crate::target::Servers;
-use crate::target::tls::Tls;
+use crate::target::tls::TlsConnector;
 use crate::target::topology::Topology;
 use crate::traffic::{self, Player, Recordings};
-use crate::workload::pacer::{Pacer, Places};
+use crate::workload::pacer::{Pacer, ThreadShare};
 use crate::workload::{Hints, Program};
 
 /// What all the groups of a run share.
@@ -28,7 +28,7 @@ pub struct RunContext {
     pub servers: Arc<Servers>,
     pub clock: Arc<RunClock>,
     /// The bins of time in which operations are counted by when they fell due.
-    pub grid: Grid,
+    pub grid: TimeGrid,
     /// Whether shards place keys by their hash tags. All groups must agree on that.
     pub needs_tags: bool,
     /// Whether the target answered the probe.
@@ -37,11 +37,11 @@ pub struct RunContext {
 }
 
 impl RunContext {
-    pub fn new(plan: Plan, tls: Option<Tls>, topology: Topology) -> RunContext {
+    pub fn new(plan: Plan, tls: Option<TlsConnector>, topology: Topology) -> RunContext {
         RunContext {
             servers: Arc::new(Servers::new(plan.surveyed_target(), tls, topology)),
             clock: Arc::default(),
-            grid: Grid::of(&plan),
+            grid: TimeGrid::of(&plan),
             plan: Arc::new(plan),
             needs_tags: false,
             answers_ping: false,
@@ -150,7 +150,7 @@ impl GroupContext {
     pub fn alone(
         plan: Plan,
         program: Program,
-        tls: Option<Tls>,
+        tls: Option<TlsConnector>,
         topology: Topology,
     ) -> Result<GroupContext> {
         let run = RunContext {
@@ -207,7 +207,7 @@ impl GroupContext {
 
     /// The share of the run that this process sends.
     pub fn part(&self) -> Part {
-        self.run.plan.own_part()
+        self.run.plan.local_part()
     }
 
     /// What the group listens for, if it is a group of subscribers.
@@ -231,7 +231,7 @@ impl GroupContext {
 
     /// Whether the group's operations are in the run's ledger. Those of a companion are not.
     #[inline]
-    pub fn is_counted(&self) -> bool {
+    pub fn is_in_ledger(&self) -> bool {
         !self.group.source.is_receiver()
     }
 
@@ -298,18 +298,18 @@ impl GroupContext {
 
     /// Makes the pacer that says when operations fall due, if the group has a rate. A warm-up keeps to a profile's
     /// first rate.
-    pub fn pacer(&self, pass: &Pass, places: Places) -> Option<Pacer> {
+    pub fn pacer(&self, pass: &Pass, places: ThreadShare) -> Option<Pacer> {
         Pacer::of(&self.group, pass.is_warmup, self.part(), places)
     }
 
     /// Whether the group's operations are also counted by when they fell due.
-    pub fn keeps_course(&self) -> bool {
-        self.is_counted() && (self.group.schedule.is_paced() || self.run.grid.has_stages())
+    pub fn counts_by_due_time(&self) -> bool {
+        self.is_in_ledger() && (self.group.schedule.is_paced() || self.run.grid.has_stages())
     }
 
     /// Whether the group starts operations itself, rather than waiting for another group's messages or jobs.
     pub fn is_sender(&self) -> bool {
-        self.is_counted() && !self.program.waits_for_jobs
+        self.is_in_ledger() && !self.program.waits_for_jobs
     }
 
     pub fn handover(&self, pass: &Pass) -> &Handover {
@@ -368,12 +368,12 @@ impl GroupContext {
     pub fn empty_totals(&self) -> Totals {
         let GroupContext { group, program, .. } = self;
         let tells_hits =
-            self.is_counted() && group.load.replies != Replies::Drop && program.tells_hits();
+            self.is_in_ledger() && group.load.replies != Replies::Drop && program.tells_hits();
         // A client library does its own I/O, so its bytes cannot be counted.
         let counts_bytes = !group.generator.is_library();
         let counts_redirects = counts_bytes && self.target.layout == Layout::Cluster;
         let rows = program.rows.iter().map(|row| {
-            Row::empty(
+            RowTotals::empty(
                 self.run.plan.redact(&row.name),
                 tells_hits && row.tells_hits,
                 counts_bytes,
@@ -381,8 +381,9 @@ impl GroupContext {
             .with_redirects(counts_redirects)
         });
         let mut totals = Totals::empty(rows.collect(), tells_hits, counts_bytes);
-        let pattern =
-            |name: &String| Row::empty(name.clone(), tells_hits, group.load.counts_by_connection);
+        let pattern = |name: &String| {
+            RowTotals::empty(name.clone(), tells_hits, group.load.counts_by_connection)
+        };
         totals.patterns = program.patterns.iter().map(pattern).collect();
         totals.is_paced = group.schedule.is_paced();
         totals.step_replies = vec![0; program.commands.len()];

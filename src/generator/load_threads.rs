@@ -48,7 +48,7 @@ impl Turn {
     }
 }
 
-pub enum Report {
+pub enum ThreadReport {
     Connected(Box<Connected>),
     Slice(Slice),
     /// The thread's turn is over, and the last reply came at this time.
@@ -94,31 +94,31 @@ impl Finished {
 pub struct Mailbox {
     thread: usize,
     pub turns: Receiver<Turn>,
-    reports: Sender<(usize, Report)>,
+    reports: Sender<(usize, ThreadReport)>,
 }
 
 impl Mailbox {
-    pub fn report(&self, report: Report) {
+    pub fn report(&self, report: ThreadReport) {
         // Sending fails only if the coordinator has given up.
         let _ = self.reports.send((self.thread, report));
     }
 
     pub fn fail(&self, ending: Ending) {
-        self.report(Report::Finished(Box::new(Finished::early(ending))));
+        self.report(ThreadReport::Finished(Box::new(Finished::early(ending))));
     }
 }
 
 impl Drop for Mailbox {
     fn drop(&mut self) {
-        self.report(Report::Gone);
+        self.report(ThreadReport::Gone);
     }
 }
 
 /// The coordinator's end of the channels. Dropping it ends the threads and waits for them.
 pub struct LoadThreads {
     turns: Vec<Sender<Turn>>,
-    reports: Receiver<(usize, Report)>,
-    to_self: Sender<(usize, Report)>,
+    reports: Receiver<(usize, ThreadReport)>,
+    to_self: Sender<(usize, ThreadReport)>,
     handles: Vec<JoinHandle<()>>,
 }
 
@@ -151,12 +151,12 @@ impl LoadThreads {
     pub fn give_turn(&self, thread: usize, turn: Turn) {
         // A thread that has ended is reported again, so that nobody waits for it.
         if self.turns[thread].send(turn).is_err() {
-            let _ = self.to_self.send((thread, Report::Gone));
+            let _ = self.to_self.send((thread, ThreadReport::Gone));
         }
     }
 
     /// The next report with its thread, if one comes in time.
-    pub fn next_report(&self, timeout: Duration) -> Option<(usize, Report)> {
+    pub fn next_report(&self, timeout: Duration) -> Option<(usize, ThreadReport)> {
         self.reports.recv_timeout(timeout).ok()
     }
 }

@@ -12,7 +12,7 @@ use crate::results::figures::Environment;
 const SPARE_FILES: u64 = 64;
 /// The most threads that are chosen by default, unless there are more nodes. One thread keeps a single-threaded server
 /// busy, and a few more cover a threaded one.
-pub const USUAL_THREADS: usize = 4;
+pub const DEFAULT_THREADS: usize = 4;
 /// A thread with fewer connections than this would mostly wait.
 const CONNECTIONS_PER_THREAD: usize = 8;
 const RATE_PER_THREAD: f64 = 50_000.0;
@@ -85,7 +85,7 @@ pub fn threads(context: &GroupContext) -> usize {
             });
             let for_connections = connections / nodes.max(CONNECTIONS_PER_THREAD);
             (free / groups)
-                .min(USUAL_THREADS.max(nodes))
+                .min(DEFAULT_THREADS.max(nodes))
                 .min(for_rate)
                 .min(for_connections)
                 .max(1)

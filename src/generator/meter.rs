@@ -7,7 +7,7 @@ use roaring::RoaringTreemap;
 use crate::generator::{GroupContext, SLICE, Slice};
 use crate::plan::{Layout, ReadFrom, Span};
 use crate::results::ErrorKind;
-use crate::results::course::Grid;
+use crate::results::course::TimeGrid;
 use crate::results::recorder::{Recorder, Tally};
 use crate::system::clock::Instant;
 use crate::workload::Ticket;
@@ -57,9 +57,9 @@ pub struct Meter {
     counts_by_connection: bool,
     is_paced: bool,
     /// If there is a grid, operations are also counted by when they fell due.
-    grid: Option<Grid>,
+    grid: Option<TimeGrid>,
     /// A queue's consumers count jobs on this grid, since a job succeeds when a consumer has it, not when it is enqueued.
-    delivery_grid: Option<Grid>,
+    delivery_grid: Option<TimeGrid>,
     /// The tickets of the jobs that were enqueued or consumed, if the workload is a queue.
     jobs: Option<RoaringTreemap>,
     unfinished: u64,
@@ -92,7 +92,9 @@ impl Meter {
                 && (target.layout != Layout::Single || target.read_from != ReadFrom::Primary),
             counts_by_connection: context.group.load.counts_by_connection,
             is_paced: context.group.schedule.is_paced(),
-            grid: context.keeps_course().then(|| context.run.grid.clone()),
+            grid: context
+                .counts_by_due_time()
+                .then(|| context.run.grid.clone()),
             delivery_grid: (context.consumes_queue()).then(|| context.run.grid.clone()),
             jobs: context.has_queue().then(RoaringTreemap::new),
             unfinished: 0,
@@ -426,12 +428,12 @@ impl Meter {
     }
 
     fn cut_slice(&mut self, now: Instant) {
-        let index = (self.next_slice - self.start).whole(SLICE) - 1;
+        let index = (self.next_slice - self.start).div_floor(SLICE) - 1;
         self.slices.push_back(Slice {
             index,
             recorders: vec![self.recorder.take()],
         });
-        self.next_slice = self.start + SLICE * ((now - self.start).whole(SLICE) + 1);
+        self.next_slice = self.start + SLICE * ((now - self.start).div_floor(SLICE) + 1);
     }
 
     #[inline]

@@ -35,7 +35,7 @@ impl Pass {
     pub fn measured(group: &GroupPlan, start: Instant) -> Pass {
         Pass {
             start,
-            requests: group.own_requests(),
+            requests: group.local_requests(),
             duration: group.time_limit(),
             is_warmup: false,
         }
@@ -68,7 +68,7 @@ impl Pass {
         else {
             return self.start;
         };
-        let parts = f64::from(group.plan.own_part().of);
+        let parts = f64::from(group.plan.local_part().of);
         let length = Span((count as f64 * 1e9 / (per_second / parts)).ceil() as u64);
         (self.start + length).min(self.expires_at())
     }

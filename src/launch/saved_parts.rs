@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use super::logs;
-use crate::analysis::merge::Input;
+use crate::analysis::merge::SavedPart;
 use crate::report::file;
 
 const STDIN: &str = "-";
@@ -15,7 +15,7 @@ const MAX_INPUT_BYTES: u64 = 2 << 30;
 const SAMPLE_BYTES: u64 = 1 << 16;
 
 pub struct SavedParts {
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<SavedPart>,
     pub has_empty_file: bool,
 }
 
@@ -71,9 +71,9 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn results_in(bytes: &[u8], name: &str) -> Result<Vec<Input>> {
+fn results_in(bytes: &[u8], name: &str) -> Result<Vec<SavedPart>> {
     if let Ok(result) = file::parse(bytes) {
-        return Ok(vec![Input {
+        return Ok(vec![SavedPart {
             origin: name.into(),
             result,
         }]);
@@ -81,7 +81,7 @@ fn results_in(bytes: &[u8], name: &str) -> Result<Vec<Input>> {
     let read = |found: logs::LoggedResult| {
         let origin = format!("{name} (line {})", found.line);
         match file::parse(found.json.as_bytes()) {
-            Ok(result) => Ok(Input { origin, result }),
+            Ok(result) => Ok(SavedPart { origin, result }),
             Err(cause) => Err(usage!("in the result that starts in {origin}: {cause}")),
         }
     };

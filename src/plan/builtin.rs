@@ -6,7 +6,7 @@ use crate::error::Result;
 pub const ELEMENT_PREFIX: &str = "element:";
 
 #[derive(Debug, PartialEq)]
-pub struct Test {
+pub struct BuiltinTest {
     pub title: &'static str,
     /// The names by which a user selects the test.
     pub names: &'static [&'static str],
@@ -16,8 +16,12 @@ pub struct Test {
     pub ten_times: &'static str,
 }
 
-const fn test(title: &'static str, names: &'static [&'static str], command: &'static str) -> Test {
-    Test {
+const fn test(
+    title: &'static str,
+    names: &'static [&'static str],
+    command: &'static str,
+) -> BuiltinTest {
+    BuiltinTest {
         title,
         names,
         command,
@@ -33,7 +37,7 @@ const LRANGE_NAMES: &[&str] = &[
     "lrange_600",
 ];
 
-pub static TESTS: [Test; 22] = [
+pub static TESTS: [BuiltinTest; 22] = [
     test("PING_INLINE", &["ping_inline", "ping"], "PING"),
     test("PING_MBULK", &["ping_mbulk", "ping", "ping_bulk"], "PING"),
     test("SET", &["set"], "SET __key__ __data__"),
@@ -81,11 +85,11 @@ pub static TESTS: [Test; 22] = [
         &["lrange_600", "lrange"],
         "LRANGE mylist 0 599",
     ),
-    Test {
+    BuiltinTest {
         ten_times: "__next_key__ __data__",
         ..test("MSET (10 keys)", &["mset"], "MSET")
     },
-    Test {
+    BuiltinTest {
         ten_times: "__next_key__",
         ..test("MGET (10 keys)", &["mget"], "MGET")
     },
@@ -93,22 +97,22 @@ pub static TESTS: [Test; 22] = [
 ];
 
 /// The vector tests are left out of `-t all`, which is redis-benchmark's list.
-pub static VADD: Test = test(
+pub static VADD: BuiltinTest = test(
     "VADD",
     &["vadd"],
     "VADD __vector_set__ FP32 __vector__ element:__row__",
 );
-pub static VSIM: Test = test(
+pub static VSIM: BuiltinTest = test(
     "VSIM",
     &["vsim"],
     "VSIM __vector_set__ FP32 __query__ COUNT __top__",
 );
 
-pub fn all() -> impl Iterator<Item = &'static Test> {
+pub fn all() -> impl Iterator<Item = &'static BuiltinTest> {
     TESTS.iter().chain([&VADD, &VSIM])
 }
 
-impl Test {
+impl BuiltinTest {
     pub fn is_inline(&self) -> bool {
         self.title == "PING_INLINE"
     }
@@ -139,7 +143,7 @@ impl Test {
 }
 
 /// The tests that a list such as `set,get` names, each once, in the order given.
-pub fn select(list: &str) -> Result<Vec<&'static Test>> {
+pub fn select(list: &str) -> Result<Vec<&'static BuiltinTest>> {
     let mut selected = Vec::new();
     for typed in list.split(',') {
         let name = names::normalize(typed).replace('-', "_");

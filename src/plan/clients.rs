@@ -16,7 +16,7 @@ use crate::choices;
 pub const MAX_TASKS: u64 = 1_000_000;
 pub const MAX_POOL: u64 = 10_000;
 pub const MAX_QUEUED: u64 = 1_000_000_000;
-const USUAL_COLLECTOR: &str = "http://localhost:4318";
+const DEFAULT_COLLECTOR: &str = "http://localhost:4318";
 
 choices!(Library {
     Fred = "fred",
@@ -151,7 +151,7 @@ impl FromStr for Trace {
                 let is_plain = |url: &Url| {
                     url.scheme() == "http" && url.username().is_empty() && url.password().is_none()
                 };
-                let url = Url::parse(url.unwrap_or(USUAL_COLLECTOR));
+                let url = Url::parse(url.unwrap_or(DEFAULT_COLLECTOR));
                 let Some(mut url) = url.ok().filter(is_plain) else {
                     return Err(usage!(
                         "give the collector's plain HTTP address, as in otlp=http://localhost:4318"

@@ -28,7 +28,7 @@ pub struct Data {
     pub verify: bool,
     pub dataset: Dataset,
     /// A number in this run's timestamps that tells them from those of other runs.
-    pub mark: u32,
+    pub run_id: u32,
 }
 
 impl Default for Data {
@@ -45,7 +45,7 @@ impl Default for Data {
             elements: 10,
             verify: false,
             dataset: Dataset::default(),
-            mark: 0,
+            run_id: 0,
         }
     }
 }

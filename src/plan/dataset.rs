@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 use super::{Distribution, units};
 use crate::choices;
 
-pub const MOST_DIMENSIONS: u64 = 65_536;
+pub const MAX_DIMENSIONS: u64 = 65_536;
 /// The most numbers in one file of vectors. That many take 8 GiB.
-pub const MOST_NUMBERS: u64 = 1 << 31;
-pub const MOST_TOP: u64 = 1000;
+pub const MAX_NUMBERS: u64 = 1 << 31;
+pub const MAX_TOP: u64 = 1000;
 /// This limit and the range of `LINK_COUNTS` are those that Redis sets.
-pub const MOST_EF: u64 = 1_000_000;
+pub const MAX_EF: u64 = 1_000_000;
 pub const LINK_COUNTS: std::ops::RangeInclusive<u64> = 4..=4096;
 const DEFAULT_TOP: u32 = 10;
 const GENERATED: &str = "random:";
@@ -103,7 +103,7 @@ pub enum Vectors {
 crate::stored_as_text!(Vectors);
 
 impl Vectors {
-    pub const USUAL: Vectors = Vectors::Generated {
+    pub const DEFAULT: Vectors = Vectors::Generated {
         count: 10_000,
         dimensions: 128,
         seed: None,
@@ -129,9 +129,9 @@ impl FromStr for Vectors {
         let (count, dimensions) = shape.split_once(['x', '×']).ok_or_else(|| {
             usage!("write how many vectors, and of how many dimensions, as in random:10kx128")
         })?;
-        let dimensions = units::positive(dimensions, MOST_DIMENSIONS)?;
+        let dimensions = units::positive(dimensions, MAX_DIMENSIONS)?;
         let count = units::positive(count, u64::MAX)?;
-        if count > MOST_NUMBERS / dimensions {
+        if count > MAX_NUMBERS / dimensions {
             return Err(usage!(
                 "the vectors are past the limit of 8 GiB; ask for fewer"
             ));

@@ -13,7 +13,7 @@ use crate::choices;
 /// A reply that takes this long is an outage.
 pub const STALL: Span = Span::millis(100);
 
-pub const USUAL_AUDIT_RATE: f64 = 1000.0;
+pub const DEFAULT_AUDIT_RATE: f64 = 1000.0;
 pub const AUDIT_RATES: std::ops::RangeInclusive<f64> = 1.0..=100_000.0;
 pub const MAX_REPLICAS: u64 = 10;
 
@@ -118,7 +118,7 @@ pub struct Audit {
 impl Default for Audit {
     fn default() -> Audit {
         Audit {
-            rate: USUAL_AUDIT_RATE,
+            rate: DEFAULT_AUDIT_RATE,
             wait: None,
         }
     }

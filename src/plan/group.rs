@@ -4,7 +4,7 @@ use super::Preload;
 use std::collections::BTreeSet;
 
 use super::clients::Library;
-use super::line::{self, Input, Piece};
+use super::line::{self, DataPlaceholder, Piece};
 use super::load::DEFAULT_DURATION;
 use super::requirement::Metric;
 use super::{
@@ -140,7 +140,7 @@ impl Group {
         matches!(&self.source, Source::Templates(templates) if templates.builtin)
     }
 
-    pub fn uses(&self, input: Input) -> bool {
+    pub fn uses(&self, input: DataPlaceholder) -> bool {
         self.steps().any(|step| step.uses(input))
     }
 
@@ -159,23 +159,25 @@ impl Group {
 
     /// Whether the group is the built-in test that fills a vector set from nothing.
     pub fn builds_vector_set(&self) -> bool {
-        self.is_builtin_test() && self.uses(Input::VectorSet) && self.uses(Input::Vector)
+        self.is_builtin_test()
+            && self.uses(DataPlaceholder::VectorSet)
+            && self.uses(DataPlaceholder::Vector)
     }
 
     pub fn needs_vector_set(&self) -> bool {
-        self.uses(Input::VectorSet) && !self.builds_vector_set()
+        self.uses(DataPlaceholder::VectorSet) && !self.builds_vector_set()
     }
 
     /// Whether the step's reply should hold the true neighbours of its query, under names that we know.
     pub fn scores(&self, step: &Step) -> bool {
-        if !step.uses(Input::Query) {
+        if !step.uses(DataPlaceholder::Query) {
             return false;
         }
-        if !step.uses(Input::VectorSet) {
+        if !step.uses(DataPlaceholder::VectorSet) {
             return self.data.dataset.recall_prefix.is_some();
         }
         let is_filter = |word: &str| ["filter", "epsilon"].contains(&&*word.to_lowercase());
-        step.uses(Input::Top) && !step.send.split_whitespace().any(is_filter)
+        step.uses(DataPlaceholder::Top) && !step.send.split_whitespace().any(is_filter)
     }
 
     pub fn measures_recall(&self) -> bool {

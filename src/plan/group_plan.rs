@@ -48,13 +48,13 @@ impl<'a> GroupPlan<'a> {
     }
 
     /// The share of the group's requests that this process sends.
-    pub fn own_requests(&self) -> Option<u64> {
-        Some(self.plan.own_part().share(self.load.requests?))
+    pub fn local_requests(&self) -> Option<u64> {
+        Some(self.plan.local_part().share(self.load.requests?))
     }
 
     /// The share of the group's connections that this process opens.
-    pub fn own_connections(&self) -> u64 {
-        self.plan.own_part().share(self.load.connections.into())
+    pub fn local_connections(&self) -> u64 {
+        self.plan.local_part().share(self.load.connections.into())
     }
 
     /// A plan in which `group` runs alone, in the same part of the run and with this group's login.

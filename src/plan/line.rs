@@ -11,7 +11,7 @@ const COLUMN: &str = "__field:";
 
 /// The placeholders of vectors, and of an operation's row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Input {
+pub enum DataPlaceholder {
     Row,
     Vector,
     Query,
@@ -21,18 +21,18 @@ pub enum Input {
     VectorSet,
 }
 
-impl Input {
-    const ALL: [(Input, &str); 6] = [
-        (Input::Row, "__row__"),
-        (Input::Vector, "__vector__"),
-        (Input::Query, "__query__"),
-        (Input::Top, "__top__"),
-        (Input::Ef, "__ef__"),
-        (Input::VectorSet, "__vector_set__"),
+impl DataPlaceholder {
+    const ALL: [(DataPlaceholder, &str); 6] = [
+        (DataPlaceholder::Row, "__row__"),
+        (DataPlaceholder::Vector, "__vector__"),
+        (DataPlaceholder::Query, "__query__"),
+        (DataPlaceholder::Top, "__top__"),
+        (DataPlaceholder::Ef, "__ef__"),
+        (DataPlaceholder::VectorSet, "__vector_set__"),
     ];
 
     pub fn placeholder(self) -> &'static str {
-        Input::ALL[self as usize].1
+        DataPlaceholder::ALL[self as usize].1
     }
 }
 
@@ -56,11 +56,11 @@ pub enum Piece {
     Element(String),
     /// `__tag__`: a hash tag that follows from the key's id.
     Tag,
-    /// `__timestamp__`: when the operation was due, with its number and the run's mark.
+    /// `__timestamp__`: when the operation was due, with its number and the run's id.
     Timestamp,
     /// `__field:NAME__`: a cell of the operation's row.
     Column(String),
-    Input(Input),
+    Input(DataPlaceholder),
     /// `__reply:NAME__`, or `__reply:NAME+1__`.
     Reply {
         name: String,
@@ -99,7 +99,7 @@ fn placeholder(text: &str) -> Option<(Piece, usize)> {
     let rest = text.strip_prefix("__")?;
     if text.starts_with(COLUMN) {
         return column(text);
-    } else if let Some((input, name)) = Input::ALL
+    } else if let Some((input, name)) = DataPlaceholder::ALL
         .into_iter()
         .find(|(_, name)| text.starts_with(name))
     {
@@ -157,7 +157,7 @@ pub fn mistyped_placeholder(text: &str) -> Option<(String, &'static str)> {
             .map_or(typed.into(), |(kind, _)| format!("{kind}__"));
         let is_near =
             |valid: &&str| strsim::damerau_levenshtein(&unnamed.to_lowercase(), valid) <= 1;
-        let of_input = Input::ALL
+        let of_input = DataPlaceholder::ALL
             .into_iter()
             .map(|(_, name)| name)
             .find(|name| *name == unnamed);

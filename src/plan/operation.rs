@@ -4,7 +4,7 @@ use crate::error::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::line::Input;
+use super::line::DataPlaceholder;
 use super::{Span, line};
 
 /// What is counted and timed: one command, or a sequence on one connection.
@@ -150,7 +150,7 @@ impl Pause {
 }
 
 impl Step {
-    pub fn uses(&self, input: Input) -> bool {
+    pub fn uses(&self, input: DataPlaceholder) -> bool {
         self.send.contains(input.placeholder())
     }
 

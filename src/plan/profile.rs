@@ -13,14 +13,14 @@ pub const MAX_STAGES: usize = 1000;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Profile {
     /// There is always at least one stage.
-    stages: Vec<Stage>,
+    stages: Vec<ProfileStage>,
 }
 
 crate::stored_as_text!(Profile);
 
 /// A level that goes evenly from one value to another.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Stage {
+pub struct ProfileStage {
     pub start: Span,
     /// The length is `FOREVER` for a last stage that takes the rest of the run.
     pub length: Span,
@@ -30,7 +30,7 @@ pub struct Stage {
     count_before: f64,
 }
 
-impl Stage {
+impl ProfileStage {
     pub fn end(&self) -> Span {
         self.start + self.length
     }
@@ -95,11 +95,11 @@ impl Profile {
 
     /// Builds a profile from each stage's first level, last level and length. There must be at least one stage.
     pub fn of(stages: impl IntoIterator<Item = (f64, f64, Span)>) -> Profile {
-        let mut timed: Vec<Stage> = Vec::new();
+        let mut timed: Vec<ProfileStage> = Vec::new();
         for (from, to, length) in stages {
             let before = timed.last();
-            timed.push(Stage {
-                start: before.map_or(Span::ZERO, Stage::end),
+            timed.push(ProfileStage {
+                start: before.map_or(Span::ZERO, ProfileStage::end),
                 length,
                 from,
                 to,
@@ -109,11 +109,11 @@ impl Profile {
         Profile { stages: timed }
     }
 
-    pub fn stages(&self) -> &[Stage] {
+    pub fn stages(&self) -> &[ProfileStage] {
         &self.stages
     }
 
-    fn last(&self) -> &Stage {
+    fn last(&self) -> &ProfileStage {
         &self.stages[self.stages.len() - 1]
     }
 
@@ -138,7 +138,7 @@ impl Profile {
     }
 
     /// The stage that has begun by this time.
-    pub fn stage_at(&self, time: Span) -> &Stage {
+    pub fn stage_at(&self, time: Span) -> &ProfileStage {
         &self.stages[self.stages.partition_point(|stage| stage.start <= time) - 1]
     }
 

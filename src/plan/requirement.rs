@@ -44,7 +44,7 @@ impl Metric {
     }
 
     /// Whether the metric is about a drill, and so about the whole run even where that has groups.
-    pub fn is_of_drill(self) -> bool {
+    pub fn is_drill_metric(self) -> bool {
         matches!(self, Metric::Outage | Metric::LostWrites)
     }
 

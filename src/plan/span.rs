@@ -74,7 +74,7 @@ impl Span {
     }
 
     /// How many whole times `unit` fits in this span.
-    pub const fn whole(self, unit: Span) -> u64 {
+    pub const fn div_floor(self, unit: Span) -> u64 {
         self.0 / unit.0
     }
 }

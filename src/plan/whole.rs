@@ -125,7 +125,7 @@ impl Plan {
     }
 
     /// This process's part. A run that is not divided is part 1 of 1.
-    pub fn own_part(&self) -> Part {
+    pub fn local_part(&self) -> Part {
         self.part.unwrap_or(Part::WHOLE)
     }
 
@@ -211,7 +211,7 @@ impl Plan {
 
     /// Whether the plan counts on a server going away, by causing that or by limiting the harm.
     pub fn expects_outage(&self) -> bool {
-        !self.drill.faults.is_empty() || self.limits(Metric::is_of_drill)
+        !self.drill.faults.is_empty() || self.limits(Metric::is_drill_metric)
     }
 
     /// The load of every group, and the one that was given outside the groups.
@@ -234,17 +234,17 @@ impl Plan {
 
     /// Puts a number that identifies this run in the groups' timestamps and in the keys of their queues. A group with
     /// receivers gets a number of its own, so that they can tell its messages from any others.
-    pub fn mark(&mut self, mark: u32) {
-        let mut group_mark = mark;
+    pub fn set_run_id(&mut self, run_id: u32) {
+        let mut group_run_id = run_id;
         for group in &mut self.groups {
-            // The lowest bit of a published message's mark says whether it is of the warm-up.
-            group_mark = group_mark.wrapping_add(2);
-            group.data.mark = match group.receivers {
-                Some(_) => group_mark,
-                None => mark,
+            // The lowest bit of a published message's run id says whether it is of the warm-up.
+            group_run_id = group_run_id.wrapping_add(2);
+            group.data.run_id = match group.receivers {
+                Some(_) => group_run_id,
+                None => run_id,
             };
             if group.queue().is_some() {
-                group.data.keys.prefix += &format!("{group_mark:08x}:");
+                group.data.keys.prefix += &format!("{group_run_id:08x}:");
             }
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::num::NonZero;
 
 use super::describe::{setup, statistics};
-use super::plain;
+use super::escape_controls;
 use crate::error::{Result, failed};
 use crate::results::{Measured, ResultFile, Run};
 
@@ -17,7 +17,7 @@ fn write(runs: &[Run]) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
     let labels = runs.iter().flat_map(|run| run.labels.keys()).collect();
     let mut writer = csv::Writer::from_writer(Vec::new());
     let blank = Run::default();
-    writer.write_record(row(&blank, blank.whole(), &labels).titles)?;
+    writer.write_record(row(&blank, blank.measured_total(), &labels).titles)?;
     for run in runs {
         for measured in run.total_and_groups() {
             writer.write_record(row(run, measured, &labels).values)?;
@@ -36,7 +36,7 @@ struct CsvRecord {
 impl CsvRecord {
     fn text(&mut self, title: &str, text: &str) {
         self.titles.push(title.into());
-        self.values.push(inert(text));
+        self.values.push(safe_cell(text));
     }
 
     fn optional(&mut self, title: &str, value: Option<impl ToString>) {
@@ -63,11 +63,11 @@ fn row(run: &Run, measured: Measured, labels: &BTreeSet<&String>) -> CsvRecord {
     } else {
         row.text("status", measured.status.name());
     }
-    row.text("target", &setup::target(run.whole()));
+    row.text("target", &setup::target(run.measured_total()));
     row.optional("connections", NonZero::new(environment.connections));
     row.count("pipeline", measured.load().pipeline.into());
     row.optional("threads", NonZero::new(environment.threads));
-    row.number("rate", measured.own_rate());
+    row.number("rate", measured.local_rate());
     row.number("seconds", measured.seconds);
     row.number("ops_per_second", measured.ops_per_second);
     row.count("due", ledger.due);
@@ -93,7 +93,10 @@ fn row(run: &Run, measured: Measured, labels: &BTreeSet<&String>) -> CsvRecord {
     row.text("warnings", &codes.join(" "));
     row.optional("failure", measured.failure.as_ref());
     for &label in labels {
-        row.optional(&format!("label_{}", plain(label)), run.labels.get(label));
+        row.optional(
+            &format!("label_{}", escape_controls(label)),
+            run.labels.get(label),
+        );
     }
     add_newer_columns(&mut row, measured);
     row
@@ -137,8 +140,12 @@ fn add_newer_columns(row: &mut CsvRecord, measured: Measured) {
 
 /// Makes untrusted text safe for a cell. A spreadsheet runs a cell that starts like a formula,
 /// unless an apostrophe comes first.
-pub fn inert(text: &str) -> String {
+pub fn safe_cell(text: &str) -> String {
     let is_number = text.parse::<f64>().is_ok_and(f64::is_finite);
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number;
-    format!("{}{}", if is_formula { "'" } else { "" }, plain(text))
+    format!(
+        "{}{}",
+        if is_formula { "'" } else { "" },
+        escape_controls(text)
+    )
 }

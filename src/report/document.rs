@@ -1,7 +1,7 @@
 //! The content of a report: sections of paragraphs, facts and tables, which each format lays out in its own way.
 
+use super::escape_controls;
 use super::figures::UNKNOWN;
-use super::plain;
 
 /// How a piece of text is emphasised. Each format has its own colour or weight for a tone.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -17,7 +17,7 @@ pub enum Tone {
 impl Tone {
     pub fn of(self, text: impl AsRef<str>) -> Text {
         Text {
-            words: plain(text.as_ref()),
+            words: escape_controls(text.as_ref()),
             tone: self,
         }
     }
@@ -145,7 +145,7 @@ impl ReportTable {
             self.columns.push(Column { title, kind });
         }
         let row = self.rows.last_mut().expect("a row has been started");
-        debug_assert_eq!(self.columns[row.len()].title.words, plain(title));
+        debug_assert_eq!(self.columns[row.len()].title.words, escape_controls(title));
         row.push(text.into());
     }
 

@@ -9,8 +9,8 @@ use unicode_width::UnicodeWidthStr;
 use super::describe::answers::side_names::SideNames;
 use super::describe::pairs;
 use super::document::Tone;
+use super::escape_controls;
 use super::figures::{self, EIGHTHS, plural};
-use super::plain;
 use super::text::{abridge, paint, shorten};
 use crate::plan::Span;
 use crate::plan::units::grouped;
@@ -19,7 +19,7 @@ use crate::results::{Comparison, Ledger, Observer, Phase, Progress};
 
 const MAX_WIDTH: usize = 80;
 /// The most groups that get a line. More lines might not fit in the terminal.
-const MOST_GROUPS: usize = 8;
+const MAX_GROUPS: usize = 8;
 const ERASE_BELOW: &str = "\r\x1b[J";
 /// A rate over less time than this is mostly noise.
 const SHORTEST_SAMPLE_SECONDS: f64 = 0.05;
@@ -83,7 +83,7 @@ impl Live {
     }
 
     /// Updates the line that shows how a comparison stands.
-    pub fn stand(&mut self, comparisons: &[Comparison]) {
+    pub fn show_comparison(&mut self, comparisons: &[Comparison]) {
         let width = |row: &Comparison| {
             row.high
                 .zip(row.low)
@@ -157,7 +157,7 @@ impl Live {
         ];
         lines
             .into_iter()
-            .chain(progress.groups.iter().take(MOST_GROUPS).map(group))
+            .chain(progress.groups.iter().take(MAX_GROUPS).map(group))
             .chain(self.interval(width))
             .map(|line| self.paint_within(line, width))
             .collect()
@@ -225,7 +225,7 @@ fn group(progress: &Progress) -> StyledLine {
     let rate = progress.recent.len() as f64 / progress.recent_seconds.max(SHORTEST_SAMPLE_SECONDS);
     let mut line = rate_and_latency(rate, percentiles(progress), progress.ledger);
     line[0].0 = Tone::Plain;
-    line.push((Tone::Strong, plain(progress.name())));
+    line.push((Tone::Strong, escape_controls(progress.name())));
     line
 }
 
@@ -238,12 +238,12 @@ fn heading(progress: &Progress, subtitle: &str, width: usize) -> StyledLine {
         Phase::Warmup => "warming up",
         Phase::Measure => "measuring",
     };
-    let name = match (plain(progress.name()), subtitle) {
+    let name = match (escape_controls(progress.name()), subtitle) {
         (name, "") => shorten(&name, width / 3),
         (name, subtitle) => format!(
             "{} {}",
             shorten(&name, width / 6),
-            abridge(&plain(subtitle), width * 4 / 9)
+            abridge(&escape_controls(subtitle), width * 4 / 9)
         ),
     };
     let elapsed = format!(" {:>5.1}s", progress.seconds);
@@ -344,7 +344,7 @@ mod tests {
         let shown = |trials, [low, ratio, high]: [f64; 3]| {
             let [low, ratio, high] = [low, ratio, high].map(Some);
             let mut live = Live::new(false);
-            live.stand(&[Comparison {
+            live.show_comparison(&[Comparison {
                 metric: "ops_per_second".into(),
                 main: true,
                 trials,

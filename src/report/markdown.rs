@@ -26,7 +26,7 @@ pub fn render(result: &ResultFile) -> String {
             blocks.push(overview());
         }
         for run in &result.runs {
-            blocks.extend(section(&describe::run::section(run.whole())));
+            blocks.extend(section(&describe::run::section(run.measured_total())));
         }
     } else {
         blocks.extend(answers.iter().flat_map(|(_, answer)| section(answer)));

@@ -19,6 +19,7 @@ pub mod text;
 use crate::choices;
 use crate::error::{Result, failed};
 use crate::results::ResultFile;
+pub use describe::answers::is_experiment;
 
 choices!(Format { Json = "json", Csv = "csv", Markdown = "markdown", Html = "html", Hdr = "hdr" });
 
@@ -42,7 +43,7 @@ fn json(result: &ResultFile) -> Result<Vec<u8>> {
 }
 
 /// Makes untrusted text safe for one line of a terminal, by escaping its control characters.
-pub fn plain(text: &str) -> String {
+pub fn escape_controls(text: &str) -> String {
     escape(text, is_control_or_bidi, |c| match c {
         '\n' | '\r' | '\t' => c.escape_default().to_string(),
         ..='\u{7f}' => format!("\\x{:02x}", c as u32),

@@ -46,7 +46,7 @@ impl View {
 
     pub fn show_standing(&self, so_far: &ResultFile) {
         if let Some(live) = self.0.borrow_mut().as_mut() {
-            live.stand(&so_far.comparisons);
+            live.show_comparison(&so_far.comparisons);
         }
     }
 }

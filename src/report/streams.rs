@@ -54,7 +54,7 @@ pub fn error(message: &str) {
     let style = AnsiColor::Red.on_default().bold();
     let lines: Vec<_> = message
         .lines()
-        .map(|line| report::plain(&without_credentials(line)))
+        .map(|line| report::escape_controls(&without_credentials(line)))
         .collect();
     err(&format!("{style}error:{style:#} {}\n", lines.join("\n")));
 }

@@ -57,7 +57,7 @@ impl Figure {
 
     /// An offset that is added to both sides before a ratio is taken. Only a drill's figures have one, as they are
     /// often 0.
-    pub fn least(self) -> Option<f64> {
+    pub fn ratio_offset(self) -> Option<f64> {
         match self {
             Figure::Outage => Some(0.01),
             Figure::LostWrites => Some(1.0),

@@ -6,19 +6,19 @@ use super::Latencies;
 use crate::plan::{Plan, Span};
 
 /// With stages, bins are as narrow as this many allow, from a millisecond to a second.
-const MOST_BINS: u64 = 10_000;
+const MAX_BINS: u64 = 10_000;
 
 /// How a run's time is divided. It is the same for all its groups.
 #[derive(Debug, Clone, Default)]
-pub struct Grid {
+pub struct TimeGrid {
     /// The width of a bin. A second holds a whole number of bins.
     pub width: Span,
     /// Where any group's stage ends. Empty unless some group has a profile.
     pub stage_ends: Vec<Span>,
 }
 
-impl Grid {
-    pub fn of(plan: &Plan) -> Grid {
+impl TimeGrid {
+    pub fn of(plan: &Plan) -> TimeGrid {
         let mut stage_ends = Vec::new();
         let staged = if plan.has_profile() {
             &plan.groups[..]
@@ -37,13 +37,13 @@ impl Grid {
         let is_wide_enough = |width: &Span| {
             stage_ends
                 .last()
-                .is_some_and(|&end| *width * MOST_BINS >= end)
+                .is_some_and(|&end| *width * MAX_BINS >= end)
         };
         let width = [1, 10, 100]
             .map(Span::millis)
             .into_iter()
             .find(is_wide_enough);
-        Grid {
+        TimeGrid {
             width: width.unwrap_or(Span::SECOND),
             stage_ends,
         }
@@ -69,7 +69,7 @@ impl Grid {
 
     /// The first moment after `time` at which a bin or a stage begins.
     pub fn next_edge(&self, time: Span) -> Span {
-        let of_bin = self.width * (time.whole(self.width) + 1);
+        let of_bin = self.width * (time.div_floor(self.width) + 1);
         let of_stage = self.stage_ends.get(self.stage_at(time));
         of_stage.map_or(of_bin, |&end| end.min(of_bin))
     }
@@ -115,17 +115,17 @@ pub struct Course {
 
 impl Course {
     #[inline]
-    fn bin(&mut self, grid: &Grid, time: Span) -> &mut Bin {
-        self.bins.entry(time.whole(grid.width)).or_default()
+    fn bin(&mut self, grid: &TimeGrid, time: Span) -> &mut Bin {
+        self.bins.entry(time.div_floor(grid.width)).or_default()
     }
 
     #[inline]
-    fn stage(&mut self, grid: &Grid, time: Span) -> &mut StageTally {
+    fn stage(&mut self, grid: &TimeGrid, time: Span) -> &mut StageTally {
         self.stages.entry(grid.stage_at(time)).or_default()
     }
 
     #[inline]
-    pub fn fell_due(&mut self, grid: &Grid, time: Span, count: u64) {
+    pub fn fell_due(&mut self, grid: &TimeGrid, time: Span, count: u64) {
         self.bin(grid, time).due += count;
         if grid.has_stages() {
             self.stage(grid, time).due += count;
@@ -134,14 +134,14 @@ impl Course {
 
     /// Counts operations that ended at `time`, whatever their outcome.
     #[inline]
-    pub fn ended(&mut self, grid: &Grid, time: Span, count: u64) {
+    pub fn ended(&mut self, grid: &TimeGrid, time: Span, count: u64) {
         if grid.has_stages() {
             self.bin(grid, time).ended += count;
         }
     }
 
     #[inline]
-    pub fn succeeded(&mut self, grid: &Grid, due: Span, latency: Span, count: u64) {
+    pub fn succeeded(&mut self, grid: &TimeGrid, due: Span, latency: Span, count: u64) {
         if grid.has_stages() {
             let bin = self.bin(grid, due);
             bin.ok += count;
@@ -165,7 +165,7 @@ impl Course {
     }
 
     /// The sum of the bins that begin from `start` until before `end`.
-    pub fn between(&self, grid: &Grid, start: Span, end: Span) -> Bin {
+    pub fn between(&self, grid: &TimeGrid, start: Span, end: Span) -> Bin {
         let index = |time: Span| time.as_nanos().div_ceil(grid.width.as_nanos());
         let mut sum = Bin::default();
         self.bins

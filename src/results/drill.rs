@@ -63,7 +63,7 @@ impl Run {
     /// could not be checked.
     pub fn lost_writes(&self) -> Option<f64> {
         let writes = self
-            .whole()
+            .measured_total()
             .checked_writes()
             .filter(|writes| writes.unchecked == 0)?;
         (self.is_drill() && !self.has_failed_fault()).then_some(writes.lost as f64)

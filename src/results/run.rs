@@ -45,7 +45,7 @@ impl Run {
     }
 
     /// The total, with the plan that it was measured on.
-    pub fn whole(&self) -> Measured<'_> {
+    pub fn measured_total(&self) -> Measured<'_> {
         Measured {
             plan: &self.plan,
             figures: &self.total,
@@ -57,7 +57,7 @@ impl Run {
     /// The figures of the named group with this index or, with `None`, the total.
     pub fn measured(&self, named_group: Option<usize>) -> Measured<'_> {
         let Some(index) = named_group else {
-            return self.whole();
+            return self.measured_total();
         };
         Measured {
             plan: &self.plan,
@@ -95,7 +95,7 @@ impl Run {
 
     /// The total, and then each named group.
     pub fn total_and_groups(&self) -> impl Iterator<Item = Measured<'_>> {
-        std::iter::once(self.whole()).chain(self.named_groups())
+        std::iter::once(self.measured_total()).chain(self.named_groups())
     }
 
     /// The total, and then the figures of each named group.
@@ -121,7 +121,7 @@ impl Run {
 
     /// Whether the run failed. A test that the target does not support does not count.
     pub fn has_failed(&self) -> bool {
-        self.whole().has_failed()
+        self.measured_total().has_failed()
     }
 
     /// Whether the run is of a benchmark specification that cannot run here.
@@ -196,8 +196,8 @@ impl<'a> Measured<'a> {
     }
 
     /// This process's share of the rate that was asked for.
-    pub fn own_rate(self) -> Option<f64> {
-        Some(self.rate()? / f64::from(self.plan.own_part().of))
+    pub fn local_rate(self) -> Option<f64> {
+        Some(self.rate()? / f64::from(self.plan.local_part().of))
     }
 
     pub fn time_limit(self) -> Option<Span> {

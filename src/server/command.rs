@@ -2,7 +2,7 @@
 
 /// Why a command failed. The text is its error reply.
 #[derive(Debug, Clone, Copy, thiserror::Error)]
-pub(super) enum CommandError {
+pub(super) enum RequestError {
     #[error("ERR syntax error")]
     Syntax,
     #[error("ERR value is not an integer or out of range")]
@@ -40,7 +40,7 @@ pub(super) enum CommandError {
 }
 
 /// A command that returns `Err` has written no reply, and the caller writes the error.
-pub(super) type HandlerResult = Result<(), CommandError>;
+pub(super) type HandlerResult = Result<(), RequestError>;
 
 /// How many words a command takes, its name included.
 #[derive(Clone, Copy)]

@@ -1,6 +1,6 @@
 //! The `store` server's commands: strings, counters and expiry, as Redis defines them.
 
-use super::command::{CommandError, HandlerResult, WordCount};
+use super::command::{HandlerResult, RequestError, WordCount};
 use super::keyspace::{Keyspace, Millis, NEVER, StoredValue};
 use super::reply::Replies;
 use super::request::{self, ClientRequest};
@@ -65,7 +65,7 @@ pub static COMMANDS: &[(&str, WordCount, StoreHandler)] = &[
             store,
             request,
             out,
-            request.integer(2).ok_or(CommandError::NotAnInteger)?,
+            request.integer(2).ok_or(RequestError::NotAnInteger)?,
         )
     }),
     ("decrby", WordCount::Exactly(3), |store, request, out| {
@@ -75,9 +75,9 @@ pub static COMMANDS: &[(&str, WordCount, StoreHandler)] = &[
             out,
             request
                 .integer(2)
-                .ok_or(CommandError::NotAnInteger)?
+                .ok_or(RequestError::NotAnInteger)?
                 .checked_neg()
-                .ok_or(CommandError::Overflow)?,
+                .ok_or(RequestError::Overflow)?,
         )
     }),
     ("del", WordCount::AtLeast(2), delete),
@@ -144,7 +144,7 @@ impl StoreAccess<'_> {
 
     fn put(&mut self, key: &[u8], value: &[u8], expires: Millis) -> HandlerResult {
         if self.is_full {
-            return Err(CommandError::OutOfMemory);
+            return Err(RequestError::OutOfMemory);
         }
         self.keys.put(key, value, expires, self.now);
         Ok(())
@@ -164,16 +164,16 @@ fn get_each(store: &mut StoreAccess, request: ClientRequest, out: &mut Replies) 
 }
 
 /// The time that lies `amount` units after `origin`.
-fn deadline(amount: i64, unit: Millis, origin: Millis) -> Result<Millis, CommandError> {
+fn deadline(amount: i64, unit: Millis, origin: Millis) -> Result<Millis, RequestError> {
     amount
         .checked_mul(unit)
         .and_then(|span| span.checked_add(origin))
-        .ok_or(CommandError::BadExpiry)
+        .ok_or(RequestError::BadExpiry)
 }
 
-fn positive_deadline(word: &[u8], unit: Millis, origin: Millis) -> Result<Millis, CommandError> {
-    match request::integer(word).ok_or(CommandError::NotAnInteger)? {
-        ..=0 => Err(CommandError::BadExpiry),
+fn positive_deadline(word: &[u8], unit: Millis, origin: Millis) -> Result<Millis, RequestError> {
+    match request::integer(word).ok_or(RequestError::NotAnInteger)? {
+        ..=0 => Err(RequestError::BadExpiry),
         amount => deadline(amount, unit, origin),
     }
 }
@@ -196,7 +196,7 @@ impl SetOptions {
         first: usize,
         keyword: &str,
         now: Millis,
-    ) -> Result<SetOptions, CommandError> {
+    ) -> Result<SetOptions, RequestError> {
         let mut options = SetOptions::default();
         let mut words = request.words_from(first);
         while let Some(word) = words.next() {
@@ -211,7 +211,7 @@ impl SetOptions {
             match times.into_iter().find(|(name, ..)| is(name)) {
                 Some((_, unit, origin)) if !has_expiry => {
                     options.expires = Some(positive_deadline(
-                        words.next().ok_or(CommandError::Syntax)?,
+                        words.next().ok_or(RequestError::Syntax)?,
                         unit,
                         origin,
                     )?);
@@ -227,7 +227,7 @@ impl SetOptions {
                     options.must_exist = Some(true)
                 }
                 None if is("get") => options.get = true,
-                _ => return Err(CommandError::Syntax),
+                _ => return Err(RequestError::Syntax),
             }
         }
         Ok(options)
@@ -288,7 +288,7 @@ fn get_and_expire(
 ) -> HandlerResult {
     let options = SetOptions::parse(request, 2, "persist", store.now)?;
     if options.get || options.must_exist.is_some() {
-        return Err(CommandError::Syntax);
+        return Err(RequestError::Syntax);
     }
     out.value_or_null(store.read(request.word(1)).map(|entry| &entry.value));
     if let Some(expires) = options.expires {
@@ -332,7 +332,7 @@ fn append(store: &mut StoreAccess, request: ClientRequest, out: &mut Replies) ->
     let entry = store.keys.get(request.word(1), store.now);
     let (old, expires) = entry.map_or((&[][..], NEVER), |entry| (&entry.value, entry.expires));
     if (old.len() + request.word(2).len()) as u64 > MAX_VALUE_BYTES {
-        return Err(CommandError::StringTooLong);
+        return Err(RequestError::StringTooLong);
     }
     let joined = [old, request.word(2)].concat();
     store.put(request.word(1), &joined, expires)?;
@@ -347,12 +347,12 @@ fn add(
 ) -> HandlerResult {
     let (old, expires) = match store.keys.get(request.word(1), store.now) {
         Some(entry) => (
-            request::integer(&entry.value).ok_or(CommandError::NotAnInteger)?,
+            request::integer(&entry.value).ok_or(RequestError::NotAnInteger)?,
             entry.expires,
         ),
         None => (0, NEVER),
     };
-    let sum = old.checked_add(amount).ok_or(CommandError::Overflow)?;
+    let sum = old.checked_add(amount).ok_or(RequestError::Overflow)?;
     store.put(
         request.word(1),
         itoa::Buffer::new().format(sum).as_bytes(),
@@ -393,7 +393,7 @@ fn expire(
     origin: Millis,
 ) -> HandlerResult {
     let new = deadline(
-        request.integer(2).ok_or(CommandError::NotAnInteger)?,
+        request.integer(2).ok_or(RequestError::NotAnInteger)?,
         unit,
         origin,
     )?;
@@ -408,7 +408,7 @@ fn expire(
             b"xx" => old != Some(NEVER),
             b"gt" => Some(new) > old,
             b"lt" => Some(new) < old,
-            _ => return Err(CommandError::Syntax),
+            _ => return Err(RequestError::Syntax),
         };
     }
     if applies {

@@ -11,7 +11,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use super::handshake::{Refusal, handshake};
 use super::own_address::check_is_ours;
 use super::tls;
-use super::tls::Tls;
+use super::tls::TlsConnector;
 use super::topology::{Endpoint, Node, resolve};
 use crate::plan::setting::{CERT, EMBEDDED, KEY, SPAWN, TLS};
 use crate::plan::{Address, Protocol, Span, Target};
@@ -132,7 +132,7 @@ impl Client {
 
     pub fn connect_with(
         target: &Target,
-        tls: Option<&Tls>,
+        tls: Option<&TlsConnector>,
         address: &Address,
         timeout: Duration,
     ) -> Result<Client> {
@@ -143,7 +143,7 @@ impl Client {
     /// Connects to the very server that takes a node's load, whatever its name leads to now.
     pub fn connect_to_node(
         target: &Target,
-        tls: Option<&Tls>,
+        tls: Option<&TlsConnector>,
         node: &Node,
         timeout: Duration,
     ) -> Result<Client> {
@@ -181,7 +181,7 @@ impl Client {
     /// Connects and sends nothing.
     pub fn open(
         protocol: Protocol,
-        tls: Option<&Tls>,
+        tls: Option<&TlsConnector>,
         address: &Address,
         timeout: Duration,
     ) -> Result<Client> {
@@ -191,7 +191,7 @@ impl Client {
     fn over(
         (socket, endpoint): (Socket, Endpoint),
         protocol: Protocol,
-        tls: Option<&Tls>,
+        tls: Option<&TlsConnector>,
         address: &Address,
         timeout: Duration,
     ) -> Result<Client> {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use super::client::Client;
-use super::tls::Tls;
+use super::tls::TlsConnector;
 use super::topology::Topology;
 use crate::error::Result;
 use crate::plan::{Address, Target};
@@ -15,7 +15,7 @@ use crate::system::clock::{Clock, Instant};
 use crate::system::lock;
 
 /// The most takeovers that are kept. There can be many when a host name leads to several servers in turn.
-const MOST_TAKEOVERS: usize = 1000;
+const MAX_TAKEOVERS: usize = 1000;
 
 /// One primary's replacing another. `at` is when that was noticed, on the system's clock.
 #[derive(Debug, Clone)]
@@ -26,7 +26,7 @@ pub struct Takeover {
 
 pub struct Servers {
     pub target: Target,
-    pub tls: Option<Tls>,
+    pub tls: Option<TlsConnector>,
     /// Whether a connection was opened anew since host names were last resolved.
     pub has_reconnected: AtomicBool,
     topology: Mutex<Arc<Topology>>,
@@ -41,7 +41,7 @@ pub struct Servers {
 }
 
 impl Servers {
-    pub fn new(target: Target, tls: Option<Tls>, topology: Topology) -> Servers {
+    pub fn new(target: Target, tls: Option<TlsConnector>, topology: Topology) -> Servers {
         Servers {
             target,
             tls,
@@ -94,7 +94,7 @@ impl Servers {
                 .into_iter()
                 .map(takeover),
         );
-        takeovers.truncate(MOST_TAKEOVERS);
+        takeovers.truncate(MAX_TAKEOVERS);
         *lock(&self.topology) = Arc::new(topology);
         self.topology_version.fetch_add(1, Release);
     }

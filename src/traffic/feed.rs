@@ -13,7 +13,7 @@ use foldhash::HashMap;
 
 use super::error::RecordingError;
 use super::sift::Form;
-use super::survey::MOST_CLIENTS;
+use super::survey::MAX_CLIENTS;
 use crate::plan::{Part, Span};
 use crate::results::replay::SkipReason;
 use crate::system::Interrupt;
@@ -201,7 +201,7 @@ impl Dealer {
 
     #[cold]
     fn seat_newcomer(&mut self, client: u64) -> Option<(u32, u32)> {
-        if self.seats.len() == MOST_CLIENTS {
+        if self.seats.len() == MAX_CLIENTS {
             return self.seat_of_number(client);
         }
         let seat = self.seat_of_number(self.seats.len() as u64);

@@ -11,14 +11,14 @@ use crate::workload::random::mix;
 const SAMPLE_KEYS: usize = 1 << 16;
 /// Only this many bytes of a key are looked at.
 const KEY_BYTES: usize = 200;
-const MOST_SEGMENTS: usize = 8;
+const MAX_SEGMENTS: usize = 8;
 /// If one segment of the keys has more different names than this, they are taken for ids. One of them still counts as
 /// a name if it has `NAME_SHARE` of the uses and `KEYS_OF_A_NAME` keys.
-const MOST_NAMES: usize = 24;
+const MAX_NAMES: usize = 24;
 const NAME_SHARE: f64 = 0.01;
 const KEYS_OF_A_NAME: usize = 8;
 /// Each pattern costs a histogram on every thread.
-const MOST_PATTERNS: usize = 30;
+const MAX_PATTERNS: usize = 30;
 
 /// The pattern of commands that have no key.
 pub const NO_KEY: u16 = 0;
@@ -93,7 +93,7 @@ impl<'a> KeySegment<'a> {
             has_id: !id.is_empty(),
             separator: rest.first().copied(),
         };
-        if depth >= MOST_SEGMENTS {
+        if depth >= MAX_SEGMENTS {
             return (
                 KeySegment {
                     separator: None,
@@ -188,7 +188,7 @@ impl Patterns {
         found.sort_by_key(|(_, pattern)| Reverse(pattern.uses));
         let mut numbers = vec![OTHER_KEYS.into(); found.len()];
         patterns.all = vec![KeyPattern::default(), others];
-        for (index, pattern) in found.into_iter().take(MOST_PATTERNS) {
+        for (index, pattern) in found.into_iter().take(MAX_PATTERNS) {
             numbers[index] = patterns.all.len();
             patterns.all.push(pattern);
         }
@@ -213,7 +213,7 @@ impl Patterns {
             let (segment, rest) = KeySegment::first(key, depth);
             by_segment.entry(segment).or_default().push((rest, size));
         }
-        if by_segment.len() > MOST_NAMES {
+        if by_segment.len() > MAX_NAMES {
             for (segment, uses) in std::mem::take(&mut by_segment) {
                 let has_many_keys = || {
                     (segment.has_id && segment.name.len() > 3)

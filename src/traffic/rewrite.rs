@@ -48,7 +48,7 @@ impl Date {
         clock: Span,
     ) -> Option<OwnedWords> {
         let mut all: Vec<_> = words.iter().collect();
-        let now = clock.whole(self.unit);
+        let now = clock.div_floor(self.unit);
         let time = if self.is_expiry {
             self.number.checked_sub(now).filter(|&left| left > 0)?
         } else {

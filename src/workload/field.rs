@@ -17,7 +17,7 @@ use crate::plan::{Sizes, Span};
 use crate::protocol::parse_number;
 use crate::system::clock::Instant;
 
-/// A published message starts with this many hexadecimal digits: the mark that identifies the run, and then a time.
+/// A published message starts with this many hexadecimal digits: the run's id, and then a time.
 pub const STAMP_BYTES: usize = 24;
 /// How many slots the keys without an id are spread over.
 const FIXED_TAGS: u64 = 64;
@@ -45,7 +45,7 @@ impl Draw<'_> {
 }
 
 #[derive(Debug, Clone)]
-pub enum Field {
+pub enum TemplateField {
     Text(Vec<u8>),
     Id(IdField),
     Data(Box<ValueField>),
@@ -63,17 +63,17 @@ pub enum Field {
     },
     /// The start of a published message, which identifies the run and says when the message was due.
     Stamp {
-        mark: u32,
+        run_id: u32,
     },
     Timestamp {
-        mark: u32,
+        run_id: u32,
     },
     Row(Box<RowField>),
     /// Two forms of a command. The first is sent where the row's cell is a time to live, and the second where the cell
     /// is 0 or empty.
-    IfExpires(Box<(RowField, [Vec<Field>; 2])>),
+    IfExpires(Box<(RowField, [Vec<TemplateField>; 2])>),
     /// The length of these fields, in decimal.
-    Length(Vec<Field>),
+    Length(Vec<TemplateField>),
 }
 
 #[derive(Debug, Clone)]
@@ -81,7 +81,7 @@ pub struct ValueField {
     pub values: Arc<Values>,
     pub dice: Dice,
     /// The key that decides the contents, when values are verified.
-    pub key: Option<Vec<Field>>,
+    pub key: Option<Vec<TemplateField>>,
     /// The id that decides the size, when sizes go by key.
     pub id: Option<IdField>,
     /// How many of the value's bytes the stamp of a published message takes.
@@ -144,25 +144,25 @@ fn put_number(number: u64, padded: bool, sink: &mut impl Sink) {
     }
 }
 
-pub fn length(fields: &[Field], draw: &Draw) -> usize {
+pub fn length(fields: &[TemplateField], draw: &Draw) -> usize {
     let mut counter = LengthCounter(0);
     for field in fields {
         match (field, field.fixed_length()) {
             (_, Some(length)) => counter.0 += length,
-            (Field::Data(data), _) => counter.0 += data.size(draw.ticket),
+            (TemplateField::Data(data), _) => counter.0 += data.size(draw.ticket),
             _ => render(std::slice::from_ref(field), draw, &mut counter),
         }
     }
     counter.0
 }
 
-pub fn render(fields: &[Field], draw: &Draw, sink: &mut impl Sink) {
+pub fn render(fields: &[TemplateField], draw: &Draw, sink: &mut impl Sink) {
     for field in fields {
         match field {
-            Field::Text(text) => sink.put(text),
-            Field::Id(id) => put_number(id.draw(draw.ticket), id.padded, sink),
-            Field::Data(data) => data.write(draw, sink),
-            Field::Number {
+            TemplateField::Text(text) => sink.put(text),
+            TemplateField::Id(id) => put_number(id.draw(draw.ticket), id.padded, sink),
+            TemplateField::Data(data) => data.write(draw, sink),
+            TemplateField::Number {
                 dice,
                 range,
                 padded,
@@ -173,15 +173,15 @@ pub fn render(fields: &[Field], draw: &Draw, sink: &mut impl Sink) {
                     sink,
                 );
             }
-            Field::Tag(Some(id), _) => {
+            TemplateField::Tag(Some(id), _) => {
                 sink.put(&tag_of_slot(below(mix(id.draw(draw.ticket)), 16_384)))
             }
-            Field::Tag(None, dice) => {
+            TemplateField::Tag(None, dice) => {
                 sink.put(&tag_of_slot(
                     below(dice.roll(draw.ticket), FIXED_TAGS) * (16_384 / FIXED_TAGS),
                 ));
             }
-            Field::Saved { slot, add } => {
+            TemplateField::Saved { slot, add } => {
                 let saved = draw
                     .saved
                     .get(*slot)
@@ -195,25 +195,25 @@ pub fn render(fields: &[Field], draw: &Draw, sink: &mut impl Sink) {
                     }
                 }
             }
-            Field::Stamp { mark } => {
+            TemplateField::Stamp { run_id } => {
                 let mut digits = [0; STAMP_BYTES];
                 let (mark_digits, time) = digits.split_at_mut(8);
                 write_hex(
-                    (mark ^ u32::from(draw.ticket.is_warmup())).into(),
+                    (run_id ^ u32::from(draw.ticket.is_warmup())).into(),
                     mark_digits,
                 );
                 write_hex(draw.start.since_zero().as_nanos(), time);
                 sink.put(&digits);
             }
-            Field::Timestamp { mark } => {
+            TemplateField::Timestamp { run_id } => {
                 let timestamp = Timestamp {
                     due: draw.start,
                     ticket: draw.ticket,
                 };
-                sink.put(&timestamp.to_digits(*mark));
+                sink.put(&timestamp.to_digits(*run_id));
             }
-            Field::Row(field) => field.write(draw.ticket, sink),
-            Field::IfExpires(choice) => {
+            TemplateField::Row(field) => field.write(draw.ticket, sink),
+            TemplateField::IfExpires(choice) => {
                 let (ttl, forms) = &**choice;
                 let cell = ttl
                     .column()
@@ -224,7 +224,7 @@ pub fn render(fields: &[Field], draw: &Draw, sink: &mut impl Sink) {
                     sink,
                 )
             }
-            Field::Length(fields) => put_number(length(fields, draw) as u64, false, sink),
+            TemplateField::Length(fields) => put_number(length(fields, draw) as u64, false, sink),
         }
     }
 }
@@ -233,25 +233,25 @@ pub fn is_no_expiry(cell: &[u8]) -> bool {
     matches!(cell, b"" | b"0")
 }
 
-/// When a message was published, if it bears this run's mark for this phase.
-pub fn read_stamp(message: &[u8], mark: u32, warmup: bool) -> Option<Instant> {
+/// When a message was published, if it bears this run's id for this phase.
+pub fn read_stamp(message: &[u8], run_id: u32, warmup: bool) -> Option<Instant> {
     let stamp =
         u128::from_str_radix(std::str::from_utf8(message.get(..STAMP_BYTES)?).ok()?, 16).ok()?;
-    ((stamp >> 64) as u32 == mark ^ u32::from(warmup))
+    ((stamp >> 64) as u32 == run_id ^ u32::from(warmup))
         .then_some(Instant::after_zero(Span(stamp as u64)))
 }
 
-pub fn to_bytes(fields: &[Field], draw: &Draw) -> Vec<u8> {
+pub fn to_bytes(fields: &[TemplateField], draw: &Draw) -> Vec<u8> {
     let mut bytes = Vec::new();
     render(fields, draw, &mut bytes);
     bytes
 }
 
-impl Field {
+impl TemplateField {
     /// Returns the field's column, if the field is a cell of a data file.
     pub fn column(&self) -> Option<&DataColumn> {
         match self {
-            Field::Row(field) => field.column(),
+            TemplateField::Row(field) => field.column(),
             _ => None,
         }
     }
@@ -259,26 +259,25 @@ impl Field {
     #[inline]
     pub fn fixed_length(&self) -> Option<usize> {
         match self {
-            Field::Text(text) => Some(text.len()),
-            Field::Id(IdField { padded: true, .. }) | Field::Number { padded: true, .. } => {
-                Some(ID_DIGITS)
-            }
-            Field::Tag(..) => Some(3),
-            Field::Stamp { .. } => Some(STAMP_BYTES),
-            Field::Timestamp { .. } => Some(TIMESTAMP_BYTES),
+            TemplateField::Text(text) => Some(text.len()),
+            TemplateField::Id(IdField { padded: true, .. })
+            | TemplateField::Number { padded: true, .. } => Some(ID_DIGITS),
+            TemplateField::Tag(..) => Some(3),
+            TemplateField::Stamp { .. } => Some(STAMP_BYTES),
+            TemplateField::Timestamp { .. } => Some(TIMESTAMP_BYTES),
             _ => None,
         }
     }
 
     /// The length of `fields`, worked out now if it never changes.
-    pub fn length_of(fields: &[Field]) -> Field {
+    pub fn length_of(fields: &[TemplateField]) -> TemplateField {
         match fields
             .iter()
-            .map(Field::fixed_length)
+            .map(TemplateField::fixed_length)
             .sum::<Option<usize>>()
         {
-            Some(length) => Field::Text(length.to_string().into_bytes()),
-            None => Field::Length(fields.to_vec()),
+            Some(length) => TemplateField::Text(length.to_string().into_bytes()),
+            None => TemplateField::Length(fields.to_vec()),
         }
     }
 }

@@ -26,7 +26,7 @@ pub mod wire;
 mod zipf;
 
 pub use compile::{Hint, Hints, ReplayedKind};
-pub use field::{Draw, Field};
+pub use field::{Draw, TemplateField};
 pub use outbox::Outbox;
-pub use program::{Command, Op, Program};
+pub use program::{CompiledStep, Op, Program};
 pub use random::Ticket;

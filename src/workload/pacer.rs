@@ -11,13 +11,13 @@ use crate::plan::{Arrivals, Part, Profile, Span};
 /// One thread's share of a part's arrivals, which are dealt to the threads in rounds of `of`. `own` is the range of
 /// this thread's positions in each round, and is never empty.
 #[derive(Debug, Clone)]
-pub struct Places {
+pub struct ThreadShare {
     pub own: Range<u64>,
     pub of: u64,
 }
 
-impl Places {
-    pub const ALL: Places = Places { own: 0..1, of: 1 };
+impl ThreadShare {
+    pub const ALL: ThreadShare = ThreadShare { own: 0..1, of: 1 };
 
     fn count(&self) -> u64 {
         self.own.end - self.own.start
@@ -39,7 +39,7 @@ pub struct Pacer {
     gap: f64,
     /// This part's offset within a gap, which keeps parts from sending together.
     stagger: f64,
-    places: Places,
+    places: ThreadShare,
     poisson: Option<SplitMix>,
     taken: u64,
     /// When the next arrival would fall if the rate were always its mean.
@@ -51,7 +51,7 @@ pub struct Pacer {
 
 impl Pacer {
     /// A share of a group's arrivals, if the group has a rate. A warm-up holds a profile's first rate.
-    pub fn of(group: &Group, is_warmup: bool, part: Part, places: Places) -> Option<Pacer> {
+    pub fn of(group: &Group, is_warmup: bool, part: Part, places: ThreadShare) -> Option<Pacer> {
         let schedule = &group.schedule;
         let per_second = schedule.mean_rate()?;
         let mut profile = schedule.profile().cloned();
@@ -69,7 +69,7 @@ impl Pacer {
     }
 
     /// `rate` is that of the whole run, over all parts.
-    pub fn new(rate: f64, arrivals: Arrivals, part: Part, places: Places, seed: u64) -> Pacer {
+    pub fn new(rate: f64, arrivals: Arrivals, part: Part, places: ThreadShare, seed: u64) -> Pacer {
         let lane = places.own.start * u64::from(part.of) + part.index();
         let spacing = 1e9 / rate;
         let mut pacer = Pacer {

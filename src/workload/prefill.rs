@@ -10,7 +10,7 @@ use super::compile::ParsedStep;
 use super::compile::fields::key_space;
 use crate::dataset::Datasets;
 use crate::plan::builtin::{self, ELEMENT_PREFIX};
-use crate::plan::line::{self, Input, Piece, Word};
+use crate::plan::line::{self, DataPlaceholder, Piece, Word};
 use crate::plan::setting::{ELEMENTS, KEY_PREFIX, KEYS, PREFILL, PREFILL_TYPE};
 use crate::plan::{
     Data, DataType, Dataset, Distribution, KeySpace, Load, OnError, Operation, Plan, Protocol, Step,
@@ -67,9 +67,9 @@ impl Prefill {
     }
 
     /// The number of operations that this part of the run sends.
-    pub fn own_requests(&self) -> u64 {
+    pub fn local_requests(&self) -> u64 {
         let keys = self.plan.groups[0].data.keys.count;
-        self.plan.own_part().share(keys) * self.chunks
+        self.plan.local_part().share(keys) * self.chunks
     }
 }
 
@@ -86,7 +86,7 @@ struct KeyFamily {
 }
 
 fn is_of_row(piece: &Piece) -> bool {
-    matches!(piece, Piece::Column(_) | Piece::Input(Input::Row))
+    matches!(piece, Piece::Column(_) | Piece::Input(DataPlaceholder::Row))
 }
 
 /// Returns the keys that a key word can name, if a sequential walk can write them all. That is so if the word varies
@@ -306,7 +306,7 @@ impl KeyFamily {
         let chunks = elements.div_ceil((CHUNK_BYTES / element_bytes).clamp(1, CHUNK_ELEMENTS));
         let chunk = elements.div_ceil(chunks);
         let load = Load {
-            connections: CONNECTIONS * group.plan.own_part().of,
+            connections: CONNECTIONS * group.plan.local_part().of,
             pipeline: (WINDOW_BYTES / (element_bytes * chunk)).clamp(1, 256) as u32,
             ..base_load(group)
         };
@@ -431,7 +431,7 @@ pub fn of_vector_set(group: &GroupPlan) -> Plan {
     let dataset = &group.data.dataset;
     let writer = Group {
         load: Load {
-            connections: group.plan.own_part().of,
+            connections: group.plan.local_part().of,
             pipeline: VECTORS_IN_FLIGHT,
             window: true,
             ..base_load(group)

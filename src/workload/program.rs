@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::commands::{Lookup, Traits};
-use super::field::{Draw, Field, Saved, render, to_bytes};
+use super::field::{Draw, Saved, TemplateField, render, to_bytes};
 use super::random::{Dice, Ticket, below};
 use super::rows::Scorer;
 use super::template::Template;
@@ -17,7 +17,7 @@ use crate::protocol::parse_number;
 pub struct Program {
     pub operations: Vec<Op>,
     /// The steps of all operations, in order.
-    pub commands: Vec<Command>,
+    pub commands: Vec<CompiledStep>,
     /// The rows of the report: one for each operation or, in a large mix, one for each of the heaviest and one for all
     /// the others.
     pub rows: Vec<ReportRow>,
@@ -39,14 +39,14 @@ pub struct Program {
     /// The channels that subscribers listen to.
     pub channels: Vec<Vec<u8>>,
     /// A number in this run's messages and timestamps that tells them from those of other runs.
-    pub mark: u32,
+    pub run_id: u32,
     /// A built-in test's command that the target's protocol lacks.
     pub unsupported: Option<String>,
     /// Whether the operations are consumers, each of which begins by blocking until a job comes.
     pub waits_for_jobs: bool,
     /// The longest that a consumer's first step may block for a job. Unlike [`Program::longest_block`], it leaves out
     /// other steps that block, such as WAIT.
-    pub longest_wait: Span,
+    pub longest_job_wait: Span,
     /// The longest that the pauses of one operation add up to.
     pub longest_pause: Span,
     /// The key of the queue, for its producers and consumers. Only the node that holds the key takes their load.
@@ -71,7 +71,7 @@ pub struct Op {
     /// Whether a replica can serve the operation.
     pub read_only: bool,
     /// The key that decides which node the operation goes to.
-    pub key: Option<Vec<Field>>,
+    pub key: Option<Vec<TemplateField>>,
     /// The initial value of each reply that the operation saves.
     pub saved: Vec<Saved>,
     pub retry_aborted: bool,
@@ -86,10 +86,10 @@ pub struct Op {
 }
 
 #[derive(Debug)]
-pub struct Command {
+pub struct CompiledStep {
     /// The command's name in lower case, as the server's statistics give it.
     pub name: String,
-    pub words: Vec<Vec<Field>>,
+    pub words: Vec<Vec<TemplateField>>,
     pub template: Template,
     pub traits: Traits,
     /// Whether the command table has the command. If not, its keys are a guess.
@@ -211,7 +211,7 @@ impl Program {
         (bytes as u64 >> self.length_bits).max(1)
     }
 
-    pub fn steps(&self, operation: &Op) -> &[Command] {
+    pub fn steps(&self, operation: &Op) -> &[CompiledStep] {
         &self.commands[operation.steps.clone()]
     }
 
@@ -226,7 +226,7 @@ impl Program {
     }
 
     pub fn may_write(&self) -> bool {
-        let is_inert = |command: &Command| {
+        let is_inert = |command: &CompiledStep| {
             command.traits.is_read_only()
                 || command.is_transaction_control()
                 || command.name == "ping"
@@ -240,7 +240,7 @@ impl Program {
 }
 
 /// Returns false if the commands may read, and no reply says whether a read found anything.
-pub(super) fn tells_hits<'a>(commands: impl IntoIterator<Item = &'a Command> + Clone) -> bool {
+pub(super) fn tells_hits<'a>(commands: impl IntoIterator<Item = &'a CompiledStep> + Clone) -> bool {
     commands
         .clone()
         .into_iter()
@@ -260,10 +260,15 @@ impl Op {
     }
 }
 
-impl Command {
+impl CompiledStep {
     /// Makes a command that stands alone, and whose reply is only counted.
-    pub(super) fn new(name: String, template: Template, traits: Traits, is_known: bool) -> Command {
-        Command {
+    pub(super) fn new(
+        name: String,
+        template: Template,
+        traits: Traits,
+        is_known: bool,
+    ) -> CompiledStep {
+        CompiledStep {
             name,
             words: Vec::new(),
             template,
@@ -316,7 +321,7 @@ impl Command {
 
     pub fn has_timestamp(&self) -> bool {
         let mut fields = self.words.iter().flatten();
-        fields.any(|field| matches!(field, Field::Timestamp { .. }))
+        fields.any(|field| matches!(field, TemplateField::Timestamp { .. }))
     }
 }
 

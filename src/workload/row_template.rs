@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::field::{Draw, Field, render};
+use super::field::{Draw, TemplateField, render};
 use super::outbox::Outbox;
 use super::rows::{RowItem, Rows};
 use super::values::Sink;
@@ -23,7 +23,7 @@ enum RowPiece {
     Cell(Arc<DataColumn>),
     /// The length of a word that is made of this many bytes of text and of these cells.
     Length(usize, Vec<Arc<DataColumn>>),
-    Other(Field),
+    Other(TemplateField),
 }
 
 #[derive(Debug)]
@@ -33,18 +33,21 @@ pub struct RowTemplate {
     pieces: Vec<RowPiece>,
 }
 
-fn cell(field: &Field) -> Option<(&Rows, &Arc<DataColumn>)> {
+fn cell(field: &TemplateField) -> Option<(&Rows, &Arc<DataColumn>)> {
     match field {
-        Field::Row(field) if let RowItem::Cell(column) = &field.item => Some((&field.rows, column)),
+        TemplateField::Row(field) if let RowItem::Cell(column) = &field.item => {
+            Some((&field.rows, column))
+        }
         _ => None,
     }
 }
 
 impl RowPiece {
-    fn of(field: &Field) -> RowPiece {
-        let is_simple = |field: &Field| field.fixed_length().is_some() || cell(field).is_some();
+    fn of(field: &TemplateField) -> RowPiece {
+        let is_simple =
+            |field: &TemplateField| field.fixed_length().is_some() || cell(field).is_some();
         match field {
-            Field::Text(text) if text.len() <= SHORT_BYTES => {
+            TemplateField::Text(text) if text.len() <= SHORT_BYTES => {
                 let mut short = ShortText {
                     length: text.len(),
                     ..ShortText::default()
@@ -52,8 +55,8 @@ impl RowPiece {
                 short.block[..text.len()].copy_from_slice(text);
                 RowPiece::Text(short)
             }
-            Field::Length(word) if word.iter().all(is_simple) => RowPiece::Length(
-                word.iter().filter_map(Field::fixed_length).sum(),
+            TemplateField::Length(word) if word.iter().all(is_simple) => RowPiece::Length(
+                word.iter().filter_map(TemplateField::fixed_length).sum(),
                 word.iter()
                     .filter_map(|field| Some(cell(field)?.1.clone()))
                     .collect(),
@@ -77,7 +80,7 @@ fn put_length(length: usize, bytes: &mut Vec<u8>) {
 
 impl RowTemplate {
     /// Returns `None` if the command takes no cell from a data file.
-    pub fn of(fields: &[Field]) -> Option<RowTemplate> {
+    pub fn of(fields: &[TemplateField]) -> Option<RowTemplate> {
         Some(RowTemplate {
             rows: fields.iter().find_map(cell)?.0.clone(),
             pieces: fields.iter().map(RowPiece::of).collect(),

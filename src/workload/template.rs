@@ -1,7 +1,7 @@
 //! A command as fixed bytes and the fields that change from one operation to the next.
 
 use super::digits::ID_DIGITS;
-use super::field::{Draw, Field, length, render};
+use super::field::{Draw, TemplateField, length, render};
 use super::keys::IdField;
 use super::outbox::Outbox;
 use super::row_template::RowTemplate;
@@ -21,13 +21,13 @@ struct Stencil {
 }
 
 impl Stencil {
-    fn of(fields: &[Field], tile_bytes: usize) -> Option<Stencil> {
+    fn of(fields: &[TemplateField], tile_bytes: usize) -> Option<Stencil> {
         let mut image = Vec::new();
         let mut ids = Vec::new();
         for field in fields {
             match field {
-                Field::Text(text) => image.put(text),
-                Field::Id(id) if id.padded => {
+                TemplateField::Text(text) => image.put(text),
+                TemplateField::Id(id) if id.padded => {
                     ids.push((image.len(), id.clone()));
                     image.put(&[b'0'; ID_DIGITS]);
                 }
@@ -45,17 +45,17 @@ impl Stencil {
 
 #[derive(Debug)]
 pub struct Template {
-    fields: Vec<Field>,
+    fields: Vec<TemplateField>,
     stencil: Option<Stencil>,
     row_template: Option<Box<RowTemplate>>,
 }
 
 impl Template {
-    pub fn new(parts: Vec<Field>, tile_bytes: usize) -> Template {
+    pub fn new(parts: Vec<TemplateField>, tile_bytes: usize) -> Template {
         let mut fields = Vec::new();
         for part in parts {
             match (fields.last_mut(), part) {
-                (Some(Field::Text(text)), Field::Text(more)) => text.extend(more),
+                (Some(TemplateField::Text(text)), TemplateField::Text(more)) => text.extend(more),
                 (_, part) => fields.push(part),
             }
         }
@@ -110,7 +110,7 @@ impl Template {
 
     /// Estimates the command's length in bytes.
     pub fn typical_length(&self) -> usize {
-        let length_of = |field: &Field| match field.column() {
+        let length_of = |field: &TemplateField| match field.column() {
             Some(column) => column.mean_length(),
             None => length(std::slice::from_ref(field), &Draw::default()),
         };

@@ -1,4 +1,4 @@
-//! Writes and finds the value of `__timestamp__`: a mark, a time and a ticket, as hexadecimal digits. The mark is a
+//! Writes and finds the value of `__timestamp__`: a run id, a time and a ticket, as hexadecimal digits. The run id is a
 //! number that tells one run's timestamps from those of other runs.
 
 use super::Ticket;
@@ -26,20 +26,20 @@ pub fn write_hex(number: u64, digits: &mut [u8]) {
 
 impl Timestamp {
     #[inline]
-    pub fn to_digits(self, mark: u32) -> [u8; TIMESTAMP_BYTES] {
+    pub fn to_digits(self, run_id: u32) -> [u8; TIMESTAMP_BYTES] {
         let mut digits = [0; TIMESTAMP_BYTES];
         let (mark_digits, rest) = digits.split_at_mut(MARK_BYTES);
         let (due, ticket) = rest.split_at_mut(16);
-        write_hex(mark.into(), mark_digits);
+        write_hex(run_id.into(), mark_digits);
         write_hex(self.due.since_zero().as_nanos(), due);
         write_hex(self.ticket.0, ticket);
         digits
     }
 
-    /// Finds the first timestamp in the text that bears this run's mark.
-    pub fn find(text: &[u8], mark: u32) -> Option<Timestamp> {
+    /// Finds the first timestamp in the text that bears this run's id.
+    pub fn find(text: &[u8], run_id: u32) -> Option<Timestamp> {
         let mut mark_digits = [0; MARK_BYTES];
-        write_hex(mark.into(), &mut mark_digits);
+        write_hex(run_id.into(), &mut mark_digits);
         let mut starts = text.windows(TIMESTAMP_BYTES);
         starts.find_map(|digits| {
             let digits = str::from_utf8(digits.strip_prefix(&mark_digits)?).ok()?;
@@ -52,16 +52,16 @@ impl Timestamp {
     }
 
     /// Calls `found` with the timestamp of each string in a reply, however deeply the string is nested.
-    pub fn find_all(reply: &Value, mark: u32, found: &mut impl FnMut(Timestamp)) {
-        if let Some(stamp) = reply.bytes().and_then(|text| Timestamp::find(text, mark)) {
+    pub fn find_all(reply: &Value, run_id: u32, found: &mut impl FnMut(Timestamp)) {
+        if let Some(stamp) = reply.bytes().and_then(|text| Timestamp::find(text, run_id)) {
             found(stamp);
         }
         for item in reply.items() {
-            Timestamp::find_all(item, mark, found);
+            Timestamp::find_all(item, run_id, found);
         }
         if let Value::Map(pairs) = reply {
             for (_, item) in pairs {
-                Timestamp::find_all(item, mark, found);
+                Timestamp::find_all(item, run_id, found);
             }
         }
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::field::Draw;
 use super::placement::Fnv;
-use super::program::{Check, Command, Program};
+use super::program::{Check, CompiledStep, Program};
 use crate::protocol::{Value, preview};
 use crate::system::clock::Instant;
 
@@ -113,7 +113,7 @@ impl Verifier {
     pub fn check(
         &mut self,
         program: &Program,
-        command: &Command,
+        command: &CompiledStep,
         draw: &Draw,
         reply: &Value,
         sent: Instant,

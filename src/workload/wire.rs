@@ -2,18 +2,18 @@
 
 use super::commands::Lookup;
 use super::error::CommandError;
-use super::field::{Draw, Field, is_no_expiry, to_bytes};
+use super::field::{Draw, TemplateField, is_no_expiry, to_bytes};
 use super::memcache::{MAX_MEMCACHE_TTL, RedisArgument, WirePiece, is_memcache_key, translate};
 use crate::protocol::parse_number;
 
-fn text(text: impl Into<Vec<u8>>) -> Field {
-    Field::Text(text.into())
+fn text(text: impl Into<Vec<u8>>) -> TemplateField {
+    TemplateField::Text(text.into())
 }
 
-impl RedisArgument for Vec<Field> {
-    type Number = Vec<Field>;
+impl RedisArgument for Vec<TemplateField> {
+    type Number = Vec<TemplateField>;
 
-    fn constant(number: u64) -> Vec<Field> {
+    fn constant(number: u64) -> Vec<TemplateField> {
         vec![text(number.to_string())]
     }
 
@@ -21,20 +21,20 @@ impl RedisArgument for Vec<Field> {
         to_bytes(self, &Draw::default()).eq_ignore_ascii_case(keyword.as_bytes())
     }
 
-    fn amount(&self) -> Option<Vec<Field>> {
+    fn amount(&self) -> Option<Vec<TemplateField>> {
         Some(self.clone())
     }
 
-    fn ttl_seconds(&self, units_per_second: u64) -> Option<Vec<Field>> {
+    fn ttl_seconds(&self, units_per_second: u64) -> Option<Vec<TemplateField>> {
         (units_per_second == 1 && is_memcache_ttl(self)).then(|| self.clone())
     }
 }
 
 /// Frames a template as a RESP array. A SET leaves out its expiry in the rows of a data file that have none, as a
 /// server refuses a time of 0.
-pub fn resp(words: &[Vec<Field>]) -> Vec<Field> {
+pub fn resp(words: &[Vec<TemplateField>]) -> Vec<TemplateField> {
     if let [name, _, _, unit, ttl] = words
-        && let [Field::Row(ttl)] = &ttl[..]
+        && let [TemplateField::Row(ttl)] = &ttl[..]
         && name.is_keyword("set")
         && (unit.is_keyword("ex") || unit.is_keyword("px"))
         && ttl
@@ -42,22 +42,22 @@ pub fn resp(words: &[Vec<Field>]) -> Vec<Field> {
             .is_some_and(|column| column.cells().any(is_no_expiry))
     {
         let forms = [array(words), array(&words[..3])];
-        return vec![Field::IfExpires(Box::new(((**ttl).clone(), forms)))];
+        return vec![TemplateField::IfExpires(Box::new(((**ttl).clone(), forms)))];
     }
     array(words)
 }
 
-fn array(words: &[Vec<Field>]) -> Vec<Field> {
+fn array(words: &[Vec<TemplateField>]) -> Vec<TemplateField> {
     let mut fields = vec![text(format!("*{}\r\n", words.len()))];
     for word in words {
-        fields.extend([text("$"), Field::length_of(word), text("\r\n")]);
+        fields.extend([text("$"), TemplateField::length_of(word), text("\r\n")]);
         fields.extend(word.iter().cloned());
         fields.push(text("\r\n"));
     }
     fields
 }
 
-pub fn inline(words: &[Vec<Field>]) -> Vec<Field> {
+pub fn inline(words: &[Vec<TemplateField>]) -> Vec<TemplateField> {
     let mut fields = words.join(&text(" "));
     fields.push(text("\r\n"));
     fields
@@ -66,21 +66,21 @@ pub fn inline(words: &[Vec<Field>]) -> Vec<Field> {
 pub struct Memcached {
     /// memcached's own name for the command.
     pub name: &'static str,
-    pub fields: Vec<Field>,
+    pub fields: Vec<TemplateField>,
     pub lookup: Lookup,
 }
 
-fn is_memcache_ttl(word: &[Field]) -> bool {
+fn is_memcache_ttl(word: &[TemplateField]) -> bool {
     let allowed = 0..=MAX_MEMCACHE_TTL;
     let is_allowed =
         |digits: &[u8]| parse_number(digits).is_some_and(|seconds| allowed.contains(&seconds));
     match word {
-        [Field::Text(digits)] => is_allowed(digits),
+        [TemplateField::Text(digits)] => is_allowed(digits),
         [field] if let Some(column) = field.column() => column.cells().all(is_allowed),
-        [Field::Number { range, .. }] => {
+        [TemplateField::Number { range, .. }] => {
             allowed.contains(&range.start) && allowed.contains(&(range.end - 1))
         }
-        [Field::Id(id)] => id
+        [TemplateField::Id(id)] => id
             .bounds()
             .is_some_and(|ids| allowed.contains(ids.start()) && allowed.contains(ids.end())),
         _ => false,
@@ -88,8 +88,8 @@ fn is_memcache_ttl(word: &[Field]) -> bool {
 }
 
 /// Returns the first row of the data file, counted from 1, for which `is_fit` rejects the bytes of this word.
-pub fn unfit_row(word: &[Field], is_fit: fn(&[u8]) -> bool) -> Option<usize> {
-    let rows = word.iter().find_map(Field::column)?.cells().count();
+pub fn unfit_row(word: &[TemplateField], is_fit: fn(&[u8]) -> bool) -> Option<usize> {
+    let rows = word.iter().find_map(TemplateField::column)?.cells().count();
     let usual: Vec<_> = word
         .chunks(1)
         .map(|field| to_bytes(field, &Draw::default()))
@@ -106,7 +106,7 @@ pub fn unfit_row(word: &[Field], is_fit: fn(&[u8]) -> bool) -> Option<usize> {
 
 /// Frames a template for memcached. A template may use fewer commands than a recording, and may also spell them
 /// as memcached does.
-pub fn memcache(name: &str, words: &[Vec<Field>]) -> Result<Memcached, CommandError> {
+pub fn memcache(name: &str, words: &[Vec<TemplateField>]) -> Result<Memcached, CommandError> {
     let arguments = &words[1..];
     // A missing counter is not created, so it is a miss rather than work done.
     let (redis_name, lookup) = match (name, arguments) {
@@ -148,7 +148,7 @@ pub fn memcache(name: &str, words: &[Vec<Field>]) -> Result<Memcached, CommandEr
     {
         return Err(CommandError::MemcacheKeyInRow(row));
     }
-    let is_valid = |key: &Vec<Field>| is_memcache_key(&to_bytes(key, &Draw::default()));
+    let is_valid = |key: &Vec<TemplateField>| is_memcache_key(&to_bytes(key, &Draw::default()));
     if !command.keys.iter().all(is_valid) {
         return Err(CommandError::MemcacheKey);
     }
@@ -156,7 +156,7 @@ pub fn memcache(name: &str, words: &[Vec<Field>]) -> Result<Memcached, CommandEr
     command.write(|piece| match piece {
         WirePiece::Text(bytes) => fields.push(text(bytes)),
         WirePiece::Argument(argument) => fields.extend_from_slice(argument),
-        WirePiece::LengthOf(value) => fields.push(Field::length_of(value)),
+        WirePiece::LengthOf(value) => fields.push(TemplateField::length_of(value)),
         WirePiece::Number(number) => fields.extend(number),
     });
     Ok(Memcached {

@@ -63,10 +63,10 @@ pub struct Ranks {
 /// The tables of one program. A large mix names one key space thousands of times, so equal
 /// tables are shared. Clones hold the same tables.
 #[derive(Clone, Default)]
-pub struct RankTables(Rc<RefCell<BTreeMap<TableKey, Arc<Ranks>>>>);
+pub struct RankTables(Rc<RefCell<BTreeMap<ZipfParameters, Arc<Ranks>>>>);
 
 /// A count of keys, and the bits of an exponent.
-type TableKey = (u64, u64);
+type ZipfParameters = (u64, u64);
 
 impl RankTables {
     pub fn get(&self, count: u64, exponent: f64) -> Result<Arc<Ranks>, ZipfError> {

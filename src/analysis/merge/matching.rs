@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::Input;
+use super::SavedPart;
 use crate::plan::setting::{JSON, PART};
 use crate::plan::{Io, Plan};
 use crate::results::{Ledger, Run};
@@ -15,7 +15,7 @@ use crate::results::{Ledger, Run};
 const LARGEST_TOTAL: u128 = 1 << 60;
 
 /// The parts of each test, by part number.
-pub fn group_by_test(inputs: &[Input]) -> Result<Vec<Vec<&Run>>> {
+pub fn group_by_test(inputs: &[SavedPart]) -> Result<Vec<Vec<&Run>>> {
     if let Some(input) = inputs.iter().find(|input| is_experiment(input)) {
         return Err(usage!(
             "{} is the result of an experiment, not a part; merge joins results of respbench run {PART}",
@@ -35,24 +35,24 @@ pub fn group_by_test(inputs: &[Input]) -> Result<Vec<Vec<&Run>>> {
     (0..tests).map(|test| parts_of(inputs, test)).collect()
 }
 
-fn is_experiment(input: &Input) -> bool {
+fn is_experiment(input: &SavedPart) -> bool {
     let result = &input.result;
     let has_answer =
         result.sweep.is_some() || result.search.is_some() || result.explanation.is_some();
     has_answer || !result.comparisons.is_empty()
 }
 
-fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>> {
+fn parts_of(inputs: &[SavedPart], test: usize) -> Result<Vec<&Run>> {
     let mut found: Vec<(&Run, &str)> = inputs
         .iter()
         .filter_map(|input| Some((input.result.runs.get(test)?, &*input.origin)))
         .collect();
-    found.sort_by_key(|&(run, origin)| (run.plan.own_part(), origin));
+    found.sort_by_key(|&(run, origin)| (run.plan.local_part(), origin));
     let (first, first_origin) = found[0];
     let expected = shared_settings(&first.plan);
-    let part_count = first.plan.own_part().of;
+    let part_count = first.plan.local_part().of;
     for (&(previous, previous_origin), &(run, origin)) in found.iter().zip(&found[1..]) {
-        let part = run.plan.own_part();
+        let part = run.plan.local_part();
         if let Some(difference) = first_difference(&expected, &shared_settings(&run.plan)) {
             return Err(usage!(
                 "{first_origin} and {origin} ran different plans: {difference}; \
@@ -68,10 +68,10 @@ fn parts_of(inputs: &[Input], test: usize) -> Result<Vec<&Run>> {
             return Err(usage!(
                 "{first_origin} is part {} but {origin} is part {part}, so they come from different plans; \
                  merge only the parts of one run, all at once",
-                first.plan.own_part()
+                first.plan.local_part()
             ));
         }
-        if part == previous.plan.own_part() {
+        if part == previous.plan.local_part() {
             let fix = match part_count {
                 1 => {
                     format!("each is a whole run, so divide the run with {PART} 1/2 and {PART} 2/2")

@@ -26,7 +26,7 @@ use crate::results::{Code, ResultFile, Run, Status, Warning};
 
 /// The saved result of one part.
 #[derive(Debug, Clone)]
-pub struct Input {
+pub struct SavedPart {
     /// Where the result came from, as messages name it.
     pub origin: String,
     pub result: ResultFile,
@@ -34,10 +34,10 @@ pub struct Input {
 
 /// Merges the parts of each test. Every input holds one part of the same tests, in the same order. An input that
 /// stopped early may hold fewer tests.
-pub fn merge(inputs: &[Input]) -> Result<ResultFile> {
+pub fn merge(inputs: &[SavedPart]) -> Result<ResultFile> {
     let tests = matching::group_by_test(inputs)?;
     let runs = tests.iter().map(|parts| match parts.as_slice() {
-        [whole] if whole.plan.own_part().of == 1 => Ok((*whole).clone()),
+        [whole] if whole.plan.local_part().of == 1 => Ok((*whole).clone()),
         parts => {
             join(parts, tests.len() == 1).map_err(|cause| usage!("in {}, {cause}", parts[0].name))
         }
@@ -47,7 +47,7 @@ pub fn merge(inputs: &[Input]) -> Result<ResultFile> {
 
 fn join(parts: &[&Run], is_only_test: bool) -> Result<Run> {
     let first = parts[0];
-    let totals: Vec<_> = parts.iter().map(|part| part.whole()).collect();
+    let totals: Vec<_> = parts.iter().map(|part| part.measured_total()).collect();
     let alignment = Alignment::of(&totals)?;
     let missing = missing_numbers(parts);
     let mut run = Run {
@@ -61,7 +61,7 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run> {
         total: add_figures(&totals, &alignment)?,
         ..Run::default()
     };
-    let of = first.plan.own_part().of;
+    let of = first.plan.local_part().of;
     run.total.warnings.extend(missing_warning(first, &missing));
     run.total.warnings.extend(alignment.warnings());
     run.total
@@ -171,12 +171,15 @@ fn judge(run: &mut Run, named_group: Option<usize>, missing: &[u32]) -> Result<(
 }
 
 fn number_of(part: Measured) -> u32 {
-    part.plan.own_part().number
+    part.plan.local_part().number
 }
 
 fn missing_numbers(parts: &[&Run]) -> Vec<u32> {
-    let present: BTreeSet<u32> = parts.iter().map(|part| number_of(part.whole())).collect();
-    (1..=parts[0].plan.own_part().of)
+    let present: BTreeSet<u32> = parts
+        .iter()
+        .map(|part| number_of(part.measured_total()))
+        .collect();
+    (1..=parts[0].plan.local_part().of)
         .filter(|number| !present.contains(number))
         .collect()
 }
@@ -186,7 +189,7 @@ fn missing_warning(first: &Run, missing: &[u32]) -> Option<Warning> {
         "There is no result from {} of {}, so the counts and the throughput fall short of the whole run's. \
          Look in the logs of what is missing, and merge again with every part.",
         name_parts(missing),
-        first.plan.own_part().of,
+        first.plan.local_part().of,
     );
     (!missing.is_empty()).then(|| Warning::new(Code::MissingPart, message))
 }

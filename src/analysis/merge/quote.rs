@@ -7,14 +7,10 @@ use crate::results::{Code, Figures, Measured, Warning};
 
 /// Lists parts for a message: `part 2`, or `parts 1, 2 and 5`.
 pub fn name_parts(numbers: &[u32]) -> String {
-    const MOST_NAMED: usize = 8;
-    let mut words: Vec<String> = numbers
-        .iter()
-        .take(MOST_NAMED)
-        .map(u32::to_string)
-        .collect();
-    if numbers.len() > MOST_NAMED {
-        words.push(format!("{} more", numbers.len() - MOST_NAMED));
+    const MAX_NAMED: usize = 8;
+    let mut words: Vec<String> = numbers.iter().take(MAX_NAMED).map(u32::to_string).collect();
+    if numbers.len() > MAX_NAMED {
+        words.push(format!("{} more", numbers.len() - MAX_NAMED));
     }
     match words.split_last() {
         Some((last, rest)) if !rest.is_empty() => format!("parts {} and {last}", rest.join(", ")),

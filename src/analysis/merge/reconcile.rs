@@ -129,6 +129,6 @@ pub fn adopt_server_view(parts: &[&Run], alignment: &Alignment, run: &mut Run) {
     run.total.notes.push(format!(
         "The server's own figures cover the {:.3} s in which part {} ran.",
         seconds(watcher),
-        number_of(watcher.whole())
+        number_of(watcher.measured_total())
     ));
 }

@@ -4,7 +4,7 @@ use crate::error::Result;
 use std::collections::BTreeMap;
 
 use crate::results::figures::{Interval, IntervalCommand, add_depths};
-use crate::results::totals::{Totals, add_by_name, add_known};
+use crate::results::totals::{Totals, add_by_name, add_optional};
 use crate::results::{Measured, Summary};
 
 /// Adds up the parts' timelines. Each part is shifted by a whole number of seconds, since splitting a second would
@@ -84,6 +84,6 @@ fn add_command(sum: &mut IntervalCommand, part: &IntervalCommand) {
     ours.min = ours.min.into_iter().chain(theirs.min).reduce(f64::min);
     ours.max = ours.max.into_iter().chain(theirs.max).reduce(f64::max);
     sum.ok = ok;
-    add_known(&mut sum.bytes_sent, part.bytes_sent);
-    add_known(&mut sum.bytes_received, part.bytes_received);
+    add_optional(&mut sum.bytes_sent, part.bytes_sent);
+    add_optional(&mut sum.bytes_received, part.bytes_received);
 }

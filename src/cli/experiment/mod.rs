@@ -13,8 +13,8 @@ use crate::config::request::Request;
 use crate::config::scenario;
 use crate::config::settings::Heading;
 use crate::config::sought::{self, Range};
-use crate::config::vary::{self, Varied};
-use crate::experiment::method::{Method, Turn};
+use crate::config::vary::{self, VariedOption};
+use crate::experiment::method::{Method, TurnChoice};
 use crate::experiment::stats::MAX_TRIALS;
 use crate::experiment::{explain, search, sweep};
 use crate::plan::load::MAX_RATE;
@@ -191,12 +191,12 @@ fn turn_flag() -> Arg {
     flag("turn", "TIME", help)
 }
 
-fn parse_turn(text: &str) -> Result<Turn> {
+fn parse_turn(text: &str) -> Result<TurnChoice> {
     match names::normalize(text).as_str() {
-        "run" => Ok(Turn::WholeRun),
-        "auto" => Ok(Turn::Chosen),
+        "run" => Ok(TurnChoice::WholeRun),
+        "auto" => Ok(TurnChoice::Chosen),
         _ => match text.parse::<Span>() {
-            Ok(length) if length >= Span::MILLISECOND => Ok(Turn::Of(length)),
+            Ok(length) if length >= Span::MILLISECOND => Ok(TurnChoice::Of(length)),
             Ok(_) => Err(usage!("a turn must last 1ms or more")),
             Err(cause) => Err(usage!("{cause}; or write run, for whole runs")),
         },
@@ -238,7 +238,7 @@ fn vary_flag() -> Arg {
     flag.allow_hyphen_values(true).action(ArgAction::Append)
 }
 
-fn varied(matches: &ArgMatches) -> Result<Vec<Varied>> {
+fn varied(matches: &ArgMatches) -> Result<Vec<VariedOption>> {
     vary::parse_all(matches.get_many("vary").into_iter().flatten())
 }
 
@@ -286,7 +286,7 @@ fn run_search(request: &Request, matches: &ArgMatches) -> Result<Exit> {
 }
 
 fn run_explain(request: &Request, matches: &ArgMatches) -> Result<Exit> {
-    let plan = request.only_plan(&[])?;
+    let plan = request.single_plan(&[])?;
     let noop = parse_flag(matches, "noop", |text| {
         line::literal_words(text).map(|_| text.to_owned())
     })?;

@@ -21,7 +21,7 @@ use crate::engine::Inputs;
 use crate::plan::sizes::MAX_VALUE_BYTES;
 use crate::plan::{Plan, setting};
 use crate::report::streams::{err, out};
-use crate::report::{plain, streams};
+use crate::report::{escape_controls, streams};
 use crate::results::{Code, Run, Warning};
 
 const SPELLINGS: Spellings = Spellings(&[
@@ -82,7 +82,7 @@ pub fn command(flavour: Flavour) -> clap::Command {
 fn invalid_option(flag: &str) -> String {
     format!(
         "Invalid option \"{}\" or option argument missing",
-        plain(flag)
+        escape_controls(flag)
     )
 }
 

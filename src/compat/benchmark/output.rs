@@ -6,7 +6,7 @@ use super::probe::ProbedServer;
 use super::suite::BenchmarkTest;
 use crate::compat::runs::Screen;
 use crate::plan::{ReadFrom, Span};
-use crate::report::plain;
+use crate::report::escape_controls;
 use crate::results::latency::rank_of;
 use crate::results::{ErrorKind, Latencies, Observer, Phase, Progress, Run};
 
@@ -42,7 +42,7 @@ pub fn cluster_banner(options: &BenchmarkOptions, servers: &[ProbedServer]) -> S
             .pick(format!("Master {index}"), format!("Node {index}({role})"));
         text += &format!(
             "{name}: {}\n",
-            plain(&format!("{} {}", server.id, server.address))
+            escape_controls(&format!("{} {}", server.id, server.address))
         );
     }
     text + "\n"
@@ -66,7 +66,7 @@ impl<'a> BenchmarkTicker<'a> {
         BenchmarkTicker {
             options,
             screen,
-            title: plain(&test.plan.name),
+            title: escape_controls(&test.plan.name),
             commands_per_operation: test.requests_per_operation(),
             width: 1,
         }
@@ -166,7 +166,7 @@ impl<'a> TestReport<'a> {
     }
 
     pub fn render(&self, servers: &[ProbedServer]) -> String {
-        let title = plain(&self.test.plan.name);
+        let title = escape_controls(&self.test.plan.name);
         let rate = self.rate;
         let summary = self.summary();
         match self.options.style {
@@ -370,13 +370,16 @@ pub fn failure(options: &BenchmarkOptions, run: &Run) -> String {
             Some(node) if options.is_cluster() => format!(" {}", node.address),
             _ => String::new(),
         };
-        plain(&format!("Error from server{address}: {}", reply.sample))
+        escape_controls(&format!("Error from server{address}: {}", reply.sample))
     } else if errors
         .iter()
         .any(|error| error.kind == ErrorKind::Disconnect)
     {
-        format!("Error: Server closed the connection\n{}", plain(cause))
+        format!(
+            "Error: Server closed the connection\n{}",
+            escape_controls(cause)
+        )
     } else {
-        format!("Error: {}", plain(cause))
+        format!("Error: {}", escape_controls(cause))
     }
 }

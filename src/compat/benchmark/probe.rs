@@ -7,7 +7,7 @@ use super::Flavour;
 use crate::compat::flags::warn;
 use crate::plan::{Address, Plan, ReadFrom, Target};
 use crate::protocol::Value;
-use crate::report::plain;
+use crate::report::escape_controls;
 use crate::target::client::{Client, SIDE_TIMEOUT};
 use crate::target::discovery;
 
@@ -41,7 +41,7 @@ fn connect(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Client> {
             }
         );
         let product = flavour.pick("Redis", "server");
-        let cause = plain(&cause.to_string());
+        let cause = escape_controls(&cause.to_string());
         let refused = if is_refused {
             "Connection refused\n"
         } else {
@@ -70,7 +70,10 @@ fn connect(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Client> {
 }
 
 fn rejection(address: &Address, error: &str) -> Error {
-    failed!("Node {address} replied with error:\n{}", plain(error))
+    failed!(
+        "Node {address} replied with error:\n{}",
+        escape_controls(error)
+    )
 }
 
 fn persistence(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Option<Persistence>> {
@@ -91,8 +94,8 @@ fn persistence(flavour: Flavour, plan: &Plan, address: &Address) -> Result<Optio
         return Ok(None);
     };
     Ok(Some(Persistence {
-        save: plain(save),
-        appendonly: plain(appendonly),
+        save: escape_controls(save),
+        appendonly: escape_controls(appendonly),
     }))
 }
 
@@ -106,7 +109,7 @@ pub fn servers(flavour: Flavour, plan: &Plan) -> Result<Vec<ProbedServer>> {
             |cause: &str| failed!("{cause}\nFailed to fetch cluster configuration from {address}");
         connect(flavour, plan, &address).map_err(|cause| no_topology(&cause.to_string()))?;
         let topology = discovery::discover(target, plan.timeout().as_duration())
-            .map_err(|cause| no_topology(&plain(&cause.to_string())))?;
+            .map_err(|cause| no_topology(&escape_controls(&cause.to_string())))?;
         nodes = topology
             .nodes
             .into_iter()

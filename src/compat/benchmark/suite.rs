@@ -4,7 +4,7 @@ use super::Flavour;
 use super::options::BenchmarkOptions;
 use crate::compat::template;
 use crate::compat::template::id;
-use crate::dataset::{Datasets, Table};
+use crate::dataset::{DataTable, Datasets};
 use crate::error::{Result, usage};
 use crate::plan::builtin::TESTS;
 use crate::plan::line::{self, Piece, Word};
@@ -45,7 +45,7 @@ impl BenchmarkTest {
     }
 }
 
-struct BuiltinTest {
+struct SuiteEntry {
     title: &'static str,
     names: &'static [&'static str],
     command: RawCommand,
@@ -75,7 +75,7 @@ impl BenchmarkOptions {
     }
 
     /// Returns the command of one of respbench's built-in tests, as redis-benchmark or valkey-benchmark writes it.
-    fn builtin_command(&self, test: &crate::plan::builtin::Test) -> RawCommand {
+    fn builtin_command(&self, test: &crate::plan::builtin::BuiltinTest) -> RawCommand {
         let key = format!("key:{RANDOM}");
         let mut text = test.command.replace("__key__", &key);
         let repeats = if test.ten_times.is_empty() { 0 } else { 10 };
@@ -109,12 +109,12 @@ impl BenchmarkOptions {
         split(&text)
     }
 
-    fn builtins(&self) -> Vec<BuiltinTest> {
+    fn builtins(&self) -> Vec<SuiteEntry> {
         let shared = TESTS
             .iter()
             .filter(|test| self.is_valkey() || test.names != ["mget"]);
         let mut tests: Vec<_> = shared
-            .map(|test| BuiltinTest {
+            .map(|test| SuiteEntry {
                 title: test.title,
                 names: test.names,
                 command: self.builtin_command(test),
@@ -127,12 +127,12 @@ impl BenchmarkOptions {
             let tag = if self.is_cluster() { ":{tag}" } else { "" };
             let keys: String = (1..=count).map(|n| format!(" key{n}{tag}")).collect();
             let call = split(&format!("fcall foo1 {count}{keys}"));
-            tests.push(BuiltinTest {
+            tests.push(SuiteEntry {
                 title: "FUNCTION LOAD",
                 names: &["function_load"],
                 command: load,
             });
-            tests.push(BuiltinTest {
+            tests.push(SuiteEntry {
                 title: "FCALL",
                 names: &["fcall"],
                 command: call,
@@ -142,7 +142,7 @@ impl BenchmarkOptions {
     }
 
     /// The tests that `-t` names, in the suite's order.
-    fn selected_tests(&self) -> Result<Vec<BuiltinTest>> {
+    fn selected_tests(&self) -> Result<Vec<SuiteEntry>> {
         let mut tests = self.builtins();
         let list = self.tests.as_deref().unwrap_or("all").trim_matches(',');
         let wanted: Vec<_> = list
@@ -336,7 +336,7 @@ impl BenchmarkOptions {
     }
 
     /// The length of a command as a RESP array.
-    fn encoded_length(&self, words: &[Word], table: Option<&Table>) -> u64 {
+    fn encoded_length(&self, words: &[Word], table: Option<&DataTable>) -> u64 {
         let header = |count: u64| count.to_string().len() as u64 + 3;
         let piece = |piece: &Piece| match piece {
             Piece::Text(text) => text.len() as u64,
@@ -379,7 +379,7 @@ impl BenchmarkOptions {
         })
     }
 
-    fn builtin(&self, test: &BuiltinTest) -> BenchmarkTest {
+    fn builtin(&self, test: &SuiteEntry) -> BenchmarkTest {
         let mut plan = self.plan(test.title, &[self.words(&test.command, true)]);
         plan.groups[0].operations_mut()[0].steps[0].inline = test.title == "PING_INLINE";
         if test.title == "FCALL" {

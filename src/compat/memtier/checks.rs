@@ -1,7 +1,7 @@
 //! Refuses memtier_benchmark flags that contradict each other, and warns about flags whose effect may surprise.
 
 use super::commands::NEEDS_SCAN;
-use super::options::{KeyPattern, MemtierOptions};
+use super::options::{KeyOrder, MemtierOptions};
 use crate::compat::flags::applicable;
 use crate::error::{Result, usage};
 use crate::plan::load::{MAX_CONNECTIONS, MAX_REQUESTS};
@@ -19,7 +19,7 @@ fn refuse_if_any(rules: &[(bool, &'static str)]) -> Result<()> {
 
 impl MemtierOptions {
     /// The patterns of the commands that name a key.
-    fn patterns_in_use(&self) -> Vec<KeyPattern> {
+    fn patterns_in_use(&self) -> Vec<KeyOrder> {
         if self.commands.is_empty() {
             let (set, get) = self.patterns.unwrap_or_default();
             let (sets, gets) = self.ratio();
@@ -77,7 +77,7 @@ impl MemtierOptions {
             (
                 self.shares_stream()
                     && (self.client_stats.is_some()
-                        || self.patterns_in_use().contains(&KeyPattern::Parallel)),
+                        || self.patterns_in_use().contains(&KeyOrder::Parallel)),
                 "with --clients-start or monitor lines in order, all clients share one sequence; leave out --client-stats and the pattern P",
             ),
             (
@@ -190,8 +190,7 @@ impl MemtierOptions {
     pub fn warnings(&self) -> Vec<&'static str> {
         let patterns = self.patterns_in_use();
         let uses = |pattern| patterns.contains(&pattern);
-        let is_random =
-            uses(KeyPattern::Uniform) || uses(KeyPattern::Gaussian) || uses(KeyPattern::Zipf);
+        let is_random = uses(KeyOrder::Uniform) || uses(KeyOrder::Gaussian) || uses(KeyOrder::Zipf);
         let warnings = [
             (
                 is_random
@@ -219,7 +218,7 @@ impl MemtierOptions {
                 "an argument that belongs to no flag is ignored. Check the quoting.",
             ),
             (
-                uses(KeyPattern::Zipf) && self.key_minimum > 1,
+                uses(KeyOrder::Zipf) && self.key_minimum > 1,
                 "the pattern Z ranks keys from id 1, as in memtier_benchmark, so --key-minimum cuts off the hottest.",
             ),
             (
@@ -227,12 +226,12 @@ impl MemtierOptions {
                 "nearest spreads reads over a primary and its replicas, however near each is.",
             ),
             (
-                !uses(KeyPattern::Gaussian)
+                !uses(KeyOrder::Gaussian)
                     && (self.key_stddev.is_some() || self.key_median.is_some()),
                 "--key-stddev and --key-median are ignored without the pattern G.",
             ),
             (
-                !uses(KeyPattern::Zipf) && self.zipf_exponent.is_some(),
+                !uses(KeyOrder::Zipf) && self.zipf_exponent.is_some(),
                 "--key-zipf-exp is ignored without the pattern Z.",
             ),
             (

@@ -6,7 +6,7 @@ use super::options::MemtierOptions;
 use super::stats::StatsRow;
 use super::translate::{GET, SET, WAIT};
 use crate::error::Result;
-use crate::report::csv::inert;
+use crate::report::csv::safe_cell;
 use crate::results::Run;
 use crate::results::figures::{CommandResult, Interval};
 
@@ -54,7 +54,7 @@ fn cells(name: &str, figures: Option<&CommandResult>, is_set_get: bool) -> Vec<(
     };
     all.into_iter()
         .take(shown)
-        .map(|(title, text)| (format!("{} {title}", inert(name)), text))
+        .map(|(title, text)| (format!("{} {title}", safe_cell(name)), text))
         .collect()
 }
 

@@ -121,7 +121,7 @@ pub fn verify(
             err(&format!(
                 "error: key [{}]: expected the imported value, got [{}]\n",
                 preview(&key),
-                crate::report::plain(&got)
+                crate::report::escape_controls(&got)
             ));
         }
     }

@@ -30,7 +30,7 @@ use super::spellings::Spellings;
 use crate::engine::Inputs;
 use crate::plan::{Address, Plan, setting};
 use crate::report::streams::{err, error, out};
-use crate::report::{file, plain};
+use crate::report::{escape_controls, file};
 use crate::results::{Code, Run, Status, Warning};
 use crate::system::Interrupt;
 use crate::system::source::Pipes;
@@ -108,7 +108,9 @@ pub fn execute(args: &[OsString]) -> Result<Exit> {
     }
     if options.show_config {
         for (name, value) in json::configuration(&options) {
-            let value = value.as_str().map_or_else(|| value.to_string(), plain);
+            let value = value
+                .as_str()
+                .map_or_else(|| value.to_string(), escape_controls);
             runner.screen.show(&format!("{name} = {value}\n"));
         }
     }
@@ -140,7 +142,7 @@ fn read_monitor_input(options: &mut MemtierOptions, pipes: &Pipes) -> Result<()>
         remarks.push(format!("warning: skipping {count} of them, which destroy data or change a server or a connection"));
     }
     for remark in remarks {
-        err(&(plain(&remark) + "\n"));
+        err(&(escape_controls(&remark) + "\n"));
     }
     options.monitor_lines = lines;
     Ok(())

@@ -8,7 +8,7 @@ use crate::compat::template;
 use crate::plan::units::grouped;
 use crate::plan::{Operation, Order, Step};
 use crate::system::source::Pipes;
-use crate::traffic::read::{Line, monitor_lines};
+use crate::traffic::read::{MonitorLine, monitor_lines};
 use crate::traffic::stands_alone;
 use crate::workload::keys::gcd;
 
@@ -42,15 +42,15 @@ impl MonitorLines {
         monitor_lines(pipes, path, &mut |line| {
             total += 1;
             match line {
-                Line::Command(_) if lines.len() as u64 == MAX_OPERATIONS => {
+                MonitorLine::Command(_) if lines.len() as u64 == MAX_OPERATIONS => {
                     return Err(usage!(
                         "it is past the limit of {} commands; {REPLAY_INSTEAD}",
                         grouped(MAX_OPERATIONS)
                     ));
                 }
-                Line::Command(words) => lines.push(words),
-                Line::Other => {}
-                Line::Bad(cause) => {
+                MonitorLine::Command(words) => lines.push(words),
+                MonitorLine::Other => {}
+                MonitorLine::Bad(cause) => {
                     bad += 1;
                     if bad <= MAX_REPORTED_LINES {
                         remarks.push(format!("warning: skipping line {total}: {cause}"));

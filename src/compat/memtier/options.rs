@@ -17,7 +17,7 @@ use crate::plan::{
 
 /// How key ids are chosen, as in `--key-pattern`. `Parallel` gives each connection a slice of the ids.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum KeyPattern {
+pub enum KeyOrder {
     #[default]
     Uniform,
     Gaussian,
@@ -26,17 +26,17 @@ pub enum KeyPattern {
     Parallel,
 }
 
-impl KeyPattern {
-    const LETTERS: [(&str, KeyPattern); 5] = [
-        ("R", KeyPattern::Uniform),
-        ("G", KeyPattern::Gaussian),
-        ("Z", KeyPattern::Zipf),
-        ("S", KeyPattern::Sequential),
-        ("P", KeyPattern::Parallel),
+impl KeyOrder {
+    const LETTERS: [(&str, KeyOrder); 5] = [
+        ("R", KeyOrder::Uniform),
+        ("G", KeyOrder::Gaussian),
+        ("Z", KeyOrder::Zipf),
+        ("S", KeyOrder::Sequential),
+        ("P", KeyOrder::Parallel),
     ];
 
-    fn parse(text: &str) -> Result<KeyPattern> {
-        let found = KeyPattern::LETTERS
+    fn parse(text: &str) -> Result<KeyOrder> {
+        let found = KeyOrder::LETTERS
             .iter()
             .find(|(letter, _)| letter.eq_ignore_ascii_case(text.trim()));
         found
@@ -45,7 +45,7 @@ impl KeyPattern {
     }
 
     pub fn letter(self) -> &'static str {
-        KeyPattern::LETTERS[self as usize].0
+        KeyOrder::LETTERS[self as usize].0
     }
 }
 
@@ -67,7 +67,7 @@ pub enum IpFamily {
 pub struct CustomCommand {
     pub words: Vec<Vec<u8>>,
     pub ratio: u64,
-    pub pattern: KeyPattern,
+    pub pattern: KeyOrder,
 }
 
 #[derive(Debug, Default)]
@@ -94,7 +94,7 @@ pub struct MemtierOptions {
     pub step_duration: Option<Span>,
     pub jitter: (u64, u64),
     pub ratio: Option<(u64, u64)>,
-    pub patterns: Option<(KeyPattern, KeyPattern)>,
+    pub patterns: Option<(KeyOrder, KeyOrder)>,
     pub multi_key_get: u64,
     pub wait_ratio: (u64, u64),
     pub wait_replicas: (u64, u64),
@@ -355,7 +355,7 @@ impl MemtierOptions {
         self.has_key_flags |= matches!(flag, "--key-prefix" | "--key-minimum" | "--key-maximum");
         match flag {
             "--ratio" => self.ratio = Some(pair(value, weight)?),
-            "--key-pattern" => self.patterns = Some(pair(value, KeyPattern::parse)?),
+            "--key-pattern" => self.patterns = Some(pair(value, KeyOrder::parse)?),
             "--multi-key-get" => self.multi_key_get = units::at_most(value, 10_000)?,
             "--wait-ratio" => self.wait_ratio = pair(value, weight)?,
             "--num-slaves" => self.wait_replicas = units::range(value, small)?,
@@ -365,11 +365,11 @@ impl MemtierOptions {
                 self.commands.push(CustomCommand {
                     words,
                     ratio: 1,
-                    pattern: KeyPattern::Uniform,
+                    pattern: KeyOrder::Uniform,
                 });
             }
             "--command-ratio" => self.last_command()?.ratio = weight(value)?,
-            "--command-key-pattern" => self.last_command()?.pattern = KeyPattern::parse(value)?,
+            "--command-key-pattern" => self.last_command()?.pattern = KeyOrder::parse(value)?,
             "--scan-incremental-iteration" => self.follow_scan = true,
             "--scan-incremental-max-iterations" => {
                 self.scan_limit = Some(units::count(value)?).filter(|&limit| limit > 0)

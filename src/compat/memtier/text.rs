@@ -6,8 +6,8 @@ use super::options::MemtierOptions;
 use super::stats::{StatsRow, StatsSection};
 use super::translate::{SET, WAIT};
 use crate::plan::Plan;
+use crate::report::escape_controls;
 use crate::report::figures::plural;
-use crate::report::plain;
 use crate::report::streams::err;
 use crate::results::figures::ErrorGroup;
 use crate::results::{Latencies, Observer, Phase, Progress, Run, Status};
@@ -74,7 +74,11 @@ fn cells(options: &MemtierOptions, row: &StatsRow) -> Vec<(String, usize, String
 }
 
 fn table(options: &MemtierOptions, section: &StatsSection) -> String {
-    let labels: Vec<_> = section.rows.iter().map(|row| plain(&row.label())).collect();
+    let labels: Vec<_> = section
+        .rows
+        .iter()
+        .map(|row| escape_controls(&row.label()))
+        .collect();
     let width = labels
         .iter()
         .map(|label| label.chars().count())
@@ -100,7 +104,7 @@ fn table(options: &MemtierOptions, section: &StatsSection) -> String {
 
 fn distribution(section: &StatsSection) -> String {
     let of_command = |row: &StatsRow| {
-        let name = plain(row.command.as_ref()?);
+        let name = escape_controls(row.command.as_ref()?);
         let line = |(percent, millis)| format!("{name:6} {millis:8.3} {percent:12.3}\n");
         Some(row.distribution().into_iter().map(line).collect::<String>())
     };
@@ -310,7 +314,10 @@ pub fn errors(run: &Run) -> String {
         node.address.clone()
     });
     let line = |group: &ErrorGroup| {
-        let (text, count) = (plain(&group.sample), plural(group.count, "request"));
+        let (text, count) = (
+            escape_controls(&group.sample),
+            plural(group.count, "request"),
+        );
         if group.kind.is_loss() {
             format!("Connection error: {text} ({count} lost); a broken connection is reconnected\n")
         } else {

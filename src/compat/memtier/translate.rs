@@ -1,6 +1,6 @@
 //! Turns memtier_benchmark's options into a plan that sends the same commands and leaves the same keys as that tool.
 
-use super::options::{CustomCommand, KeyPattern, MemtierOptions, Requests};
+use super::options::{CustomCommand, KeyOrder, MemtierOptions, Requests};
 use crate::compat::template::{self, id};
 use crate::error::{Result, usage};
 use crate::plan::{Arrivals, Rate, Schedule, Source, Templates};
@@ -61,12 +61,12 @@ impl MemtierOptions {
                 .words
                 .iter()
                 .any(|word| word.eq_ignore_ascii_case(b"incr"));
-            command.pattern == KeyPattern::Parallel
+            command.pattern == KeyOrder::Parallel
                 && (is_any(&["set", "setex", "psetex"]) || adds_member)
                 && !increments
         };
         let cycle = match self.patterns {
-            Some((KeyPattern::Parallel, _)) if self.ratio().1 == 0 && !self.sends_waits() => 1,
+            Some((KeyOrder::Parallel, _)) if self.ratio().1 == 0 && !self.sends_waits() => 1,
             None if !self.commands.is_empty() && self.commands.iter().all(overwrites) => {
                 self.commands.iter().map(|command| command.ratio).sum()
             }
@@ -198,7 +198,7 @@ impl MemtierOptions {
     pub fn requests_per_connection(&self) -> Option<u64> {
         let is_sliced = self
             .patterns
-            .is_some_and(|(set, _)| set == KeyPattern::Parallel);
+            .is_some_and(|(set, _)| set == KeyOrder::Parallel);
         match self.requests {
             Some(Requests::Each(count)) => Some(count),
             Some(Requests::AllKeys) if is_sliced => {
@@ -210,13 +210,13 @@ impl MemtierOptions {
         }
     }
 
-    fn key_space(&self, pattern: KeyPattern) -> KeySpace {
+    fn key_space(&self, pattern: KeyOrder) -> KeySpace {
         let (mut first, mut count) = (self.key_minimum, self.key_count());
         let distribution = match pattern {
-            KeyPattern::Uniform => Distribution::Uniform,
-            KeyPattern::Sequential => Distribution::Sequential,
-            KeyPattern::Parallel => Distribution::Sliced,
-            KeyPattern::Zipf => {
+            KeyOrder::Uniform => Distribution::Uniform,
+            KeyOrder::Sequential => Distribution::Sequential,
+            KeyOrder::Parallel => Distribution::Sliced,
+            KeyOrder::Zipf => {
                 if first == 0 && count > 1 {
                     (first, count) = (1, count - 1);
                 }
@@ -226,7 +226,7 @@ impl MemtierOptions {
                     skipped: first.saturating_sub(1),
                 }
             }
-            KeyPattern::Gaussian => Distribution::Gaussian {
+            KeyOrder::Gaussian => Distribution::Gaussian {
                 deviation: self
                     .key_stddev
                     .map_or(1.0 / 6.0, |deviation| deviation / count as f64),
@@ -251,7 +251,7 @@ impl MemtierOptions {
         &self,
         data: &mut Data,
         name: &str,
-        pattern: KeyPattern,
+        pattern: KeyOrder,
         is_first: bool,
     ) -> String {
         let space = self.key_space(pattern);

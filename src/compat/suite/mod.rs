@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use wildmatch::WildMatch;
 
-use crate::config::suite::SuiteRun;
+use crate::config::suite::SuiteContext;
 use crate::plan::Plan;
 use crate::plan::setting::{ONLY, SUITE};
 use crate::system::text;
@@ -59,7 +59,7 @@ fn read_file(path: &Path) -> Result<Option<file::SpecificationFile>> {
 
 /// Returns a plan for each specification in these files and folders. If there are globs, only the specifications whose
 /// name matches one are kept.
-pub fn read(paths: &[PathBuf], globs: &[&str], run: SuiteRun) -> Result<Vec<Plan>> {
+pub fn read(paths: &[PathBuf], globs: &[&str], run: SuiteContext) -> Result<Vec<Plan>> {
     let mut files = Vec::new();
     let mut seen = BTreeSet::new();
     for path in paths {
@@ -100,7 +100,7 @@ pub fn read(paths: &[PathBuf], globs: &[&str], run: SuiteRun) -> Result<Vec<Plan
     }
     files.retain(|file| globs.is_empty() || globs.iter().any(|(_, glob)| glob.matches(&file.name)));
     let names =
-        crate::experiment::sides::numbered_apart(files.iter().map(|file| file.name.clone()));
+        crate::experiment::sides::number_duplicates(files.iter().map(|file| file.name.clone()));
     for (file, name) in files.iter_mut().zip(names) {
         file.name = name;
     }

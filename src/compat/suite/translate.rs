@@ -8,9 +8,9 @@ use std::sync::Arc;
 use super::file::{SpecificationBody, SpecificationFile, Tool};
 use super::listeners;
 use crate::compat::memtier::{MemtierOptions, Requests};
-use crate::config::suite::SuiteRun;
+use crate::config::suite::SuiteContext;
 use crate::engine;
-use crate::experiment::sides::numbered_apart;
+use crate::experiment::sides::number_duplicates;
 use crate::plan::load::DEFAULT_DURATION;
 use crate::plan::setting::{CLUSTER, SPAWN};
 use crate::plan::{
@@ -143,7 +143,7 @@ fn apply_topology(topologies: &[String], target: &mut Target) -> Result<()> {
 
 /// Scales the clients' durations to the length that the user asked for. A client that outlasted another still does,
 /// since it may have to release one that blocks.
-fn scale_durations(clients: &mut [Group], run: SuiteRun) {
+fn scale_durations(clients: &mut [Group], run: SuiteContext) {
     let shortest = clients
         .iter()
         .filter_map(|client| client.load.duration)
@@ -181,7 +181,7 @@ fn concurrent_plan(mut clients: Vec<Group>, base: &Plan) -> Plan {
         plan.groups = clients;
         return plan;
     }
-    let names = numbered_apart(clients.iter().map(|group| group.name.clone()));
+    let names = number_duplicates(clients.iter().map(|group| group.name.clone()));
     for (group, name) in clients.iter_mut().zip(names) {
         group.name = name;
     }
@@ -247,7 +247,7 @@ fn check_harmless(
     }
 }
 
-fn runnable_plan(name: &str, contents: &SpecificationBody, run: SuiteRun) -> Result<Plan> {
+fn runnable_plan(name: &str, contents: &SpecificationBody, run: SuiteContext) -> Result<Plan> {
     let mut base = run.base.clone();
     if contents.has_dataset {
         return Err(usage!(
@@ -327,7 +327,7 @@ fn runnable_plan(name: &str, contents: &SpecificationBody, run: SuiteRun) -> Res
 }
 
 /// Returns the specification's plan. If the specification cannot run, the plan only records why.
-pub fn plan(file: &SpecificationFile, run: SuiteRun) -> Plan {
+pub fn plan(file: &SpecificationFile, run: SuiteContext) -> Plan {
     let contents = file.contents.as_ref().map_err(Clone::clone);
     contents
         .and_then(|contents| runnable_plan(&file.name, contents, run))
@@ -353,7 +353,7 @@ mod tests {
             "dbconfig: {{check: {{keyspacelen: 9}}, preload_tool: {{tool: {MEMTIER}, arguments: {arguments}}}}}\n\
              clientconfig: {{tool: {MEMTIER}, arguments: -c 1}}"
         );
-        let run = SuiteRun {
+        let run = SuiteContext {
             base: &Plan::default(),
             is_experiment: false,
             inputs: &engine::Inputs::default(),

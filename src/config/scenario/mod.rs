@@ -11,7 +11,7 @@ use document::{Document, Field, refuse_repeats};
 pub use print::print;
 
 use super::builder::PlanBuilder;
-use super::layers::{Entry, Value};
+use super::layers::{Entry, EntryValue};
 use super::settings;
 use super::settings::{Arity, Setting};
 use crate::engine::Inputs;
@@ -116,7 +116,7 @@ fn drop_printed_size(entries: &mut Vec<Entry>) {
         !(entry.is(VALUE_SIZE) && entry.space.is_none() && entry.text() == PRINTED_DEFAULT_SIZE)
     });
     for entry in entries {
-        if let Value::Group(group_entries) = &mut entry.value {
+        if let EntryValue::Group(group_entries) = &mut entry.value {
             drop_printed_size(group_entries);
         }
     }
@@ -184,10 +184,18 @@ fn values(setting: &'static Setting, field: &Field, inputs: &Inputs) -> Result<V
             .is_ok_and(|text| text.to_lowercase().contains("for"))
     };
     if matches!(setting.id, RATE | CONNECTIONS) && field.items().first().is_some_and(is_stage) {
-        return Ok(vec![entry(field, Value::Text(field.texts()?.join(", ")))]);
+        return Ok(vec![entry(
+            field,
+            EntryValue::Text(field.texts()?.join(", ")),
+        )]);
     }
     let items = match setting.arity {
-        Arity::List => return Ok(vec![entry(field, Value::Text(field.texts()?.join(",")))]),
+        Arity::List => {
+            return Ok(vec![entry(
+                field,
+                EntryValue::Text(field.texts()?.join(",")),
+            )]);
+        }
         Arity::Repeated => field.items(),
         _ => vec![field.clone()],
     };
@@ -195,15 +203,15 @@ fn values(setting: &'static Setting, field: &Field, inputs: &Inputs) -> Result<V
         return Err(field.error("the list is empty; give something to send"));
     }
     let value = |item: &Field| match setting.id {
-        COMMAND if item.is_table() => commands::operation(item).map(Value::Operation),
-        GROUP if item.is_table() => entries(&item.fields()?, inputs).map(Value::Group),
+        COMMAND if item.is_table() => commands::operation(item).map(EntryValue::Operation),
+        GROUP if item.is_table() => entries(&item.fields()?, inputs).map(EntryValue::Group),
         KEYSPACE if item.is_table() => {
             Err(item.error("a named key space is written [keyspaces.NAME]"))
         }
         _ if setting.is_path_in(&item.text().unwrap_or_default()) => {
-            Ok(Value::Text(item.path()?.to_string_lossy().into()))
+            Ok(EntryValue::Text(item.path()?.to_string_lossy().into()))
         }
-        _ => item.text().map(Value::Text),
+        _ => item.text().map(EntryValue::Text),
     };
     items
         .iter()

@@ -26,7 +26,7 @@ const ALWAYS_PRINTED: [SettingId; 7] = [
 /// unchanged only to the first phase, or a phase's commands would cancel them.
 const PER_PHASE: [SettingId; 6] = [NAME, TESTS, BUILTIN, FLUSH, SETUP, SEED];
 
-type Assignment = (&'static Setting, Vec<String>);
+type KeyValueLine = (&'static Setting, Vec<String>);
 
 /// Writes the plans as a TOML scenario, without passwords. Several plans become phases, with their shared settings
 /// at the top.
@@ -74,7 +74,7 @@ pub fn print(plans: &[Plan]) -> String {
     text
 }
 
-fn lines(plan: &Plan) -> Vec<Assignment> {
+fn lines(plan: &Plan) -> Vec<KeyValueLine> {
     let outer = plan.outer_group();
     let mut lines = lines_that_differ(&GroupPlan::new(plan, &outer), &Plan::default().group(0));
     // With named groups, the other settings are printed in each group's table.
@@ -107,7 +107,7 @@ fn group_table(group: &GroupPlan, parent: &str) -> String {
 }
 
 /// Lists the settings in which `group` differs from `defaults`, and those that are always printed.
-fn lines_that_differ(group: &GroupPlan, defaults: &GroupPlan) -> Vec<Assignment> {
+fn lines_that_differ(group: &GroupPlan, defaults: &GroupPlan) -> Vec<KeyValueLine> {
     let test = test_name(group);
     let line = |setting: &'static Setting| {
         let values = match setting.id {
@@ -127,7 +127,7 @@ fn lines_that_differ(group: &GroupPlan, defaults: &GroupPlan) -> Vec<Assignment>
 
 /// Returns the lines that can move to the top of the file: every phase has them, and no line left in a phase
 /// overrides them.
-fn shared_lines(phases: &[Vec<Assignment>]) -> Vec<Assignment> {
+fn shared_lines(phases: &[Vec<KeyValueLine>]) -> Vec<KeyValueLine> {
     let mut shared = phases.first().cloned().unwrap_or_default();
     shared.retain(|line| {
         !PER_PHASE.contains(&line.0.id) && phases.iter().all(|lines| lines.contains(line))
@@ -160,8 +160,8 @@ fn test_name(group: &GroupPlan) -> Option<&'static str> {
     builtin::all().map(|test| test.names[0]).find(selects_it)
 }
 
-fn write_lines(lines: &[Assignment]) -> String {
-    let write = |(setting, values): &Assignment| {
+fn write_lines(lines: &[KeyValueLine]) -> String {
+    let write = |(setting, values): &KeyValueLine| {
         let items: Vec<_> = values.iter().map(|value| scalar(setting, value)).collect();
         match &items[..] {
             [only] if setting.arity != Arity::Repeated || setting.id == TESTS => {

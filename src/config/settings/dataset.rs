@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::Heading::{Dataset, Vectors};
 use super::{PlanBuilder, Setting, ValueType as Type, each, nonempty, optional, set};
-use crate::plan::dataset::{LINK_COUNTS, MOST_EF, MOST_NUMBERS, MOST_TOP, Quantisation};
+use crate::plan::dataset::{LINK_COUNTS, MAX_EF, MAX_NUMBERS, MAX_TOP, Quantisation};
 use crate::plan::load::MAX_REQUESTS;
 use crate::plan::setting::*;
 use crate::plan::{self, Distribution, GroupPlan, names, units};
@@ -63,7 +63,7 @@ pub static SETTINGS: &[Setting] = &[
         HOLD_OUT,
         Type::Count,
         "How many vectors serve as queries, and are not indexed [default: a tenth, up to 1,000]",
-        |builder, text| set(&mut dataset_mut(builder).hold_out, optional(text, |text| units::at_most(text, MOST_NUMBERS))?),
+        |builder, text| set(&mut dataset_mut(builder).hold_out, optional(text, |text| units::at_most(text, MAX_NUMBERS))?),
         |group| each(dataset(group).hold_out),
     )
     .replaces(&[QUERIES]),
@@ -81,7 +81,7 @@ pub static SETTINGS: &[Setting] = &[
         TOP,
         Type::Other("K"),
         "How many neighbours a search asks for, as __top__ [default: 10]",
-        |builder, text| set(&mut dataset_mut(builder).top, count(text, MOST_TOP)?),
+        |builder, text| set(&mut dataset_mut(builder).top, count(text, MAX_TOP)?),
         |group| each(dataset(group).top),
     ),
     Setting::new(
@@ -89,7 +89,7 @@ pub static SETTINGS: &[Setting] = &[
         EF,
         Type::Count,
         "How many candidates a search keeps, as __ef__; more is slower and finds more [default: the server's]",
-        |builder, text| set(&mut dataset_mut(builder).ef, count(text, MOST_EF)?),
+        |builder, text| set(&mut dataset_mut(builder).ef, count(text, MAX_EF)?),
         |group| each(dataset(group).ef),
     ),
     Setting::new(
@@ -106,7 +106,7 @@ pub static SETTINGS: &[Setting] = &[
         BUILD_EF,
         Type::Count,
         "How many candidates the set looks at for each vector added [default: the server's]",
-        |builder, text| set(&mut dataset_mut(builder).index.build_ef, count(text, MOST_EF)?),
+        |builder, text| set(&mut dataset_mut(builder).index.build_ef, count(text, MAX_EF)?),
         |group| each(dataset(group).index.build_ef),
     ),
     Setting::new(

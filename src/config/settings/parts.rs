@@ -2,7 +2,7 @@
 
 use super::Heading::Parts;
 use super::{Setting, ValueType as Type, each, optional, set};
-use crate::config::{own_part, start};
+use crate::config::{local_part, start};
 use crate::plan::setting::*;
 
 pub static SETTINGS: &[Setting] = &[
@@ -12,7 +12,7 @@ pub static SETTINGS: &[Setting] = &[
         Type::Other("I/N"),
         "Take share I of N of the requests, rate, connections and prefill; \
          auto or auto/N asks Slurm or a Kubernetes Indexed Job",
-        |builder, text| set(&mut builder.plan.part, own_part::parse(text)?),
+        |builder, text| set(&mut builder.plan.part, local_part::parse(text)?),
         |group| each(group.plan.part),
     ),
     Setting::new(

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::GroupRecord;
-use super::view::View;
+use super::view::RunView;
 use crate::analysis::{self, gate};
 use crate::engine::failure::Failure;
 use crate::engine::queue::{self, Remains};
@@ -22,7 +22,7 @@ use crate::workload::verify::Verifier;
 /// each job.
 pub fn complete_totals(
     context: &GroupContext,
-    view: View,
+    view: RunView,
     remains: Option<&Remains>,
     totals: &mut Totals,
 ) {
@@ -40,7 +40,7 @@ pub fn complete_totals(
             Deliveries::Jobs(jobs) => {
                 let consumers = context.group.queue().map_or(0, |queue| queue.consumers);
                 jobs.consumers = context.part().share(consumers.into()) as u32;
-                let enqueued = view.jobs(GroupContext::is_counted);
+                let enqueued = view.jobs(GroupContext::is_in_ledger);
                 let consumed = view.jobs(GroupContext::consumes_queue);
                 queue::account(jobs, &enqueued, &consumed, remains);
             }
@@ -52,7 +52,7 @@ pub fn complete_totals(
 }
 
 /// Counts the replies and counters that did not verify. Returns a failure if only the counters' totals were wrong.
-pub fn verify(context: &GroupContext, view: View, totals: &mut Totals) -> Option<Failure> {
+pub fn verify(context: &GroupContext, view: RunView, totals: &mut Totals) -> Option<Failure> {
     // A lost operation, another process of the run or another group may have moved a counter without our seeing it.
     let mut others = view
         .groups
@@ -83,10 +83,10 @@ pub fn verify(context: &GroupContext, view: View, totals: &mut Totals) -> Option
 
 /// Adds the figures that count operations by when they fell due: each second's due count, and the stages. `lasted` is
 /// the length of the run.
-pub fn add_course(figures: &mut Figures, context: &GroupContext, view: View, lasted: Span) {
+pub fn add_course(figures: &mut Figures, context: &GroupContext, view: RunView, lasted: Span) {
     let course = &view.record.timeline.courses[context.index];
     let grid = &context.run.grid;
-    if context.keeps_course() {
+    if context.counts_by_due_time() {
         for interval in &mut figures.timeline {
             let start = Span::from(interval.start_seconds);
             interval.due = Some(course.between(grid, start, start + Span::SECOND).due);

@@ -8,14 +8,14 @@ mod view;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use view::View;
+use view::RunView;
 
 use super::contexts::Contexts;
 use super::coordinator::PassRecord;
 use super::failure::Failure;
 use super::queue::Remains;
 use super::timeline::TimeSeries;
-use crate::analysis::drill::Witness;
+use crate::analysis::drill::OutageWitness;
 use crate::analysis::warming::{self, Unsettled};
 use crate::analysis::{self, gate};
 use crate::generator::{GroupContext, RunContext};
@@ -53,7 +53,7 @@ pub struct Measurement {
 /// What the figures of a run and of its groups are made from.
 struct Sources<'a> {
     contexts: &'a Contexts,
-    all: View<'a>,
+    all: RunView<'a>,
     measurement: &'a Measurement,
 }
 
@@ -69,7 +69,7 @@ pub fn fill(
     let warmup_failure = measurement.warmup_failure.take();
     let has_failed = warmup_failure.is_some() || record.ending().is_some();
     run.events = std::mem::take(&mut measurement.events);
-    let all = View {
+    let all = RunView {
         groups: &contexts.all,
         record: &record,
         index: None,
@@ -119,7 +119,7 @@ pub fn fill(
 /// What one of the plan's groups and its companion measured.
 struct GroupRecord<'a> {
     context: &'a GroupContext,
-    view: View<'a>,
+    view: RunView<'a>,
     totals: Totals,
     /// When the group's measured time ended.
     end: Instant,
@@ -128,7 +128,7 @@ struct GroupRecord<'a> {
 
 impl<'a> Sources<'a> {
     fn gather(&self, context: &'a GroupContext, has_failed: bool) -> GroupRecord<'a> {
-        let view = View {
+        let view = RunView {
             index: Some(context.index),
             ..self.all
         };
@@ -183,7 +183,7 @@ impl<'a> Sources<'a> {
     fn add_figures(
         &self,
         run: &mut Run,
-        view: View,
+        view: RunView,
         intended_nodes: Vec<usize>,
         totals: &mut Totals,
         seconds: &mut TimeSeries,
@@ -258,7 +258,7 @@ impl<'a> Sources<'a> {
         run.total.outages.extend(refusals);
         let groups = self.contexts.groups().zip(of_groups);
         let witnesses: Vec<_> = groups
-            .map(|(context, seconds)| Witness {
+            .map(|(context, seconds)| OutageWitness {
                 group: run.group(context.index),
                 longest_block: context.program.longest_block(),
                 slices: &seconds.slices,
@@ -298,11 +298,11 @@ impl<'a> Sources<'a> {
             .or_else(|| gate::why_incomplete(run.group(index)).map(Failure::Incomplete))
     }
 
-    fn evidence(&self) -> analysis::Evidence<'a> {
+    fn evidence(&self) -> analysis::CountEvidence<'a> {
         let Sources {
             all, measurement, ..
         } = *self;
-        let counted = |(at, context): (usize, &'a Arc<GroupContext>)| analysis::Counted {
+        let counted = |(at, context): (usize, &'a Arc<GroupContext>)| analysis::GroupCounts {
             context,
             totals: &all.record.timeline.groups[at],
             warmup_replies: measurement
@@ -310,7 +310,7 @@ impl<'a> Sources<'a> {
                 .get(at)
                 .map_or(&[], Vec::as_slice),
         };
-        analysis::Evidence {
+        analysis::CountEvidence {
             groups: all.groups.iter().enumerate().map(counted).collect(),
             before_warmup: &measurement.before_warmup,
             snapshots: &measurement.snapshots,
@@ -358,7 +358,7 @@ fn add_remarks(run: &mut Run, context: &RunContext, record: PassRecord) {
         .into_iter()
         .partition(|warning| warning.code == Code::Evictions);
     run.total.warnings = of_prefill;
-    let mut later = analysis::warnings(run.whole());
+    let mut later = analysis::warnings(run.measured_total());
     later.extend::<Vec<_>>(of_groups);
     for warning in later {
         let mut shown = run.total.warnings.iter_mut();

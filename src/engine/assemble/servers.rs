@@ -1,7 +1,7 @@
 //! Adds the figures that the servers reported, such as their CPU use, to a run.
 
 use crate::results::server::ServerStats;
-use crate::results::totals::{Row, Totals};
+use crate::results::totals::{RowTotals, Totals};
 use crate::results::{Figures, Run};
 use crate::system::clock::Instant;
 use crate::target::topology::Topology;
@@ -18,9 +18,9 @@ pub fn loaded_nodes(topology: &Topology, loaded: &[usize], totals: &mut Totals) 
         totals
             .node(&name(node))
             .cloned()
-            .unwrap_or_else(|| Row::empty(name(node), false, false))
+            .unwrap_or_else(|| RowTotals::empty(name(node), false, false))
     };
-    let took_load = |row: &Row| row.latencies.len() + row.errors + row.lost > 0;
+    let took_load = |row: &RowTotals| row.latencies.len() + row.errors + row.lost > 0;
     let (nodes, rows) = (0..topology.nodes.len())
         .map(|node| (node, row(node)))
         .filter(|(node, row)| loaded.contains(node) || took_load(row))
@@ -72,7 +72,7 @@ pub fn server_cpu_per_op(run: &Run, snapshots: &[Snapshot], nodes: &[usize]) -> 
     let [first, .., last] = snapshots else {
         return None;
     };
-    let served_others = run.plan.own_part().of > 1
+    let served_others = run.plan.local_part().of > 1
         || run
             .reconciliation
             .as_ref()

@@ -13,14 +13,14 @@ use crate::results::totals::Totals;
 use crate::system::clock::Instant;
 
 #[derive(Clone, Copy)]
-pub struct View<'a> {
+pub struct RunView<'a> {
     pub groups: &'a [Arc<GroupContext>],
     pub record: &'a PassRecord,
     /// The index of the group in view, or `None` if all the groups are.
     pub index: Option<usize>,
 }
 
-impl<'a> View<'a> {
+impl<'a> RunView<'a> {
     fn threads(self) -> impl Iterator<Item = (&'a GroupContext, &'a Finished)> {
         let indexes = self.record.timeline.thread_contexts().iter();
         let contexts = indexes.map(|&index| &*self.groups[index]);
@@ -28,8 +28,8 @@ impl<'a> View<'a> {
         threads.filter(move |(context, _)| self.index.is_none_or(|index| context.index == index))
     }
 
-    fn of_all(self) -> View<'a> {
-        View {
+    fn of_all(self) -> RunView<'a> {
+        RunView {
             index: None,
             ..self
         }
@@ -42,7 +42,7 @@ impl<'a> View<'a> {
     /// The threads in view, without those of subscribers and queue consumers, whose operations are not counted.
     pub fn sending_threads(self) -> impl Iterator<Item = &'a Finished> {
         self.threads()
-            .filter_map(|(context, thread)| context.is_counted().then_some(thread))
+            .filter_map(|(context, thread)| context.is_in_ledger().then_some(thread))
     }
 
     /// The most connections that the groups in view had open at once. Returns `None` unless their number follows a
@@ -52,7 +52,7 @@ impl<'a> View<'a> {
         let mut most = 0;
         let mut has_profile = false;
         for context in self.groups {
-            if !is_in_view(context.index) || !context.is_counted() {
+            if !is_in_view(context.index) || !context.is_in_ledger() {
                 continue;
             }
             if context.group.generator.is_library() {

@@ -114,7 +114,7 @@ impl<'a> Preparation<'a> {
 
     /// When a run is split into parts (processes), only the first changes the servers' state that they all share.
     fn is_first_part(&self) -> bool {
-        self.plan().own_part().number == 1
+        self.plan().local_part().number == 1
     }
 
     fn note(&mut self, note: String) {

@@ -105,7 +105,8 @@ impl Preparation<'_> {
 
     /// Runs one prefill, and says how many keys it wrote.
     fn write(&mut self, prefill: &Prefill) -> Result<Created> {
-        let (record, writer) = self.send_unmeasured(&prefill.plan, Some(prefill.own_requests()))?;
+        let (record, writer) =
+            self.send_unmeasured(&prefill.plan, Some(prefill.local_requests()))?;
         let totals = &record.timeline.groups[0];
         let written = Created {
             keys: totals.ledger.ok / prefill.chunks,

@@ -6,7 +6,7 @@ use super::{HEAD_START, NotMeasurable, Preparation, SLOW_STEP_TIMEOUT, ServerCon
 use crate::engine::side_commands::{SideCommands, SideError};
 use crate::error::{Result, failed};
 use crate::generator::GroupContext;
-use crate::plan::line::Input;
+use crate::plan::line::DataPlaceholder;
 use crate::plan::setting::{HOLD_OUT, NEIGHBOURS, PREFILL, QUERIES, TESTS};
 use crate::plan::units::{grouped, plural};
 use crate::plan::{Address, Span, Target};
@@ -22,7 +22,7 @@ use crate::workload;
 const POLL_PERIOD: Span = Span::millis(100);
 
 /// The share of the queries that may be among the indexed vectors without a warning. Real data has some duplicates.
-const MOST_INDEXED_QUERIES: f64 = 0.1;
+const MAX_INDEXED_QUERIES: f64 = 0.1;
 
 /// The set that `__vector_set__` names in one group's commands.
 struct VectorSet<'a> {
@@ -97,7 +97,7 @@ impl VectorSet<'_> {
     fn build(&self, preparation: &mut Preparation) -> Result<Option<f64>> {
         let mut plan = workload::prefill::of_vector_set(&self.context.plan());
         plan.target = SideCommands::of_group(self.context).target;
-        let part = plan.own_part();
+        let part = plan.local_part();
         // In a run of several processes, none may delete what another has added. The key's name shows that the vectors
         // are the same.
         if part.of == 1 {
@@ -178,7 +178,7 @@ impl Preparation<'_> {
         let (agreement, indexed) = self
             .interrupt
             .race(move || Ok((truth.work_out(), truth.share_indexed())))?;
-        if indexed > MOST_INDEXED_QUERIES {
+        if indexed > MAX_INDEXED_QUERIES {
             self.run.total.warnings.push(indexed_queries(indexed));
         }
         if let Some(share @ ..1.0) = agreement {
@@ -199,7 +199,7 @@ impl Preparation<'_> {
         let held_out = vectors.map_or(0, |data| data.all.rows() - data.indexed());
         if held_out > 0
             && !group.is_builtin_test()
-            && !group.uses(Input::Query)
+            && !group.uses(DataPlaceholder::Query)
             && group.data.dataset.hold_out.is_none()
         {
             self.note(format!(

@@ -32,7 +32,7 @@ use crate::results::Run;
 use crate::system::clock::Instant;
 use crate::workload::random::{SplitMix, below};
 
-const USUAL_SCHEDULES: u64 = 150;
+const DEFAULT_SCHEDULES: u64 = 150;
 /// Seeds of rare cases: a node comes back after a thread has nothing left to send it.
 const RARE_SEEDS: [u64; 1] = [74_635];
 
@@ -66,7 +66,7 @@ fn together(plans: Vec<Plan>) -> Plan {
 
 /// How many schedules (random cases) each simulation draws.
 fn schedule_count() -> u64 {
-    std::env::var("RESPBENCH_SCHEDULES").map_or(USUAL_SCHEDULES, |text| text.parse().unwrap())
+    std::env::var("RESPBENCH_SCHEDULES").map_or(DEFAULT_SCHEDULES, |text| text.parse().unwrap())
 }
 
 /// Draws up to two freezes or kills of a node, some of which never end.

@@ -7,7 +7,7 @@ use crate::engine::coordinator::PassRecord;
 use crate::engine::prepared::record_warmup;
 use crate::engine::timeline::Timeline;
 use crate::generator::load_threads::Finished;
-use crate::generator::native::driver::memory::{Memory, Peer};
+use crate::generator::native::driver::memory::{MemoryDriver, Peer};
 use crate::generator::native::worker::{Generated, Recorded, Supply, Worker};
 use crate::generator::{Pass, RunContext, assignments};
 use crate::plan::{GroupPlan, Plan, Span};
@@ -22,7 +22,7 @@ pub struct Threads<P> {
     contexts: Contexts,
     /// For each thread, the index of its context in `contexts.all`.
     thread_contexts: Vec<usize>,
-    threads: Vec<(AnyWorker, Memory<P>)>,
+    threads: Vec<(AnyWorker, MemoryDriver<P>)>,
 }
 
 impl<P: Peer> Threads<P> {
@@ -49,7 +49,7 @@ impl<P: Peer> Threads<P> {
                     )),
                 };
                 thread_contexts.push(index);
-                threads.push((worker, Memory::new(peer())));
+                threads.push((worker, MemoryDriver::new(peer())));
             }
         }
         let mut connected = Threads {
@@ -122,7 +122,7 @@ impl<P: Peer> Threads<P> {
         }
         let timeline = self.run_to_end(Some(pass));
         let end = self.latest_time();
-        let finished = |(worker, driver): &mut (AnyWorker, Memory<P>)| {
+        let finished = |(worker, driver): &mut (AnyWorker, MemoryDriver<P>)| {
             driver.flush(worker);
             Finished {
                 outcome: worker.take_outcome(),

@@ -8,7 +8,7 @@ use crate::target::watch::RestWork;
 use crate::workload::{Hints, Program};
 
 /// The sides together may open this many connections to one server. By default memcached allows 1,024.
-const MOST_CONNECTIONS_TO_ONE_SERVER: u32 = 1000;
+const MAX_CONNECTIONS_TO_ONE_SERVER: u32 = 1000;
 /// Words of a command or a script that give a key a time to live.
 const EXPIRY_WORDS: [&str; 4] = ["ex", "px", "exat", "pxat"];
 /// Writes that leave the data in the same state, however often they come.
@@ -263,7 +263,7 @@ pub fn obstacle_in_plans(
             return Some(Obstacle::SharedData);
         }
         let others: u32 = neighbours().map(|other| other.connections).sum();
-        if others > 0 && others + footprint.connections > MOST_CONNECTIONS_TO_ONE_SERVER {
+        if others > 0 && others + footprint.connections > MAX_CONNECTIONS_TO_ONE_SERVER {
             return Some(Obstacle::Connections);
         }
     }

@@ -150,12 +150,12 @@ impl Searcher<'_> {
             None if gate::is_broken(run) => {
                 format!(
                     "{} operations or deliveries failed",
-                    grouped(gate::failures(run.whole()))
+                    grouped(gate::failures(run.measured_total()))
                 )
             }
-            None if rate::share_served(run.whole()) < 0.99 => format!(
+            None if rate::share_served(run.measured_total()) < 0.99 => format!(
                 "only {:.0}% of the rate was served",
-                (rate::share_served(run.whole()) * 100.0).floor()
+                (rate::share_served(run.measured_total()) * 100.0).floor()
             ),
             None if !queue::was_kept_up_with(run) => "the consumers fell behind".into(),
             None => "a backlog was left at the end".into(),

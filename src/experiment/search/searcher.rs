@@ -65,7 +65,7 @@ impl StepRunner for Searcher<'_> {
         // A backlog that grows would break any limit in the end, so a step must also keep its rate.
         let passed = run.is_sample()
             && gate::exit_for(std::slice::from_ref(&run)) == Exit::Success
-            && rate::was_kept(run.whole())
+            && rate::was_kept(run.measured_total())
             && queue::was_kept_up_with(&run);
         let stop = match self.reason_to_give_up(&plan, &run) {
             Some(reason) => Some(SearchError::Early(reason)),

@@ -15,7 +15,7 @@ const VALUE_CLIMB: f64 = 2.0;
 /// A step with fewer operations than this says nothing.
 const FEWEST_OPERATIONS: f64 = 10.0;
 /// A slow step lasts up to this many times as long as the others, to gather the samples that a percentile takes.
-const MOST_STRETCH: f64 = 4.0;
+const MAX_STRETCH: f64 = 4.0;
 
 /// How many operations a step must be expected to have, so that each limit on a percentile can be judged.
 fn operations_for_percentiles(group: &Group) -> f64 {
@@ -34,7 +34,7 @@ fn operations_for_percentiles(group: &Group) -> f64 {
 /// Returns the lowest rate at which the longest step allowed has enough operations for the limits on
 /// percentiles.
 pub fn rate_for_percentiles(group: &Group, duration: Span) -> f64 {
-    (operations_for_percentiles(group) / (MOST_STRETCH * duration.as_seconds())).ceil()
+    (operations_for_percentiles(group) / (MAX_STRETCH * duration.as_seconds())).ceil()
 }
 
 pub fn rate_ladder(group: &Group, bounds: Bounds) -> Ladder {
@@ -119,6 +119,6 @@ pub fn set_step_rate(group: &mut Group, rate: f64, recording_seconds: Option<f64
     let for_percentiles =
         Span::millis((1e3 * operations_for_percentiles(group) / rate).ceil() as u64);
     if for_percentiles > usual {
-        group.load.duration = Some(for_percentiles.min(usual * MOST_STRETCH as u64));
+        group.load.duration = Some(for_percentiles.min(usual * MAX_STRETCH as u64));
     }
 }

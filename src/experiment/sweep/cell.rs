@@ -1,6 +1,6 @@
 //! The trials of one test at one point of a sweep, taken together.
 
-use super::Point;
+use super::SweepPoint;
 use crate::analysis::{gate, rate};
 use crate::experiment::cores::Crowding;
 use crate::experiment::hits;
@@ -39,7 +39,7 @@ pub struct CellRuns {
 }
 
 impl CellRuns {
-    pub fn all_of(point: &Point) -> Vec<CellRuns> {
+    pub fn all_of(point: &SweepPoint) -> Vec<CellRuns> {
         let cell = |(test, plan): (usize, &Plan)| CellRuns {
             test,
             summary: Cell {
@@ -68,17 +68,20 @@ impl CellRuns {
     pub fn summarise(&mut self, all: &[Run], pipes: &Pipes) {
         let runs = || self.runs.iter().map(|&index| &all[index]);
         let samples = || runs().filter(|run| run.is_sample());
-        let totals = || samples().map(Run::whole);
+        let totals = || samples().map(Run::measured_total);
         let pooled = GroupFigures::of(&totals().collect::<Vec<_>>()).unwrap_or_default();
         let throughputs: Vec<_> = samples()
             .filter_map(|run| run.total.ops_per_second)
             .collect();
         // The majority decides. Otherwise one trial's hiccup would make the cells be ranked by throughput,
         // which at a fixed rate is only noise.
-        let kept = samples().filter(|run| rate::was_kept(run.whole())).count();
+        let kept = samples()
+            .filter(|run| rate::was_kept(run.measured_total()))
+            .count();
         self.kept_rate = self.rate.is_some() && 2 * kept >= samples().count();
         self.crowding = runs().find_map(|run| Crowding::of(run, pipes));
-        self.has_errors = runs().any(|run| run.has_failed() || gate::failures(run.whole()) > 0);
+        self.has_errors =
+            runs().any(|run| run.has_failed() || gate::failures(run.measured_total()) > 0);
         let judged = runs()
             .filter(|run| run.total.status != Status::Interrupted && run.plan.has_requirements());
         let meets =

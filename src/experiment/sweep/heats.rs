@@ -1,14 +1,14 @@
 //! Divides a sweep's points into heats. The points of one heat are all connected at once, and take short
 //! turns.
 
-use super::Point;
+use super::SweepPoint;
 use crate::engine::turns::{Footprint, Obstacle};
 use crate::experiment::method;
 use crate::plan::Span;
 
 /// A heat is kept this small because each point may need a server, and waits while all the others have
 /// their turns.
-const MOST_IN_A_HEAT: usize = 16;
+const MAX_IN_A_HEAT: usize = 16;
 /// A point tries to join only this many of the latest heats, so that dividing a large grid stays quick.
 const OPEN_HEATS: usize = 16;
 
@@ -32,7 +32,7 @@ pub fn read_alike(ours: &[Footprint], theirs: &[Footprint]) -> bool {
 }
 
 /// How many of `count` points like this one go in a heat, so that the heats come out about even.
-fn heat_size(point: &Point, count: usize) -> usize {
+fn heat_size(point: &SweepPoint, count: usize) -> usize {
     let may_save = point.plans.iter().any(|plan| {
         let spawn = plan.target.spawn.as_ref();
         spawn.is_some_and(|spawn| !spawn.command.contains("--save"))
@@ -43,9 +43,9 @@ fn heat_size(point: &Point, count: usize) -> usize {
         .filter_map(|plan| Some(plan.time_limit()? + plan.warmup.time));
     let length = lengths.fold(Span::ZERO, |sum, length| sum + length);
     let most = if may_save && length > Span::ZERO {
-        (LONGEST_HEAT.whole(length) as usize).clamp(2, MOST_IN_A_HEAT)
+        (LONGEST_HEAT.div_floor(length) as usize).clamp(2, MAX_IN_A_HEAT)
     } else {
-        MOST_IN_A_HEAT
+        MAX_IN_A_HEAT
     };
     count.div_ceil(count.div_ceil(most))
 }
@@ -53,7 +53,7 @@ fn heat_size(point: &Point, count: usize) -> usize {
 /// Returns the heats, and the first obstacle that kept a point out of one. A heat that is full, or whose
 /// runs differ in length, is no obstacle.
 pub fn divide(
-    points: &[Point],
+    points: &[SweepPoint],
     footprints: &[Vec<Footprint>],
     takes_turns: bool,
 ) -> (Vec<Heat>, Option<Obstacle>) {

@@ -16,13 +16,13 @@ use crate::results::answers::{Axis, Procedure, Stop};
 use crate::results::{ResultFile, Run};
 
 pub const MAX_CELLS: usize = 10_000;
-const USUAL_TRIALS: u32 = 3;
+const DEFAULT_TRIALS: u32 = 3;
 /// After so many failures in a row the server is taken to be gone.
 const FAILURES_TO_STOP: usize = 3;
 
 /// One value of each axis, and the tests to run there.
 #[derive(Debug, Clone)]
-pub struct Point {
+pub struct SweepPoint {
     pub labels: Labels,
     pub plans: Vec<Plan>,
 }
@@ -31,7 +31,7 @@ pub struct Point {
 struct Sweeper<'a> {
     executor: &'a mut dyn Executor,
     axes: Vec<Axis>,
-    points: Vec<Point>,
+    points: Vec<SweepPoint>,
     /// The footprint of each test of each point.
     footprints: Vec<Vec<Footprint>>,
     cells: Vec<Vec<CellRuns>>,
@@ -46,7 +46,7 @@ struct Sweeper<'a> {
 pub fn run(
     executor: &mut dyn Executor,
     axes: Vec<Axis>,
-    points: &[Point],
+    points: &[SweepPoint],
     method: Method,
 ) -> Result<ResultFile> {
     let mut points = points.to_vec();
@@ -75,7 +75,7 @@ pub fn run(
     let budget = method
         .budget
         .map(|budget| budget * tests.clone().max().unwrap_or(1) as u64);
-    let trials = method.trials.or(budget.is_none().then_some(USUAL_TRIALS));
+    let trials = method.trials.or(budget.is_none().then_some(DEFAULT_TRIALS));
     let planned_runs = trials.map(|trials| trials as usize * tests.sum::<usize>());
 
     let began = executor.now();

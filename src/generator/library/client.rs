@@ -15,7 +15,7 @@ use crate::generator::GroupContext;
 use crate::plan::Clients;
 use crate::protocol::{Kind, Reply, Value};
 use crate::results::ErrorKind;
-use crate::workload::Command;
+use crate::workload::CompiledStep;
 
 thread_local! {
     /// The count of retries that a runtime's threads share. It is found through the thread, since
@@ -54,10 +54,10 @@ pub trait Pool: Sized + Send + Sync + 'static {
 
     fn call(
         &self,
-        command: &Command,
+        command: &CompiledStep,
         words: &[Bytes],
         timeout: Duration,
-    ) -> impl Future<Output = Result<Self::Answer, Failure>> + Send;
+    ) -> impl Future<Output = Result<Self::Answer, LibraryFailure>> + Send;
 
     /// A note for the result on how the commands were sent, if its reader needs one.
     fn note(&self) -> Option<String> {
@@ -113,7 +113,7 @@ pub trait Answer: Send + Sized {
 }
 
 #[derive(Debug)]
-pub enum Failure {
+pub enum LibraryFailure {
     /// The server's error reply.
     Answered(String),
     /// The library turned the command down without sending it. The string is the message for the user.

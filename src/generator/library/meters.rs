@@ -87,7 +87,7 @@ impl ThreadMeters {
     }
 
     pub fn slice_at(&self, now: Instant) -> u64 {
-        (now - self.start).whole(SLICE)
+        (now - self.start).div_floor(SLICE)
     }
 
     /// Locks the calling thread's meter, and moves it on to the slice that `now` lies in.

@@ -20,14 +20,14 @@ use redis::{
     TlsCertificates,
 };
 
-use super::client::{Answer, Failure, Pool, RoundRobin, count_retry, within};
+use super::client::{Answer, LibraryFailure, Pool, RoundRobin, count_retry, within};
 use crate::generator::GroupContext;
 use crate::plan::setting::{POOL, TIMEOUT};
 use crate::plan::{self, Address, Clients, Layout, Protocol, ReadFrom};
 use crate::protocol::Value;
 use crate::results::ErrorKind;
 use crate::target::handshake::current_password;
-use crate::workload::Command;
+use crate::workload::CompiledStep;
 
 /// bb8's timeout cannot be turned off, so it is set to this.
 const NEVER: Duration = Duration::from_secs(365 * 86_400);
@@ -243,14 +243,18 @@ impl Handle {
         }
     }
 
-    async fn call(&mut self, words: &[Bytes], timeout: Duration) -> Result<redis::Value, Failure> {
+    async fn call(
+        &mut self,
+        words: &[Bytes],
+        timeout: Duration,
+    ) -> Result<redis::Value, LibraryFailure> {
         let mut command = Cmd::with_capacity(words.len(), words.iter().map(Bytes::len).sum());
         for word in words {
             command.arg(&word[..]);
         }
         match within(timeout, pin!(self.send(&command)))
             .await
-            .ok_or(Failure::TimedOut)?
+            .ok_or(LibraryFailure::TimedOut)?
         {
             Ok(value) => match error_within(&value) {
                 Some(error) => Err(answered(error.code(), error.details())),
@@ -258,7 +262,7 @@ impl Handle {
             },
             Err(cause) => Err(match cause.code() {
                 Some(code) => answered(code, cause.detail()),
-                None => Failure::Broken(cause.to_string()),
+                None => LibraryFailure::Broken(cause.to_string()),
             }),
         }
     }
@@ -272,8 +276,8 @@ fn error_within(value: &redis::Value) -> Option<&redis::ServerError> {
     }
 }
 
-fn answered(code: &str, details: Option<&str>) -> Failure {
-    Failure::Answered(details.map_or(code.into(), |details| format!("{code} {details}")))
+fn answered(code: &str, details: Option<&str>) -> LibraryFailure {
+    LibraryFailure::Answered(details.map_or(code.into(), |details| format!("{code} {details}")))
 }
 
 /// Multiplexed connections that all tasks share.
@@ -318,10 +322,10 @@ impl Pool for SharedPool {
 
     async fn call(
         &self,
-        _: &Command,
+        _: &CompiledStep,
         words: &[Bytes],
         timeout: Duration,
-    ) -> Result<redis::Value, Failure> {
+    ) -> Result<redis::Value, LibraryFailure> {
         let (index, _gate) = self.round_robin.take().await;
         self.handles[index].clone().call(words, timeout).await
     }
@@ -360,19 +364,20 @@ impl Pool for LentPool {
 
     async fn call(
         &self,
-        _: &Command,
+        _: &CompiledStep,
         words: &[Bytes],
         timeout: Duration,
-    ) -> Result<redis::Value, Failure> {
+    ) -> Result<redis::Value, LibraryFailure> {
         match within(timeout, pin!(self.0.get()))
             .await
             .unwrap_or(Err(bb8::RunError::TimedOut))
         {
             Ok(mut handle) => handle.call(words, timeout).await,
-            Err(bb8::RunError::User(cause)) => {
-                Err(Failure::Declined(ErrorKind::Checkout, cause.to_string()))
-            }
-            Err(bb8::RunError::TimedOut) => Err(Failure::Declined(
+            Err(bb8::RunError::User(cause)) => Err(LibraryFailure::Declined(
+                ErrorKind::Checkout,
+                cause.to_string(),
+            )),
+            Err(bb8::RunError::TimedOut) => Err(LibraryFailure::Declined(
                 ErrorKind::Checkout,
                 format!(
                     "bb8 had no connection to lend in time; check the server, or raise {POOL} or {TIMEOUT}"

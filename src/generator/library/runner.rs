@@ -14,7 +14,9 @@ use super::redis_rs::{LentPool, SharedPool};
 use super::task::SharedPass;
 use super::trace::Tracer;
 use super::{client, meters, task};
-use crate::generator::load_threads::{Connected, Finished, LoadThread, Mailbox, Report, Turn};
+use crate::generator::load_threads::{
+    Connected, Finished, LoadThread, Mailbox, ThreadReport, Turn,
+};
 use crate::generator::{BRIEF_DRAIN, Ending, GroupContext, Outcome, Pauses, SLICE, TICK, machine};
 use crate::plan::clients::Library;
 use crate::plan::setting::THREADS;
@@ -159,7 +161,7 @@ fn serve<P: Pool>(
     let retries = Arc::new(AtomicU64::new(0));
     let runtime = start_runtime(context, threads, tracer.clone(), retries.clone())?;
     let pool = Arc::new(connect::<P>(&runtime, context, clients)?);
-    mailbox.report(Report::Connected(Box::new(describe::<P>(
+    mailbox.report(ThreadReport::Connected(Box::new(describe::<P>(
         context, clients, threads,
     ))));
 
@@ -178,7 +180,7 @@ fn serve<P: Pool>(
             continue;
         };
         if let Some(rests_at) = tasks.take_turn(turn, mailbox) {
-            mailbox.report(Report::Resting(rests_at));
+            mailbox.report(ThreadReport::Resting(rests_at));
             under_way = Some(tasks);
             continue;
         }
@@ -192,12 +194,12 @@ fn serve<P: Pool>(
             runtime.block_on(async { drop(pool) });
             runtime.shutdown_timeout(BRIEF_DRAIN.as_duration());
             tracer.finish(&mut finished);
-            mailbox.report(Report::Finished(Box::new(finished)));
+            mailbox.report(ThreadReport::Finished(Box::new(finished)));
             // The coordinator takes a thread that ends early for one that failed.
             mailbox.turns.iter().for_each(drop);
             break;
         }
-        mailbox.report(Report::Finished(Box::new(finished)));
+        mailbox.report(ThreadReport::Finished(Box::new(finished)));
     }
     Ok(())
 }
@@ -337,7 +339,7 @@ impl Tasks {
             let taken = self.shared.work.taken();
             slice.recorders[0].due += taken - std::mem::replace(&mut self.reported_due, taken);
             slice.recorders[0].retries += self.retries.swap(0, Relaxed);
-            mailbox.report(Report::Slice(slice));
+            mailbox.report(ThreadReport::Slice(slice));
         }
     }
 

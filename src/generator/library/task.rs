@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use bytes::Bytes;
 
-use super::client::{Answer, Failure, Pool};
+use super::client::{Answer, LibraryFailure, Pool};
 use super::meters::{ThreadMeter, ThreadMeters};
 use super::outages::Outages;
 use super::trace;
@@ -104,7 +104,7 @@ impl<'a> PendingCall<'a> {
     }
 
     /// Records a failure, and returns an ending if the failure ends the run.
-    fn fail(&mut self, failure: Failure, now: Instant) -> Option<Ending> {
+    fn fail(&mut self, failure: LibraryFailure, now: Instant) -> Option<Ending> {
         let SharedPass {
             context,
             clients,
@@ -116,7 +116,7 @@ impl<'a> PendingCall<'a> {
         let timeout = context.group.load.timeout;
         let address = context.topology().nodes[self.node].address.clone();
         match failure {
-            Failure::Answered(text) => {
+            LibraryFailure::Answered(text) => {
                 let text = text.as_bytes();
                 let kind = ErrorKind::of_reply(text);
                 self.end_with_reply(now)
@@ -129,7 +129,7 @@ impl<'a> PendingCall<'a> {
                 }
                 Ending::after_error(context, &address, &kind, text)
             }
-            Failure::Declined(kind, text) => {
+            LibraryFailure::Declined(kind, text) => {
                 self.end(now)
                     .meter
                     .failed(None, self.attempt(), &kind, text.as_bytes());
@@ -142,7 +142,7 @@ impl<'a> PendingCall<'a> {
                 }
                 Ending::if_stopping_on_error(context, || Ending::LibraryDeclined(text))
             }
-            Failure::TimedOut => {
+            LibraryFailure::TimedOut => {
                 let cause = format!("{library} had no reply from {address} within {timeout}");
                 self.lose(now, &ErrorKind::Timeout, &cause);
                 if self.is_target_silent(now, &cause) {
@@ -150,7 +150,7 @@ impl<'a> PendingCall<'a> {
                 }
                 Ending::if_stopping_on_error(context, || Ending::LibraryUnanswered(cause))
             }
-            Failure::Broken(cause) => {
+            LibraryFailure::Broken(cause) => {
                 let cause = format!("{library} says: {cause}");
                 let failure = ConnectionFailure::Lost { address, cause };
                 let cause = failure.to_string();
@@ -198,7 +198,7 @@ struct TaskCounter {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-enum CounterError {
+enum WriteCheckError {
     #[error("expected a number")]
     NotANumber,
     #[error("expected {expected}, actual {actual}")]
@@ -206,9 +206,9 @@ enum CounterError {
 }
 
 impl TaskCounter {
-    fn check(&mut self, by: i64, reply: &Value) -> Result<(), CounterError> {
+    fn check(&mut self, by: i64, reply: &Value) -> Result<(), WriteCheckError> {
         let &Value::Integer(actual) = reply else {
-            return Err(CounterError::NotANumber);
+            return Err(WriteCheckError::NotANumber);
         };
         let Some(latest) = self.latest.replace(actual) else {
             return Ok(());
@@ -220,7 +220,7 @@ impl TaskCounter {
             return Ok(());
         }
         let expected = i128::from(latest) + by;
-        Err(CounterError::WrongValue { expected, actual })
+        Err(WriteCheckError::WrongValue { expected, actual })
     }
 }
 
@@ -317,7 +317,10 @@ pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
                 Ending::if_stopping_on_error(context, || Ending::WrongReply(text))
             }
             Err(failure) => {
-                let is_lost = matches!(failure, Failure::TimedOut | Failure::Broken(_));
+                let is_lost = matches!(
+                    failure,
+                    LibraryFailure::TimedOut | LibraryFailure::Broken(_)
+                );
                 counter.in_doubt += i64::from(is_lost);
                 call.fail(failure, now)
             }
@@ -348,7 +351,7 @@ mod tests {
             [check(0, 10), check(0, 8), check(1, 6), check(0, 2)],
             [const { Ok(()) }; 4]
         );
-        let wrong = |expected, actual| Err(CounterError::WrongValue { expected, actual });
+        let wrong = |expected, actual| Err(WriteCheckError::WrongValue { expected, actual });
         assert_eq!(check(0, -2), wrong(0, -2));
         assert_eq!(check(5, -2), wrong(-4, -2));
         assert_eq!(check(0, -4), Ok(()));

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::client::{Failure, Pool, within};
+use super::client::{LibraryFailure, Pool, within};
 use super::task;
 use super::task::SharedPass;
 use crate::dataset::Datasets;
 use crate::generator::{GroupContext, Pass};
 use crate::plan::{Address, Clients, Operation, Plan, Source};
 use crate::target::topology::{Endpoint, Topology};
-use crate::workload::{Command, Hints, Program};
+use crate::workload::{CompiledStep, Hints, Program};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -41,12 +41,12 @@ impl Pool for Queue {
 
     async fn call(
         &self,
-        _: &Command,
+        _: &CompiledStep,
         _: &[Bytes],
         timeout: Duration,
-    ) -> Result<redis::Value, Failure> {
+    ) -> Result<redis::Value, LibraryFailure> {
         if self.queued.load(Relaxed) == 2 {
-            return Err(Failure::Declined(
+            return Err(LibraryFailure::Declined(
                 crate::results::ErrorKind::Backpressure,
                 "the queue is full".into(),
             ));
@@ -55,7 +55,7 @@ impl Pool for Queue {
         self.sent.fetch_add(1, Relaxed);
         within(timeout, pin!(tokio::time::sleep(SECOND)))
             .await
-            .ok_or(Failure::TimedOut)?;
+            .ok_or(LibraryFailure::TimedOut)?;
         self.queued.fetch_sub(1, Relaxed);
         Ok(redis::Value::Okay)
     }

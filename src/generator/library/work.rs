@@ -9,11 +9,11 @@ use tokio::sync::Semaphore;
 use super::turn::{ActiveTask, TurnBarrier};
 use crate::generator::{GroupContext, Pass, count_backlog};
 use crate::plan::Span;
-use crate::results::course::Grid;
+use crate::results::course::TimeGrid;
 use crate::results::recorder::Recorder;
 use crate::system::clock::Instant;
 use crate::system::lock;
-use crate::workload::pacer::{Pacer, Places};
+use crate::workload::pacer::{Pacer, ThreadShare};
 
 /// At most this many operations are released and not yet taken, which is enough to keep every task busy.
 const MAX_RELEASED: usize = 1 << 20;
@@ -47,7 +47,7 @@ struct PacedArrivals {
 impl Work {
     pub fn new(context: &GroupContext, pass: Pass) -> Work {
         let arrivals = context
-            .pacer(&pass, Places::ALL)
+            .pacer(&pass, ThreadShare::ALL)
             .map(|pacer| PacedArrivals {
                 permits: Semaphore::new(0),
                 released: Mutex::new((pacer.clone(), 0)),
@@ -170,7 +170,7 @@ impl Work {
     }
 
     /// Counts the operations that fell due before the close and were never taken. In a closed loop nothing is due until it is sent.
-    pub fn count_unsent(&self, grid: &Grid, recorder: &mut Recorder) {
+    pub fn count_unsent(&self, grid: &TimeGrid, recorder: &mut Recorder) {
         let until = (self.closes_at() - self.pass.start).min(self.pass.time_limit());
         if let Some(arrivals) = &self.arrivals {
             let left = self.total() - self.taken();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use worker::{Generated, Recorded, Supply, Worker};
 
-use super::load_threads::{Connected, Finished, LoadThread, Mailbox, Report};
+use super::load_threads::{Connected, Finished, LoadThread, Mailbox, ThreadReport};
 use super::{Assignment, Ending, GroupContext, machine};
 use crate::plan::Span;
 use crate::system::clock::{self, Instant};
@@ -46,7 +46,7 @@ fn work<S: Supply>(
     }
     match worker.take_outcome().ending {
         Some(ending) => mailbox.fail(ending),
-        None => mailbox.report(Report::Connected(Box::new(Connected {
+        None => mailbox.report(ThreadReport::Connected(Box::new(Connected {
             io: io.to_string(),
             threads: 1,
             connections: worker.connection_count() as u32,
@@ -77,14 +77,16 @@ fn work<S: Supply>(
                 }
             }
             while let Some(slice) = worker.poll_slice() {
-                mailbox.report(Report::Slice(slice));
+                mailbox.report(ThreadReport::Slice(slice));
             }
         }
         if worker.is_finished() {
             finished.outcome = worker.take_outcome();
-            mailbox.report(Report::Finished(Box::new(std::mem::take(&mut finished))));
+            mailbox.report(ThreadReport::Finished(Box::new(std::mem::take(
+                &mut finished,
+            ))));
         } else {
-            mailbox.report(Report::Resting(clock.now()));
+            mailbox.report(ThreadReport::Resting(clock.now()));
         }
     }
     Ok(())

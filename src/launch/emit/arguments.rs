@@ -9,21 +9,21 @@ use crate::plan::address::without_credentials;
 use crate::plan::setting::*;
 
 #[derive(Clone)]
-pub struct Flag {
+pub struct PassedFlag {
     pub name: String,
     pub value: Option<String>,
 }
 
-impl Flag {
-    pub fn new(name: &str, value: impl Into<String>) -> Flag {
-        Flag {
+impl PassedFlag {
+    pub fn new(name: &str, value: impl Into<String>) -> PassedFlag {
+        PassedFlag {
             name: name.into(),
             value: Some(value.into()),
         }
     }
 
-    pub fn switch(name: &str) -> Flag {
-        Flag {
+    pub fn switch(name: &str) -> PassedFlag {
+        PassedFlag {
             name: name.into(),
             value: None,
         }
@@ -38,7 +38,7 @@ impl Flag {
 
 /// Returns the flags for another machine, and perhaps a scenario's text. The scenario replaces the typed flags if
 /// they may name files that only this machine has.
-pub fn portable(request: &Request, plans: &[Plan]) -> Result<(Vec<Flag>, Option<String>)> {
+pub fn portable(request: &Request, plans: &[Plan]) -> Result<(Vec<PassedFlag>, Option<String>)> {
     check_secrets(plans)?;
     let has = |id| request.has(id);
     if !request.files.is_empty() || has(SCRIPT) || has(FUNCTION) || has(GROUP) {
@@ -48,14 +48,14 @@ pub fn portable(request: &Request, plans: &[Plan]) -> Result<(Vec<Flag>, Option<
         }
         let spawns = plans.iter().any(|plan| plan.target.spawn.is_some());
         return Ok((
-            Vec::from_iter(spawns.then(|| Flag::switch("allow-spawn"))),
+            Vec::from_iter(spawns.then(|| PassedFlag::switch("allow-spawn"))),
             Some(scenario::print(&plans)),
         ));
     }
-    let mut flags: Vec<Flag> = request.given.iter().filter_map(flag).collect();
+    let mut flags: Vec<PassedFlag> = request.given.iter().filter_map(flag).collect();
     // The user name may have come from a URI or the environment.
     if let Some(user) = &plans[0].target.user {
-        flags.push(Flag::new("user", user));
+        flags.push(PassedFlag::new("user", user));
     }
     Ok((flags, None))
 }
@@ -95,20 +95,20 @@ fn check_secrets(plans: &[Plan]) -> Result<()> {
     Ok(())
 }
 
-fn flag(SettingValue { setting, value }: &SettingValue) -> Option<Flag> {
+fn flag(SettingValue { setting, value }: &SettingValue) -> Option<PassedFlag> {
     let name = setting.name;
     Some(match setting.id {
         _ if setting.is_secret() => return None,
         PASSWORD_FILE | USER | START_AT | PART => return None,
-        _ if setting.is_switch() && value == "true" => Flag::switch(name),
-        _ if setting.is_switch() => Flag::switch(&format!("no-{name}")),
+        _ if setting.is_switch() && value == "true" => PassedFlag::switch(name),
+        _ if setting.is_switch() => PassedFlag::switch(&format!("no-{name}")),
         _ if matches!(setting.arity, Arity::Optional(default) if default == value) => {
-            Flag::switch(name)
+            PassedFlag::switch(name)
         }
         _ if setting.value_type == ValueType::Uri => match without_credentials(value) {
-            public if public == *value || public.contains("://") => Flag::new(name, public),
-            public => Flag::new(name, format!("redis://{public}")),
+            public if public == *value || public.contains("://") => PassedFlag::new(name, public),
+            public => PassedFlag::new(name, format!("redis://{public}")),
         },
-        _ => Flag::new(name, value),
+        _ => PassedFlag::new(name, value),
     })
 }

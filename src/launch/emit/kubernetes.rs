@@ -3,7 +3,7 @@
 use crate::error::{Result, usage};
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::arguments::Flag;
+use super::arguments::PassedFlag;
 use super::{Launch, Start, shell};
 
 const SCENARIO_FOLDER: &str = "/etc/respbench/scenario";
@@ -63,15 +63,15 @@ pub fn job(launch: &Launch, image: Option<&str>, now: f64) -> Result<String> {
 
     let certificates = certificates(launch)?;
     let mut flags = vec![
-        Flag::new("part", format!("auto/{}", launch.parts)),
-        Flag::new("start-at", &start),
+        PassedFlag::new("part", format!("auto/{}", launch.parts)),
+        PassedFlag::new("start-at", &start),
     ];
     flags.extend(launch.flags.iter().cloned());
     // A pod sees all of its node's cores but can rely only on those that it requests, so the thread count is made
     // explicit.
     if launch.has_automatic_threads {
         let threads = launch.threads.unwrap_or(1);
-        flags.push(Flag::new("threads", threads.to_string()));
+        flags.push(PassedFlag::new("threads", threads.to_string()));
     }
     for flag in flags.iter_mut().filter(|flag| flag.name == "prometheus") {
         // A bare port is on loopback, where nothing outside the pod could scrape it.
@@ -85,10 +85,13 @@ pub fn job(launch: &Launch, image: Option<&str>, now: f64) -> Result<String> {
     }
     flags.retain(|flag| certificates.iter().all(|(name, _)| flag.name != *name));
     for (name, key) in &certificates {
-        flags.push(Flag::new(name, format!("{TLS_FOLDER}/{key}")));
+        flags.push(PassedFlag::new(name, format!("{TLS_FOLDER}/{key}")));
     }
     if launch.scenario.is_some() {
-        flags.push(Flag::new("file", format!("{SCENARIO_FOLDER}/run.toml")));
+        flags.push(PassedFlag::new(
+            "file",
+            format!("{SCENARIO_FOLDER}/run.toml"),
+        ));
     }
 
     let mut text = instructions(launch, &start, &certificates);
@@ -162,8 +165,8 @@ fn config_map(scenario: &str) -> Result<String> {
     ))
 }
 
-fn job_outline(launch: &Launch, image: Option<&str>, flags: &[Flag]) -> String {
-    let line = |flag: &Flag| {
+fn job_outline(launch: &Launch, image: Option<&str>, flags: &[PassedFlag]) -> String {
+    let line = |flag: &PassedFlag| {
         let words: Vec<String> = flag.words().iter().map(|word| argument(word)).collect();
         format!("            {},\n", words.join(", "))
     };

@@ -7,7 +7,7 @@ mod shell;
 use crate::error::{Result, usage};
 use std::path::PathBuf;
 
-use arguments::Flag;
+use arguments::PassedFlag;
 
 use super::prometheus;
 use crate::choices;
@@ -25,12 +25,12 @@ choices!(Launcher { Kubernetes = "kubernetes", Slurm = "slurm", Ssh = "ssh" });
 struct Launch {
     parts: u32,
     /// The flags that every part gets, besides `--part` and `--start-at`.
-    flags: Vec<Flag>,
+    flags: Vec<PassedFlag>,
     /// The text of a scenario to pass with `--file`, if flags alone cannot carry the plan to another machine.
     scenario: Option<String>,
     start: Start,
     /// The output flags, which go to `respbench merge`.
-    outputs: Vec<Flag>,
+    outputs: Vec<PassedFlag>,
     target: Target,
     needs_password: bool,
     needs_sentinel_password: bool,
@@ -78,9 +78,9 @@ pub fn emit(options: &EmitOptions, request: &Request, plans: &[Plan]) -> Result<
     let first = &plans[0];
     let (mut flags, scenario) = arguments::portable(request, plans)?;
     if let Some(address) = prometheus {
-        flags.push(Flag::new("prometheus", address));
+        flags.push(PassedFlag::new("prometheus", address));
     }
-    flags.push(Flag::new("json", "-"));
+    flags.push(PassedFlag::new("json", "-"));
     let launch = Launch {
         parts: options.parts,
         flags,
@@ -142,13 +142,13 @@ fn start_of(request: &Request, first: &Plan, scheduler: Launcher) -> Start {
     }
 }
 
-fn output_flags(options: &EmitOptions) -> Vec<Flag> {
+fn output_flags(options: &EmitOptions) -> Vec<PassedFlag> {
     let files = options
         .files
         .iter()
-        .map(|(format, path)| Flag::new(format.name(), path.to_string_lossy()));
+        .map(|(format, path)| PassedFlag::new(format.name(), path.to_string_lossy()));
     files
-        .chain(options.quiet.then(|| Flag::switch("quiet")))
+        .chain(options.quiet.then(|| PassedFlag::switch("quiet")))
         .collect()
 }
 

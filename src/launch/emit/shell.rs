@@ -1,14 +1,14 @@
 //! The scripts for Slurm and for SSH.
 
-use super::arguments::Flag;
+use super::arguments::PassedFlag;
 use super::{Launch, Start};
-use crate::report::plain;
+use crate::report::escape_controls;
 
 /// Quotes one word for bash. Control codes are escaped, so that a terminal does not act on them when the script is
 /// printed.
 fn quote(word: &str) -> String {
     match shlex::try_quote(word) {
-        Ok(quoted) if word.split('\n').all(|line| plain(line) == line) => quoted.into(),
+        Ok(quoted) if word.split('\n').all(|line| escape_controls(line) == line) => quoted.into(),
         _ => ansi_c_quote(word),
     }
 }
@@ -17,7 +17,7 @@ fn ansi_c_quote(word: &str) -> String {
     format!("$'{}'", word.as_bytes().escape_ascii())
 }
 
-fn line(flag: &Flag) -> String {
+fn line(flag: &PassedFlag) -> String {
     flag.words()
         .iter()
         .map(|word| quote(word))
@@ -38,7 +38,7 @@ pub fn merge_flags(launch: &Launch) -> String {
     launch
         .outputs
         .iter()
-        .flat_map(Flag::words)
+        .flat_map(PassedFlag::words)
         .map(|word| format!(" {}", on_one_line(word)))
         .collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::plan::Span;
-use crate::report::plain;
+use crate::report::escape_controls;
 use crate::results::{Latencies, Ledger, Observer, Phase, Progress};
 
 /// The upper bounds of the latency buckets. They are fixed, so that the histograms of several machines can be
@@ -106,10 +106,12 @@ impl Observer for Metrics {
     fn observe(&mut self, progress: &Progress) {
         let label = |report: &Progress| {
             let name = report.plan.redact(report.name());
-            plain(&name).replace('\\', r"\\").replace('"', "\\\"")
+            escape_controls(&name)
+                .replace('\\', r"\\")
+                .replace('"', "\\\"")
         };
         let test = label(progress);
-        let part = progress.plan.own_part();
+        let part = progress.plan.local_part();
         let labels = format!(r#"test="{test}",part="{part}",phase="{}""#, progress.phase);
         let is_same_phase = self
             .current
@@ -149,7 +151,7 @@ fn rate_now(progress: &Progress) -> Option<f64> {
         _ => return None,
     };
     let (rate, _) = progress.group?.schedule.rates_over(time, time)?;
-    Some(rate / f64::from(progress.plan.own_part().of))
+    Some(rate / f64::from(progress.plan.local_part().of))
 }
 
 impl Metrics {

@@ -24,7 +24,7 @@ impl Clients {
                 => "a client library's connections are set by {POOL}; leave out {CONNECTIONS}",
             group.load.pipeline != pipeline || (group.load.window && !is_raw)
                 => "a client library pipelines what its {TASKS} send; leave out {PIPELINE} and {WINDOW}",
-            group.plan.own_part().of > 1 => "{PART} does not divide a pool; run one on each machine",
+            group.plan.local_part().of > 1 => "{PART} does not divide a pool; run one on each machine",
             self.own_keys && (group.operations().len() > 1 || group.data.keys.hit_rate.is_some())
                 => "{OWN_KEYS} repeats one command on one key; leave it out for a mix or a hit rate",
             is_raw && self.trace.is_some() => "{LIBRARY} raw has no spans; leave out {TRACE}",

@@ -36,7 +36,7 @@ pub(super) fn check(plan: &Plan) -> Result<()> {
     refuse_if! {
         has_faults && target.spawn.is_none()
             => "{FAULT} strikes only a server that respbench starts; add {SPAWN}, or cause the fault yourself during a run with {AUDIT}",
-        has_faults && plan.own_part().of > 1
+        has_faults && plan.local_part().of > 1
             => "each part would strike a server of its own; leave out {PART} or {FAULT}",
         faults.iter().any(|fault| plan.time_limit().is_some_and(|limit| fault.at >= limit))
             => "a {FAULT} lies past the end of the run; raise {DURATION}, or leave it out",

@@ -2,7 +2,7 @@
 
 use super::{check_side_command, target};
 use crate::error::{Result, usage};
-use crate::plan::dataset::{LINK_COUNTS, MOST_EF, MOST_TOP};
+use crate::plan::dataset::{LINK_COUNTS, MAX_EF, MAX_TOP};
 use crate::plan::keys::MAX_KEYS;
 use crate::plan::load::{
     MAX_CONNECTIONS, MAX_LINGER, MAX_PIPELINE, MAX_RATE, MAX_REQUESTS, MAX_THREADS,
@@ -78,7 +78,7 @@ impl GroupPlan<'_> {
 
     fn validate_receivers(&self) -> Result<()> {
         let is_memcache = self.target.protocol == Protocol::Memcache;
-        let parts = self.plan.own_part().of;
+        let parts = self.plan.local_part().of;
         match &self.receivers {
             Some(Receivers::Subscribers(subscribers)) => {
                 let hears_channels = subscribers.listen == Listen::Channels;
@@ -128,7 +128,7 @@ impl GroupPlan<'_> {
                 => "{LINGER} needs a {RATE}; without one, {PIPELINE} says how many share a send",
             load.linger > MAX_LINGER
                 => "{LINGER} must be at most {MAX_LINGER}, as in 100us; a bare number is seconds",
-            load.connections < self.plan.own_part().of
+            load.connections < self.plan.local_part().of
                 => "{CONNECTIONS} is shared among the parts; give at least one for each",
             load.replies == Replies::Drop && needs_hits
                 => "{REPLIES} drop does not tell hits from misses; use {REPLIES} header to require a hit rate",
@@ -190,8 +190,8 @@ impl GroupPlan<'_> {
                 => "recall is read from replies; leave out {REPLIES} drop",
             self.plan.warmup.time > Span::ZERO && self.builds_vector_set()
                 => "a warm-up would add the vectors, and leave vadd only to update them; leave out {WARMUP}",
-            !is_within(dataset.top, MOST_TOP) => "{TOP} must be from 1 to 1,000",
-            !is_within(dataset.ef, MOST_EF) || !is_within(dataset.index.build_ef, MOST_EF)
+            !is_within(dataset.top, MAX_TOP) => "{TOP} must be from 1 to 1,000",
+            !is_within(dataset.ef, MAX_EF) || !is_within(dataset.index.build_ef, MAX_EF)
                 => "{EF} and {BUILD_EF} must be from 1 to 1,000,000",
             dataset.index.links.is_some_and(|links| !LINK_COUNTS.contains(&links.into()))
                 => "{LINKS} must be from {fewest_links} to {most_links}",

@@ -48,7 +48,7 @@ impl Plan {
 
     fn validate_grouping(&self) -> Result<()> {
         let count = self.groups.len();
-        let part = self.own_part();
+        let part = self.local_part();
         refuse_if! {
             count == 0 => "there is nothing to send; give {TESTS}, a {COMMAND} or a {GROUP}",
             count > MAX_GROUPS => "there are more than 100 groups, which is the limit",

@@ -2,7 +2,7 @@
 
 use crate::plan::Distribution;
 use crate::plan::dataset::Vectors;
-use crate::plan::line::Input;
+use crate::plan::line::DataPlaceholder;
 use crate::plan::setting::RECALL_PREFIX;
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, Tone};
@@ -43,7 +43,7 @@ pub fn setup(measured: Measured) -> Vec<String> {
             .queries
             .as_deref()
             .map_or("held out".into(), file_name);
-        let affects_run = group.uses(Input::Query)
+        let affects_run = group.uses(DataPlaceholder::Query)
             || (dataset.queries.is_none() && matches!(source, Vectors::File(_)));
         if queries > 0 && affects_run {
             words.push(format!("{} queries ({query_source})", grouped(queries)));
@@ -54,7 +54,7 @@ pub fn setup(measured: Measured) -> Vec<String> {
         Some(other) => words.push(format!("taken as {other}")),
         None => {}
     }
-    if group.uses(Input::Top) {
+    if group.uses(DataPlaceholder::Top) {
         words.push(format!("top {}", dataset.top()));
     }
     let index = dataset.index;
@@ -83,11 +83,13 @@ pub fn add_facts(facts: &mut Facts, measured: Measured, prefix: &str) {
             facts.add("recall", Tone::Strong.of(text));
         }
         None if group.measures_recall() => facts.add("recall", format!("{prefix}{UNKNOWN}")),
-        None if group.uses(Input::Query) && group.uses(Input::VectorSet) => facts.add(
-            "recall",
-            format!("{prefix}{UNKNOWN}; it is measured with COUNT __top__ and no filter"),
-        ),
-        None if group.uses(Input::Query) => facts.add(
+        None if group.uses(DataPlaceholder::Query) && group.uses(DataPlaceholder::VectorSet) => {
+            facts.add(
+                "recall",
+                format!("{prefix}{UNKNOWN}; it is measured with COUNT __top__ and no filter"),
+            )
+        }
+        None if group.uses(DataPlaceholder::Query) => facts.add(
             "recall",
             format!("{prefix}{UNKNOWN}; {RECALL_PREFIX} tells which vectors a reply names"),
         ),

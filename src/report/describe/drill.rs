@@ -14,7 +14,7 @@ use crate::results::{Measured, Run};
 
 /// A stretch of lost writes that starts or ends this close to a fault is described as starting or ending with it.
 const SAME_MOMENT_SECONDS: f64 = 0.1;
-const MOST_LISTED: usize = 10;
+const MAX_LISTED: usize = 10;
 
 /// Phrases that say which servers were spawned besides the primaries, and how soon a failed one counts as down.
 pub fn deployment(measured: Measured) -> Vec<String> {
@@ -91,7 +91,7 @@ fn unaudited_losses(run: &Run) -> (String, Tone) {
     if run.plan.drill.audit.is_some() {
         return ("the first part has the audit".into(), Tone::Strong);
     }
-    let Some(jobs) = run.whole().checked_writes() else {
+    let Some(jobs) = run.measured_total().checked_writes() else {
         let text = format!("without {AUDIT}, it is unknown whether writes were lost");
         return (text, Tone::Caution);
     };
@@ -270,13 +270,13 @@ pub fn add_facts(facts: &mut Facts, run: &Run) {
     facts.add("audit", Tone::Faint.of(method));
     let interruptions = audit.interruptions.iter();
     let failures = interruptions.filter_map(|it| Some((it, it.cause.as_ref()?)));
-    for (failure, cause) in failures.take(MOST_LISTED) {
+    for (failure, cause) in failures.take(MAX_LISTED) {
         let from = figures::seconds(failure.start_seconds);
         let length = figures::seconds(failure.seconds);
         let text = format!("its writes failed at {from} for {length}: {cause}");
         facts.add("audit", text);
     }
-    for loss in audit.losses.iter().take(MOST_LISTED) {
+    for loss in audit.losses.iter().take(MAX_LISTED) {
         let from = figures::seconds(loss.start_seconds);
         let to = figures::seconds(loss.start_seconds + loss.seconds);
         let writes = plural(loss.writes, "write");

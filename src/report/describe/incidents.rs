@@ -9,9 +9,9 @@ use crate::results::Measured;
 use crate::results::figures::{ErrorGroup, EventResult, Outage};
 
 /// The most errors, outages or events to list. A long run may have thousands, and the saved result has them all.
-const MOST_LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 /// The server's reply to an event is cut off after this many characters.
-const MOST_REPLY_CHARACTERS: usize = 200;
+const MAX_REPLY_CHARACTERS: usize = 200;
 
 pub fn facts(measured: Measured) -> Facts {
     let mut facts = Facts::default();
@@ -38,11 +38,11 @@ pub fn facts(measured: Measured) -> Facts {
 }
 
 fn add_list<T>(facts: &mut Facts, label: &'static str, items: &[T], line: fn(&T) -> Text) {
-    for item in items.iter().take(MOST_LISTED) {
+    for item in items.iter().take(MAX_LISTED) {
         facts.add(label, line(item));
     }
-    if items.len() > MOST_LISTED {
-        let more = grouped((items.len() - MOST_LISTED) as u64);
+    if items.len() > MAX_LISTED {
+        let more = grouped((items.len() - MAX_LISTED) as u64);
         facts.add(label, format!("and {more} more, which {JSON} lists"));
     }
 }
@@ -65,7 +65,7 @@ fn outage_line(outage: &Outage) -> Text {
 
 fn event_line(event: &EventResult) -> Text {
     let start = figures::seconds(event.start_seconds);
-    let reply = match event.reply.char_indices().nth(MOST_REPLY_CHARACTERS) {
+    let reply = match event.reply.char_indices().nth(MAX_REPLY_CHARACTERS) {
         Some((end, _)) => format!("{}… (the JSON result has more)", &event.reply[..end]),
         None => event.reply.clone(),
     };

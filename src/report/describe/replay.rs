@@ -10,7 +10,7 @@ use crate::results::Measured;
 use crate::results::replay::Skipped;
 
 /// The most files, commands or key patterns to name in one line.
-const MOST_NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 /// A command or key pattern with fewer operations is not ranked by latency, since one hiccup could make it the slowest.
 const FEWEST_FOR_A_RANK: u64 = 20;
 
@@ -23,7 +23,7 @@ pub fn setup(measured: Measured) -> Option<String> {
         _ => path.display().to_string(),
     };
     let files: Vec<_> = replay.files.iter().map(file_name).collect();
-    let mut words = vec![if files.len() > MOST_NAMED {
+    let mut words = vec![if files.len() > MAX_NAMED {
         plural(files.len() as u64, "file")
     } else {
         files.join(" and ")
@@ -67,7 +67,7 @@ pub fn left_out(measured: Measured) -> Option<Text> {
         "Left out {} of the {}: {}.",
         grouped(count),
         plural(commands, "recorded command"),
-        list_titles(missing, MOST_NAMED)
+        list_titles(missing, MAX_NAMED)
     )))
 }
 
@@ -113,7 +113,7 @@ pub fn add_facts(facts: &mut Facts, measured: Measured, prefix: &str) {
     for same_reason in replay.reasons.chunk_by(|a, b| a.reason == b.reason) {
         let reason = &same_reason[0].reason;
         let count = grouped(sum(same_reason.iter().map(|skipped| skipped.count)));
-        let titles = list_titles(same_reason.iter().collect(), 2 * MOST_NAMED);
+        let titles = list_titles(same_reason.iter().collect(), 2 * MAX_NAMED);
         let tone = if reason.lightens_load() {
             Tone::Caution
         } else {
@@ -124,7 +124,7 @@ pub fn add_facts(facts: &mut Facts, measured: Measured, prefix: &str) {
     }
     for rows in [&measured.commands, &replay.patterns] {
         let mut hottest = Vec::new();
-        for row in rows.iter().take(MOST_NAMED) {
+        for row in rows.iter().take(MAX_NAMED) {
             let share = row.ok as f64 / measured.ledger.ok.max(1) as f64;
             hottest.push(format!("{} {}", row.name, figures::share(share)));
         }
@@ -141,7 +141,7 @@ pub fn add_facts(facts: &mut Facts, measured: Measured, prefix: &str) {
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
         let named: Vec<_> = ranked
             .iter()
-            .take(MOST_NAMED)
+            .take(MAX_NAMED)
             .map(|(median, row)| format!("{} {}", row.name, figures::time(*median)))
             .collect();
         if ranked.len() > 1 {

@@ -6,7 +6,7 @@ use crate::report::figures::{self, or_unknown};
 use crate::results::Measured;
 use crate::results::server::ServerStats;
 
-const MOST_TIMED_COMMANDS: usize = 8;
+const MAX_TIMED_COMMANDS: usize = 8;
 
 pub fn add_facts(facts: &mut Facts, measured: Measured) {
     if let Some(stats) = measured.server() {
@@ -66,7 +66,7 @@ fn add_command_times(facts: &mut Facts, stats: &ServerStats) {
     busiest.retain(|command| command.us_per_call.is_some() && command.calls >= fewest_calls);
     busiest.sort_by_key(|command| std::cmp::Reverse(command.calls));
     let mut times = Vec::new();
-    for command in busiest.iter().take(MOST_TIMED_COMMANDS) {
+    for command in busiest.iter().take(MAX_TIMED_COMMANDS) {
         let time = figures::latency(command.us_per_call);
         times.push(format!("{} {time}", command.name.to_uppercase()));
     }

@@ -69,7 +69,7 @@ fn target_with_name(name: &str, measured: Measured) -> String {
 
 /// Describes the first few stages of a profile, as in `100 for 1s then 100..500 for 5s`.
 fn stages(profile: &Profile) -> String {
-    const MOST_SHOWN: usize = 4;
+    const MAX_SHOWN: usize = 4;
     let level = |level: f64| {
         if level.fract() == 0.0 {
             grouped(level as u64)
@@ -78,14 +78,14 @@ fn stages(profile: &Profile) -> String {
         }
     };
     let mut words = Vec::new();
-    for stage in profile.stages().iter().take(MOST_SHOWN) {
+    for stage in profile.stages().iter().take(MAX_SHOWN) {
         let mut levels = level(stage.from);
         if stage.to != stage.from {
             levels += &format!("..{}", level(stage.to));
         }
         words.push(format!("{levels} for {}", stage.length));
     }
-    let more = profile.stages().len().saturating_sub(MOST_SHOWN);
+    let more = profile.stages().len().saturating_sub(MAX_SHOWN);
     if more > 0 {
         words.push(plural(more as u64, "more stage"));
     }
@@ -123,8 +123,8 @@ fn rate(measured: Measured) -> Option<String> {
     let Schedule::Rate(rate) = &measured.group?.schedule else {
         return None;
     };
-    let level = match (&rate.profile, measured.plan.own_part().of) {
-        (None, _) => figures::throughput(measured.own_rate()),
+    let level = match (&rate.profile, measured.plan.local_part().of) {
+        (None, _) => figures::throughput(measured.local_rate()),
         (Some(profile), 1) => stages(profile),
         (Some(profile), _) => format!("its share of {}", stages(profile)),
     };
@@ -134,7 +134,7 @@ fn rate(measured: Measured) -> Option<String> {
 fn queue(measured: Measured) -> Option<String> {
     let queue = measured.group?.queue()?;
     let consumers = plural(
-        measured.plan.own_part().share(queue.consumers.into()),
+        measured.plan.local_part().share(queue.consumers.into()),
         "consumer",
     );
     Some(format!(
@@ -160,7 +160,7 @@ fn group_line(group: Measured, plan: &GroupPlan) -> String {
         plan.schedule.profile().is_none() && plan.schedule.arrivals() == Arrivals::Constant;
     if !is_steady && let Some(rate) = rate(group) {
         words.push(rate);
-    } else if let Some(rate) = group.own_rate() {
+    } else if let Some(rate) = group.local_rate() {
         words.push(figures::throughput(Some(rate)));
     }
     words.extend(data(group));

@@ -8,8 +8,8 @@ use crate::results::Run;
 /// Lists every target of the runs, and then the phrases of their setups that do not differ between them.
 pub fn facts(runs: &[&Run]) -> Facts {
     let setups = distinct(runs.iter().map(|run| match unvaried_command(run) {
-        Some(command) => setup::facts_with_target_name(run.whole(), &command).0,
-        None => setup::facts(run.whole()).0,
+        Some(command) => setup::facts_with_target_name(run.measured_total(), &command).0,
+        None => setup::facts(run.measured_total()).0,
     }));
     let lines_labelled = |label| setups.iter().flatten().filter(move |line| line.0 == label);
     let mut shared = Facts(distinct(lines_labelled("target").cloned()));

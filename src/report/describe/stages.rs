@@ -8,7 +8,7 @@ use crate::results::Measured;
 use crate::results::stage::Stage;
 
 /// The most stages to list. A profile may have a thousand, and the saved result has them all.
-const MOST_LISTED: usize = 50;
+const MAX_LISTED: usize = 50;
 
 fn round_to_millis(seconds: f64) -> f64 {
     (seconds * 1e3).round() / 1e3
@@ -47,7 +47,7 @@ pub fn table(group: Measured, prefix: &str) -> ReportTable {
     let has_rate = stages.iter().any(|stage| stage.rate.is_some());
     let has_backlog = stages.iter().any(|stage| stage.backlog.is_some());
     let has_failures = stages.iter().any(|stage| stage.ok < stage.due);
-    for stage in stages.iter().take(MOST_LISTED) {
+    for stage in stages.iter().take(MAX_LISTED) {
         table.start_row();
         table.key(&title, time_range(stage));
         if has_rate {
@@ -80,15 +80,15 @@ pub fn table(group: Measured, prefix: &str) -> ReportTable {
 /// `prefix` names the group at the start of each line.
 pub fn add_findings(facts: &mut Facts, measured: Measured, prefix: &str) {
     let mut add = |label, tone: Tone, text| facts.add(label, tone.of(format!("{prefix}{text}")));
-    if measured.stages.len() > MOST_LISTED {
+    if measured.stages.len() > MAX_LISTED {
         let count = grouped(measured.stages.len() as u64);
-        let text = format!("the first {MOST_LISTED} of {count} are shown");
+        let text = format!("the first {MAX_LISTED} of {count} are shown");
         add("stages", Tone::Plain, text);
     }
     let has_rate_profile = measured
         .group
         .is_some_and(|group| group.schedule.profile().is_some());
-    for stage in measured.stages.iter().take(MOST_LISTED) {
+    for stage in measured.stages.iter().take(MAX_LISTED) {
         let end = round_to_millis(stage.start_seconds + stage.seconds);
         match (stage.recovered, stage.recovery_seconds) {
             (Some(true), Some(0.0)) => {

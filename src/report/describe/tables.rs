@@ -10,8 +10,8 @@ use crate::results::figures::CommandResult;
 use crate::results::{Measured, Summary};
 
 /// A run counts at most this many commands separately, but a saved result may hold thousands.
-const MOST_COMMANDS: usize = 100;
-/// With more than `MOST_COMMANDS` commands, only this many of the busiest get a row.
+const MAX_COMMANDS: usize = 100;
+/// With more than `MAX_COMMANDS` commands, only this many of the busiest get a row.
 const BUSIEST_COMMANDS: usize = 20;
 
 /// A table with a row for each kind of latency that was measured.
@@ -99,7 +99,7 @@ pub fn commands(group: Measured, commands: &[CommandResult], title: &str) -> Rep
 /// Returns the commands that get a row each and, if there are too many, one row that adds up the rest.
 fn split_off_rare(commands: &[CommandResult]) -> (Vec<&CommandResult>, Option<CommandResult>) {
     let mut listed: Vec<_> = commands.iter().collect();
-    if listed.len() <= MOST_COMMANDS {
+    if listed.len() <= MAX_COMMANDS {
         return (listed, None);
     }
     listed.sort_by_key(|command| Reverse(command.ok));

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::error::{Error, Result, usage};
 use crate::plan::setting::JSON;
-use crate::report::plain;
+use crate::report::escape_controls;
 use crate::results::{FORMAT, Latencies, ResultFile, Run, Summary, VERSION};
 use crate::system::text;
 
@@ -22,7 +22,7 @@ pub fn read(path: &Path) -> Result<ResultFile> {
     let (name, bytes) = if path == Path::new("-") {
         ("standard input".into(), read_if_json(std::io::stdin()))
     } else {
-        let name = plain(&path.to_string_lossy());
+        let name = escape_controls(&path.to_string_lossy());
         (name, File::open(path).and_then(read_if_json))
     };
     let bytes = bytes.map_err(|error| usage!("cannot read {name}: {}", super::cause(&error)))?;
@@ -34,7 +34,7 @@ pub fn read_together(paths: &[&PathBuf]) -> Result<ResultFile> {
     let mut all = ResultFile::new(Vec::new());
     for path in paths {
         let mut result = read(path)?;
-        if crate::report::text::has_answers(&result) {
+        if crate::report::is_experiment(&result) {
             return Err(usage!(
                 "{} holds an experiment, whose answer does not cover other files; report it alone",
                 path.display()
@@ -66,7 +66,7 @@ fn read_if_json(mut source: impl Read) -> std::io::Result<Vec<u8>> {
 pub fn parse(bytes: &[u8]) -> Result<ResultFile> {
     decode(bytes)
         .and_then(|text| interpret(&text))
-        .map_err(|cause| Error::Usage(plain(&cause.to_string())))
+        .map_err(|cause| Error::Usage(escape_controls(&cause.to_string())))
 }
 
 fn decode(bytes: &[u8]) -> Result<String> {

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
 use crate::error::{Error, Result};
-use crate::report::plain;
+use crate::report::escape_controls;
 
 /// How long to wait for a reader to open a named pipe.
 const READER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -71,7 +71,10 @@ fn write_error(path: &Path, error: &io::Error) -> String {
         }
         _ => super::cause(error),
     };
-    format!("cannot write '{}': {cause}", plain(&path.to_string_lossy()))
+    format!(
+        "cannot write '{}': {cause}",
+        escape_controls(&path.to_string_lossy())
+    )
 }
 
 fn folder_of(path: &Path) -> &Path {

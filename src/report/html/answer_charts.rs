@@ -127,7 +127,7 @@ fn figures_of_test<'a>(run: &'a Run, test: &str) -> Option<Measured<'a>> {
     // Tests that were matched by position are named "A vs B".
     let is_total = run.name == test || test.split(" vs ").any(|name| name == run.name);
     let group = run.named_groups().find(|group| is_group(group.name()));
-    group.or(is_total.then_some(run.whole()))
+    group.or(is_total.then_some(run.measured_total()))
 }
 
 /// A chart of each trial's throughput, which shows the noise and the drift that the intervals allow for.

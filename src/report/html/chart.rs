@@ -4,7 +4,7 @@ use minijinja::{Value, context};
 use unicode_width::UnicodeWidthStr;
 
 use super::scale::Scale;
-use crate::report::plain;
+use crate::report::escape_controls;
 use crate::report::text::{abridge, shorten};
 
 /// How many series the style sheet has colours for.
@@ -58,7 +58,10 @@ impl Chart {
         names: &[String],
         note_letters: usize,
     ) -> Chart {
-        let shown: Vec<_> = names.iter().map(|name| abridge(&plain(name), 34)).collect();
+        let shown: Vec<_> = names
+            .iter()
+            .map(|name| abridge(&escape_controls(name), 34))
+            .collect();
         let left =
             shown.iter().map(|name| name.width()).max().unwrap_or(0) as f64 * LETTER_WIDTH + 14.0;
         let right = WIDTH - 14.0 - note_letters as f64 * LETTER_WIDTH;
@@ -73,7 +76,7 @@ impl Chart {
 
     fn empty(title: &str, x: Scale, y: Scale, (left, right): (f64, f64), height: f64) -> Chart {
         Chart {
-            title: plain(title),
+            title: escape_controls(title),
             x,
             y,
             left,
@@ -94,7 +97,7 @@ impl Chart {
             self.text(
                 "tick middle",
                 (x, bottom + 12.0),
-                &shorten(&plain(&label), room.max(8)),
+                &shorten(&escape_controls(&label), room.max(8)),
             );
         }
         self.text(
@@ -122,18 +125,19 @@ impl Chart {
 
     fn text(&mut self, class: &str, (x, y): Coordinates, words: &str) {
         self.marks
-            .push(context! { kind => "text", class, x => tenths(x), y => tenths(y), words => plain(words) });
+            .push(context! { kind => "text", class, x => tenths(x), y => tenths(y), words => escape_controls(words) });
     }
 
     fn rectangle(&mut self, class: &str, (x1, y1): Coordinates, (x2, y2): Coordinates, tip: &str) {
         let (x, y) = (tenths(x1.min(x2)), tenths(y1.min(y2)));
         let (width, height) = (tenths((x2 - x1).abs()), tenths((y2 - y1).abs()));
-        self.marks
-            .push(context! { kind => "rect", class, x, y, width, height, tip => plain(tip) });
+        self.marks.push(
+            context! { kind => "rect", class, x, y, width, height, tip => escape_controls(tip) },
+        );
     }
 
     pub fn add_to_legend(&mut self, class: &str, name: &str) {
-        let entry = (class.to_string(), abridge(&plain(name), 70));
+        let entry = (class.to_string(), abridge(&escape_controls(name), 70));
         if !self.legend.contains(&entry) {
             self.legend.push(entry);
         }
@@ -158,7 +162,7 @@ impl Chart {
         let (x, y) = self.pixel(point);
         let class = format!("data {class}");
         self.marks.push(
-            context! { kind => "dot", class, x => tenths(x), y => tenths(y), tip => plain(tip) },
+            context! { kind => "dot", class, x => tenths(x), y => tenths(y), tip => escape_controls(tip) },
         );
     }
 

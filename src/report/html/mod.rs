@@ -13,15 +13,15 @@ use minijinja::{Environment, UndefinedBehavior, Value, context};
 use self::chart::Chart;
 use super::describe::{self, distinct, failures, setup};
 use super::document::{Block, ReportTable, Text, Tone};
-use super::{figures, plain};
+use super::{escape_controls, figures};
 use crate::error::{Result, usage};
 use crate::results::saved::SavedPlan;
 use crate::results::{Measured, ResultFile, Run};
 
 /// With more runs than this, each gets only a row of the table, or the file would be huge.
-const MOST_RUNS_IN_FULL: usize = 100;
+const MAX_RUNS_IN_FULL: usize = 100;
 /// With more runs than this, the section of each starts collapsed.
-const MOST_RUNS_OPEN: usize = 4;
+const MAX_RUNS_OPEN: usize = 4;
 
 pub fn render(result: &ResultFile) -> Result<String> {
     let mut environment = Environment::new();
@@ -72,11 +72,15 @@ fn page(result: &ResultFile) -> Value {
             blocks => blocks(&[Block::Table(describe::overview(runs))]),
         });
     }
-    let folded = !answers.is_empty() || runs.len() > MOST_RUNS_OPEN;
+    let folded = !answers.is_empty() || runs.len() > MAX_RUNS_OPEN;
     // An explanation's runs are many, and mean something only together.
-    if runs.len() <= MOST_RUNS_IN_FULL && result.explanation.is_none() {
+    if runs.len() <= MAX_RUNS_IN_FULL && result.explanation.is_none() {
         for run in runs {
-            sections.push(run_section(run.whole(), folded, runs.len() == 1 && !folded));
+            sections.push(run_section(
+                run.measured_total(),
+                folded,
+                runs.len() == 1 && !folded,
+            ));
             if !folded && run.by_group.len() > 1 {
                 sections.extend(
                     run.named_groups()
@@ -85,16 +89,16 @@ fn page(result: &ResultFile) -> Value {
             }
         }
     } else if let Some(run) = runs.first() {
-        let listings = listings(run.whole());
+        let listings = listings(run.measured_total());
         sections.push(context! { title => "The first run's plan", folded, listings });
     }
     let runs_in_answer = describe::answers::relevant_runs(result);
     let is_embedded = runs_in_answer
         .iter()
-        .any(|run| setup::is_embedded(run.whole()));
+        .any(|run| setup::is_embedded(run.measured_total()));
     let warnings = describe::warnings(result).into_iter();
     let warnings = warnings.map(
-        |warning| context! { code => warning.code.name(), message => plain(&warning.message) },
+        |warning| context! { code => warning.code.name(), message => escape_controls(&warning.message) },
     );
     context! {
         title => result.title().map_or(title, Text::from).words(),
@@ -102,13 +106,13 @@ fn page(result: &ResultFile) -> Value {
         is_embedded,
         warnings => warnings.collect::<Value>(),
         sections => sections.into_iter().collect::<Value>(),
-        provenance => runs.first().map(setup::provenance).map(|words| plain(&words)),
+        provenance => runs.first().map(setup::provenance).map(|words| escape_controls(&words)),
     }
 }
 
 fn title_of(runs: &[Run]) -> Text {
     let names = match distinct(runs.iter().map(|run| run.name.as_str())) {
-        names if (1..=MOST_RUNS_OPEN).contains(&names.len()) => names.join(", "),
+        names if (1..=MAX_RUNS_OPEN).contains(&names.len()) => names.join(", "),
         names => figures::plural(names.len() as u64, "test"),
     };
     match distinct(runs.iter().map(|run| run.plan.target.describe())).as_slice() {
@@ -121,18 +125,20 @@ fn title_of(runs: &[Run]) -> Text {
 fn verdicts_of(runs: &[Run]) -> Vec<Text> {
     let mut lines: Vec<Text> = runs
         .iter()
-        .map(Run::whole)
+        .map(Run::measured_total)
         .map(describe::one_line)
         .collect();
     if let [run] = runs {
         lines.extend(run.named_groups().map(describe::one_line));
-        lines.extend(describe::run::early_ending(run.whole()));
+        lines.extend(describe::run::early_ending(run.measured_total()));
         lines.extend(describe::drill::verdict(run));
-        lines.extend(describe::run::requirements(run.whole()));
-        if describe::run::has_figures(run.whole()) && !run.total.bottleneck.message.is_empty() {
+        lines.extend(describe::run::requirements(run.measured_total()));
+        if describe::run::has_figures(run.measured_total())
+            && !run.total.bottleneck.message.is_empty()
+        {
             lines.push(Tone::Faint.of(&run.total.bottleneck.message));
         }
-    } else if runs.len() > MOST_RUNS_OPEN {
+    } else if runs.len() > MAX_RUNS_OPEN {
         lines.retain(|line| line.tone != Tone::Plain);
         let count = format!(
             "{} of {} runs completed with every operation ok.",
@@ -207,11 +213,11 @@ fn listings(measured: Measured) -> Value {
         .iter()
         .flat_map(|server| &server.settings);
     let listings: [(&str, Vec<String>); 2] = [
-        ("The plan", plan.lines().map(plain).collect()),
+        ("The plan", plan.lines().map(escape_controls).collect()),
         (
             "The server's settings",
             settings
-                .map(|(name, value)| plain(&format!("{name} {value}")))
+                .map(|(name, value)| escape_controls(&format!("{name} {value}")))
                 .collect(),
         ),
     ];

@@ -5,18 +5,18 @@ use super::scale::Scale;
 use crate::plan::units::grouped;
 use crate::report::describe::{receivers, run_name};
 use crate::report::text::shorten;
-use crate::report::{figures, plain};
+use crate::report::{escape_controls, figures};
 use crate::results::figures::Interval;
 use crate::results::{Latencies, Measured, Run, Summary};
 
 /// The timeline's last interval is left out if it is shorter than this, since its noise would flatten the chart.
 const SHORTEST_SECONDS: f64 = 0.05;
 /// With more intervals than this, each is too narrow to point at, so none gets a tooltip.
-const MOST_TOOLTIPS: usize = 150;
-const MOST_EVENT_LABELS: usize = 4;
+const MAX_TOOLTIPS: usize = 150;
+const MAX_EVENT_LABELS: usize = 4;
 
 /// One line of a chart over time: its name, its CSS class, and the function that reads its value from an interval.
-type TimeSeries<'a> = (&'a str, &'a str, &'a dyn Fn(&Interval) -> Option<f64>);
+type ChartSeries<'a> = (&'a str, &'a str, &'a dyn Fn(&Interval) -> Option<f64>);
 type IntervalReader = fn(&Interval) -> Option<f64>;
 
 pub fn of_run(measured: Measured) -> Vec<Chart> {
@@ -60,7 +60,7 @@ fn throughput(measured: Measured) -> Option<Chart> {
         }
         Some(interval.due? as f64 / interval.seconds)
     };
-    let series: [TimeSeries; 3] = [
+    let series: [ChartSeries; 3] = [
         ("offered", "quiet", &due),
         ("ok", "series0", &ok),
         ("failed, lost or unsent", "bad", &not_ok),
@@ -68,7 +68,7 @@ fn throughput(measured: Measured) -> Option<Chart> {
     let target_rate = if has_stages {
         None
     } else {
-        measured.own_rate()
+        measured.local_rate()
     };
     let scale = |values: Vec<f64>| linear_scale(values.into_iter().chain(target_rate).collect());
     let mut chart = over_time(
@@ -111,14 +111,14 @@ fn by_group(
         })
     };
     let lines: Vec<_> = groups.iter().enumerate().map(line).collect();
-    let series: Vec<TimeSeries> = (groups.iter().zip(&lines))
+    let series: Vec<ChartSeries> = (groups.iter().zip(&lines))
         .map(|(group, (class, value))| (group.name(), &**class, value as _))
         .collect();
     over_time(measured, title, &series, scale, format)
 }
 
 fn queue_depth(measured: Measured) -> Option<Chart> {
-    let series: [TimeSeries; 1] = [("jobs waiting", "series1", &|at| {
+    let series: [ChartSeries; 1] = [("jobs waiting", "series1", &|at| {
         Some(at.queue.as_ref()?.depth as f64)
     })];
     let scale = |values: Vec<f64>| linear_scale(values.into_iter().chain([10.0]).collect());
@@ -132,7 +132,7 @@ fn queue_depth(measured: Measured) -> Option<Chart> {
 }
 
 fn queue_wait(measured: Measured) -> Option<Chart> {
-    let series: [TimeSeries; 3] = [
+    let series: [ChartSeries; 3] = [
         ("p50", "series0", &|at| at.queue.as_ref()?.latency_us.p50),
         ("p99", "series1", &|at| at.queue.as_ref()?.latency_us.p99),
         ("max", "quiet", &|at| at.queue.as_ref()?.latency_us.max),
@@ -147,7 +147,7 @@ fn queue_wait(measured: Measured) -> Option<Chart> {
 }
 
 fn latency(measured: Measured) -> Option<Chart> {
-    let series: [TimeSeries; 3] = [
+    let series: [ChartSeries; 3] = [
         ("p50", "series0", &|interval| interval.latency_us.p50),
         ("p99", "series1", &|interval| interval.latency_us.p99),
         ("max", "quiet", &|interval| interval.latency_us.max),
@@ -162,7 +162,7 @@ fn latency(measured: Measured) -> Option<Chart> {
 }
 
 fn server_cpu(measured: Measured) -> Option<Chart> {
-    let series: [TimeSeries; 2] = [
+    let series: [ChartSeries; 2] = [
         ("all threads", "series2", &|interval| {
             interval.server.as_ref()?.cpu_percent
         }),
@@ -191,7 +191,7 @@ fn time_range(interval: &Interval) -> (f64, f64) {
 fn over_time(
     measured: Measured,
     title: &str,
-    series: &[TimeSeries],
+    series: &[ChartSeries],
     scale: impl Fn(Vec<f64>) -> Scale,
     format: fn(f64) -> String,
 ) -> Option<Chart> {
@@ -232,7 +232,7 @@ fn over_time(
         chart.line(class, timeline.iter().flat_map(stair));
         chart.add_to_legend(class, name);
     }
-    if timeline.len() > MOST_TOOLTIPS {
+    if timeline.len() > MAX_TOOLTIPS {
         return Some(chart);
     }
     for interval in timeline {
@@ -294,7 +294,7 @@ fn annotate(chart: &mut Chart, measured: Measured) {
     }
     for event in measured.events() {
         let label = match measured.events().len() {
-            ..=MOST_EVENT_LABELS => shorten(&plain(&event.command), 16),
+            ..=MAX_EVENT_LABELS => shorten(&escape_controls(&event.command), 16),
             _ => String::new(),
         };
         chart.vertical_rule(event.start_seconds, &label);

@@ -3,7 +3,7 @@
 use crate::report::figures;
 
 pub const MEBIBYTE: f64 = 1024.0 * 1024.0;
-const MOST_TICKS: usize = 7;
+const MAX_TICKS: usize = 7;
 
 #[derive(Debug, Clone)]
 pub struct Scale {
@@ -69,7 +69,7 @@ impl Scale {
 
     fn step_for(high: f64) -> f64 {
         round_numbers()
-            .find(|step| high / step <= (MOST_TICKS - 1) as f64 + 1e-9)
+            .find(|step| high / step <= (MAX_TICKS - 1) as f64 + 1e-9)
             .unwrap_or(high)
     }
 
@@ -84,7 +84,7 @@ impl Scale {
         if round_numbers()
             .filter(|round| (low..=high).contains(round))
             .count()
-            > MOST_TICKS
+            > MAX_TICKS
         {
             // With too many ticks only powers of ten are labelled, so end the axis on one.
             high = round_numbers()
@@ -94,10 +94,10 @@ impl Scale {
         let mut values: Vec<f64> = round_numbers()
             .filter(|round| (low..=high).contains(round))
             .collect();
-        if values.len() > MOST_TICKS {
+        if values.len() > MAX_TICKS {
             values.retain(|&value| is_power_of_ten(value));
         }
-        let every = values.len().div_ceil(MOST_TICKS + 2).max(1);
+        let every = values.len().div_ceil(MAX_TICKS + 2).max(1);
         let ticks = values
             .into_iter()
             .step_by(every)

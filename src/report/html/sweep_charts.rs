@@ -12,7 +12,7 @@ use crate::results::answers::{Axis, Cell};
 /// The number of the darkest shade that the style sheet has for heat maps.
 const SHADES: f64 = 9.0;
 /// With more columns in a heat map than this, or more points in a scatter chart, there is no room to label them.
-const MOST_LABELS: usize = 9;
+const MAX_LABELS: usize = 9;
 
 type CellReader = fn(&Cell) -> Option<f64>;
 
@@ -237,7 +237,7 @@ impl<'a> CellGrid<'a> {
         });
         let lift = points.iter().map(|point| point.1).fold(0.0, f64::max) / 15.0;
         let mut labelled: Vec<Coordinates> = Vec::new();
-        if points.len() > MOST_LABELS {
+        if points.len() > MAX_LABELS {
             return Some(chart);
         }
         for cell in self.cells() {
@@ -311,7 +311,7 @@ impl<'a> CellGrid<'a> {
                 let class = shade.map_or("blank".into(), |shade| format!("{hue} shade{shade}"));
                 let tip = self.tip(row, column, &figure);
                 chart.bar(&class, row, (centre - 0.5, centre + 0.5), 1.0, &tip);
-                if cells.len() <= MOST_LABELS {
+                if cells.len() <= MAX_LABELS {
                     chart.label("through", (centre, row as f64), &figure);
                 }
             }

@@ -6,8 +6,8 @@ use super::layout::{INDENT, LABEL_WIDTH, WIDTH, paint, shorten};
 use crate::report::describe::answers::search::{Curve, last_steps, tried};
 use crate::report::describe::pairs;
 use crate::report::document::Tone;
+use crate::report::escape_controls;
 use crate::report::figures::{self, EIGHTHS};
-use crate::report::plain;
 use crate::results::answers::{Cell, Figure};
 use crate::results::{Run, Search, Sweep};
 
@@ -84,7 +84,7 @@ pub fn throughput_by_recall(sweep: &Sweep) -> String {
                 "{:>7}  {bar} {}  {}",
                 figures::recall(recall),
                 figures::compact(rate),
-                plain(&labels)
+                escape_controls(&labels)
             );
             text += &format!("{INDENT}{}\n", shorten(&line, WIDTH - INDENT.len()));
         }
@@ -121,7 +121,10 @@ pub fn curve(search: &Search) -> String {
     if !search.labels.is_empty() {
         text += &format!(
             "{INDENT}{}\n",
-            shorten(&plain(&pairs(&search.labels)), WIDTH - INDENT.len())
+            shorten(
+                &escape_controls(&pairs(&search.labels)),
+                WIDTH - INDENT.len()
+            )
         );
     }
     let heading = format!("{key:>11}  {}{scale}; █ passed, ░ failed", curve.name);

@@ -15,11 +15,11 @@ use crate::results::{ResultFile, Run, Warning};
 
 /// The full report of a run, with a chart of its latency if stdout is a terminal.
 pub fn run(run: &Run) -> String {
-    let mut text = section(&describe::run::headline(run.whole()));
+    let mut text = section(&describe::run::headline(run.measured_total()));
     if std::io::stdout().is_terminal() {
         text += &chart::distribution(run).unwrap_or_default();
     }
-    let details = describe::run::details(run.whole()).blocks;
+    let details = describe::run::details(run.measured_total()).blocks;
     text + &layout::blocks(&details)
 }
 
@@ -90,11 +90,6 @@ pub fn warnings(result: &ResultFile) -> String {
 /// The warnings about a result's runs, without those about the result as a whole.
 pub fn run_warnings(result: &ResultFile) -> String {
     describe::run_warnings(result).iter().map(warning).collect()
-}
-
-/// Whether the result holds the answer of a sweep, a comparison, a search or an explanation.
-pub fn has_answers(result: &ResultFile) -> bool {
-    is_experiment(result)
 }
 
 fn section(section: &ReportSection) -> String {

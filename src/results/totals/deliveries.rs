@@ -1,6 +1,6 @@
 //! Deliveries as they add up over threads, slices, groups and parts.
 
-use super::add_known;
+use super::add_optional;
 use crate::error::Result;
 use crate::results::Latencies;
 use crate::results::deliveries::{Deliveries, QueueInterval, QueueResult};
@@ -65,10 +65,10 @@ impl DeliveryTotals {
                 add(&mut sum.consumed, term.consumed);
                 add(&mut sum.duplicates, term.duplicates);
                 add(&mut sum.consumer_failures, term.consumer_failures);
-                add_known(&mut sum.left, term.left);
-                add_known(&mut sum.missing, term.missing);
-                add_known(&mut sum.stranded, term.stranded);
-                add_known(&mut sum.unacknowledged, term.unacknowledged);
+                add_optional(&mut sum.left, term.left);
+                add_optional(&mut sum.missing, term.missing);
+                add_optional(&mut sum.stranded, term.stranded);
+                add_optional(&mut sum.unacknowledged, term.unacknowledged);
                 if sum.consumer_failure.is_none() {
                     sum.consumer_failure.clone_from(&term.consumer_failure);
                 }

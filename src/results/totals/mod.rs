@@ -22,7 +22,7 @@ pub type OptionalCount = Option<u64>;
 
 /// The totals of one operation of the mix, one key pattern or one node.
 #[derive(Debug, Clone, Default)]
-pub struct Row {
+pub struct RowTotals {
     pub name: String,
     /// The latencies of successes only, so their number is the number of successes.
     pub latencies: Latencies,
@@ -46,11 +46,11 @@ pub struct Totals {
     pub send_lags: Latencies,
     pub bytes_sent: OptionalCount,
     pub bytes_received: OptionalCount,
-    pub commands: Vec<Row>,
-    pub patterns: Vec<Row>,
+    pub commands: Vec<RowTotals>,
+    pub patterns: Vec<RowTotals>,
     pub replay: Option<ReplayResult>,
     /// A row for each node, named by its address.
-    pub nodes: Vec<Row>,
+    pub nodes: Vec<RowTotals>,
     pub errors: Errors,
     /// What the receivers got. There is at most one entry of each kind.
     pub deliveries: Vec<DeliveryTotals>,
@@ -65,27 +65,27 @@ pub struct Totals {
     pub last_reply: Option<Instant>,
 }
 
-pub fn add_known(sum: &mut OptionalCount, term: OptionalCount) {
+pub fn add_optional(sum: &mut OptionalCount, term: OptionalCount) {
     *sum = sum.zip(term).map(|(sum, term)| sum.saturating_add(term));
 }
 
-impl Row {
-    pub fn empty(name: String, counts_hits: bool, counts_bytes: bool) -> Row {
+impl RowTotals {
+    pub fn empty(name: String, counts_hits: bool, counts_bytes: bool) -> RowTotals {
         let (hits, bytes) = (counts_hits.then_some(0), counts_bytes.then_some(0));
-        Row {
+        RowTotals {
             name,
             hits,
             misses: hits,
             bytes_sent: bytes,
             bytes_received: bytes,
-            ..Row::default()
+            ..RowTotals::default()
         }
     }
 
     /// Makes the row count MOVED and ASK redirects, if `counts` is set.
-    pub fn with_redirects(self, counts: bool) -> Row {
+    pub fn with_redirects(self, counts: bool) -> RowTotals {
         let none_yet = counts.then_some(0);
-        Row {
+        RowTotals {
             moved: none_yet,
             asked: none_yet,
             ..self
@@ -93,8 +93,8 @@ impl Row {
     }
 
     /// Turns a tally into a row with this row's name. Counts that this row does not keep stay unknown.
-    fn with(&self, tally: Tally) -> Row {
-        Row {
+    fn with(&self, tally: Tally) -> RowTotals {
+        RowTotals {
             name: self.name.clone(),
             latencies: tally.latencies,
             errors: tally.errors,
@@ -108,21 +108,21 @@ impl Row {
         }
     }
 
-    fn add(&mut self, other: &Row) {
+    fn add(&mut self, other: &RowTotals) {
         self.latencies.add(&other.latencies);
         self.errors = self.errors.saturating_add(other.errors);
         self.lost = self.lost.saturating_add(other.lost);
-        add_known(&mut self.hits, other.hits);
-        add_known(&mut self.misses, other.misses);
-        add_known(&mut self.bytes_sent, other.bytes_sent);
-        add_known(&mut self.bytes_received, other.bytes_received);
-        add_known(&mut self.moved, other.moved);
-        add_known(&mut self.asked, other.asked);
+        add_optional(&mut self.hits, other.hits);
+        add_optional(&mut self.misses, other.misses);
+        add_optional(&mut self.bytes_sent, other.bytes_sent);
+        add_optional(&mut self.bytes_received, other.bytes_received);
+        add_optional(&mut self.moved, other.moved);
+        add_optional(&mut self.asked, other.asked);
     }
 }
 
 /// Pairs each empty row with the tally at the same index.
-fn fill_rows(rows: &[Row], tallies: Vec<Tally>) -> Vec<Row> {
+fn fill_rows(rows: &[RowTotals], tallies: Vec<Tally>) -> Vec<RowTotals> {
     let pairs = rows.iter().zip(tallies);
     pairs.map(|(row, tally)| row.with(tally)).collect()
 }
@@ -155,7 +155,7 @@ impl Default for Totals {
 }
 
 impl Totals {
-    pub fn empty(commands: Vec<Row>, counts_hits: bool, counts_bytes: bool) -> Totals {
+    pub fn empty(commands: Vec<RowTotals>, counts_hits: bool, counts_bytes: bool) -> Totals {
         let (hits, bytes) = (counts_hits.then_some(0), counts_bytes.then_some(0));
         Totals {
             ledger: Ledger {
@@ -208,7 +208,7 @@ impl Totals {
             .iter()
             .map(|kind| kind.with(&recorder))
             .collect();
-        let node_row = |(node, tally)| Row::empty(node_name(node), false, false).with(tally);
+        let node_row = |(node, tally)| RowTotals::empty(node_name(node), false, false).with(tally);
         Totals {
             ledger,
             is_paced: self.is_paced,
@@ -266,9 +266,9 @@ impl Totals {
         self.is_paced |= other.is_paced;
         self.service_times.add(&other.service_times);
         self.send_lags.add(&other.send_lags);
-        add_known(&mut self.bytes_sent, other.bytes_sent);
-        add_known(&mut self.bytes_received, other.bytes_received);
-        let add_rows = |ours, theirs| add_by_name(ours, theirs, |row| &row.name, Row::add);
+        add_optional(&mut self.bytes_sent, other.bytes_sent);
+        add_optional(&mut self.bytes_received, other.bytes_received);
+        let add_rows = |ours, theirs| add_by_name(ours, theirs, |row| &row.name, RowTotals::add);
         add_rows(&mut self.commands, &other.commands);
         add_rows(&mut self.nodes, &other.nodes);
         add_rows(&mut self.patterns, &other.patterns);
@@ -301,19 +301,19 @@ impl Totals {
         self.last_reply = self.last_reply.max(other.last_reply);
     }
 
-    pub fn node(&self, address: &str) -> Option<&Row> {
+    pub fn node(&self, address: &str) -> Option<&RowTotals> {
         self.nodes.iter().find(|row| row.name == address)
     }
 
     /// All the operations together, as one row.
-    pub fn as_row(&self, name: String) -> Row {
+    pub fn as_row(&self, name: String) -> RowTotals {
         let Ledger { errors, lost, .. } = self.ledger;
-        Row {
+        RowTotals {
             name,
             latencies: self.latencies.clone(),
             errors,
             lost,
-            ..Row::default()
+            ..RowTotals::default()
         }
     }
 }
@@ -336,7 +336,7 @@ mod tests {
     fn group(names: &[&str], counts_hits: bool) -> Totals {
         let rows = names
             .iter()
-            .map(|&name| Row::empty(name.into(), counts_hits, true));
+            .map(|&name| RowTotals::empty(name.into(), counts_hits, true));
         let mut recorder = Recorder::new(names.len(), 0);
         recorder.due = names.len() as u64;
         for tally in &mut recorder.operations {

@@ -4,7 +4,7 @@ use crate::error::{Result, usage};
 use crate::results::Figures;
 use std::cmp::Reverse;
 
-use super::{DeliveryTotals, Row, Totals};
+use super::{DeliveryTotals, RowTotals, Totals};
 use crate::results::deliveries::Deliveries;
 use crate::results::figures::{CommandResult, ErrorGroup, Interval, IntervalCommand, NodeResult};
 use crate::results::{Latencies, Ledger};
@@ -36,7 +36,7 @@ impl Totals {
             figures.send_lag_histogram = self.send_lags.encode();
         }
         let seconds = figures.seconds;
-        let as_command = |row: &Row| row.as_command(seconds);
+        let as_command = |row: &RowTotals| row.as_command(seconds);
         figures.commands = self.commands.iter().map(as_command).collect();
         figures.clients = self.clients().map(as_command).collect();
         figures.replay = self.replay.clone();
@@ -95,18 +95,18 @@ impl Totals {
             commands: figures
                 .commands
                 .iter()
-                .map(Row::of_command)
+                .map(RowTotals::of_command)
                 .collect::<Result<_, _>>()?,
             nodes: figures
                 .nodes
                 .iter()
-                .map(Row::of_node)
+                .map(RowTotals::of_node)
                 .collect::<Result<_, _>>()?,
             patterns: figures
                 .replay
                 .iter()
                 .flat_map(|replay| &replay.patterns)
-                .map(Row::of_command)
+                .map(RowTotals::of_command)
                 .collect::<Result<_, _>>()?,
             replay: figures.replay.clone(),
             deliveries: figures
@@ -133,7 +133,7 @@ impl Totals {
     }
 
     /// The rows of `patterns` that stand for connections. Those count bytes, and a recording's key patterns do not.
-    fn clients(&self) -> impl Iterator<Item = &Row> {
+    fn clients(&self) -> impl Iterator<Item = &RowTotals> {
         self.patterns.iter().filter(|row| row.bytes_sent.is_some())
     }
 
@@ -141,7 +141,7 @@ impl Totals {
         let ledger = &self.ledger;
         let is_mix = self.commands.len() > 1;
         let has_rate = seconds >= SHORTEST_RATED_SECONDS || start_seconds == 0.0;
-        let command = |row: &Row| IntervalCommand {
+        let command = |row: &RowTotals| IntervalCommand {
             name: row.name.clone(),
             ok: row.latencies.len(),
             latency_us: row.latencies.summary(),
@@ -206,7 +206,7 @@ impl Totals {
     }
 }
 
-impl Row {
+impl RowTotals {
     fn as_command(&self, seconds: Option<f64>) -> CommandResult {
         CommandResult {
             name: self.name.clone(),
@@ -225,8 +225,8 @@ impl Row {
         }
     }
 
-    fn of_command(command: &CommandResult) -> Result<Row> {
-        Ok(Row {
+    fn of_command(command: &CommandResult) -> Result<RowTotals> {
+        Ok(RowTotals {
             name: command.name.clone(),
             latencies: Latencies::decode(&command.histogram, &command.latency_us)?,
             errors: command.errors,
@@ -253,13 +253,13 @@ impl Row {
         }
     }
 
-    fn of_node(node: &NodeResult) -> Result<Row> {
-        Ok(Row {
+    fn of_node(node: &NodeResult) -> Result<RowTotals> {
+        Ok(RowTotals {
             name: node.address.clone(),
             latencies: Latencies::decode(&node.histogram, &node.latency_us)?,
             errors: node.errors,
             lost: node.lost,
-            ..Row::default()
+            ..RowTotals::default()
         })
     }
 }

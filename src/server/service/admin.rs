@@ -1,7 +1,7 @@
 //! The commands that both kinds of server share: those about the connection and the server.
 
 use super::{ClientSession, QueuedTransaction, Service};
-use crate::server::command::{CommandError, HandlerResult, WordCount};
+use crate::server::command::{HandlerResult, RequestError, WordCount};
 use crate::server::info::{self, InfoInput, REDIS_VERSION};
 use crate::server::request::{ClientRequest, Parser};
 use crate::server::store::DATABASES;
@@ -20,7 +20,7 @@ pub static COMMANDS: &[(&str, WordCount, AdminHandler)] = &[
     ("config", WordCount::AtLeast(2), config),
     ("time", WordCount::Exactly(1), time),
     ("cluster", WordCount::AtLeast(1), |_, _, _| {
-        Err(CommandError::NoCluster)
+        Err(RequestError::NoCluster)
     }),
     ("dbsize", WordCount::Exactly(1), |service, session, _| {
         session
@@ -44,7 +44,7 @@ pub static COMMANDS: &[(&str, WordCount, AdminHandler)] = &[
 pub static IMMEDIATE: &[(&str, AdminHandler)] = &[
     ("multi", |_, session, _| {
         if session.transaction.is_some() {
-            return Err(CommandError::NestedMulti);
+            return Err(RequestError::NestedMulti);
         }
         session.transaction = Some(QueuedTransaction::default());
         ok(session)
@@ -54,7 +54,7 @@ pub static IMMEDIATE: &[(&str, AdminHandler)] = &[
         session
             .transaction
             .take()
-            .ok_or(CommandError::WithoutMulti("DISCARD"))?;
+            .ok_or(RequestError::WithoutMulti("DISCARD"))?;
         ok(session)
     }),
     ("quit", |_, session, _| {
@@ -72,7 +72,7 @@ fn ping(_: &mut Service, session: &mut ClientSession, request: ClientRequest) ->
     match request.count() {
         1 => session.replies.raw(b"+PONG\r\n"),
         2 => session.replies.bulk(request.word(1)),
-        _ => return Err(CommandError::PingArguments),
+        _ => return Err(RequestError::PingArguments),
     }
     Ok(())
 }
@@ -82,7 +82,7 @@ fn hello(_: &mut Service, session: &mut ClientSession, request: ClientRequest) -
     match request.integer(1) {
         Some(version @ (2 | 3)) => out.resp3 = version == 3,
         None if request.count() == 1 => {}
-        _ => return Err(CommandError::ProtocolVersion),
+        _ => return Err(RequestError::ProtocolVersion),
     }
     out.map(6);
     for word in [
@@ -124,14 +124,14 @@ fn client(
     {
         return ok(session);
     }
-    Err(CommandError::ClientSubcommand)
+    Err(RequestError::ClientSubcommand)
 }
 
 fn select(_: &mut Service, session: &mut ClientSession, request: ClientRequest) -> HandlerResult {
-    let number = usize::try_from(request.integer(1).ok_or(CommandError::NotAnInteger)?).ok();
+    let number = usize::try_from(request.integer(1).ok_or(RequestError::NotAnInteger)?).ok();
     session.database = number
         .filter(|&number| number < DATABASES)
-        .ok_or(CommandError::NoSuchDatabase)?;
+        .ok_or(RequestError::NoSuchDatabase)?;
     ok(session)
 }
 
@@ -186,10 +186,10 @@ fn config(
         return ok(session);
     }
     if !request.word_is(1, "get") {
-        return Err(CommandError::ConfigSubcommand);
+        return Err(RequestError::ConfigSubcommand);
     }
     if request.count() < 3 {
-        return Err(CommandError::Syntax);
+        return Err(RequestError::Syntax);
     }
     let databases = DATABASES.to_string();
     let limit = service.memory_limit.to_string();
@@ -214,9 +214,9 @@ fn exec(service: &mut Service, session: &mut ClientSession, _: ClientRequest) ->
     let transaction = session
         .transaction
         .take()
-        .ok_or(CommandError::WithoutMulti("EXEC"))?;
+        .ok_or(RequestError::WithoutMulti("EXEC"))?;
     if transaction.is_doomed {
-        return Err(CommandError::ExecAborted);
+        return Err(RequestError::ExecAborted);
     }
     session.replies.array(transaction.count);
     let mut parser = Parser::default();

@@ -11,14 +11,14 @@ use crate::target::Servers;
 use crate::target::client::{Client, SIDE_TIMEOUT};
 use crate::target::handshake::handshake;
 use crate::target::own_address::check_is_ours;
-use crate::target::tls::Tls;
+use crate::target::tls::TlsConnector;
 use crate::target::topology::{Placement, Topology};
 use crate::target::watch::info_fields;
 
 /// Connects to a server or Sentinel in order to ask it for the topology.
 pub(super) fn contact(
     target: &Target,
-    tls: Option<&Tls>,
+    tls: Option<&TlsConnector>,
     address: &Address,
     timeout: Duration,
 ) -> Result<Client> {
@@ -104,7 +104,7 @@ pub(super) fn healthy_peers(client: &mut Client, list: &str, name: &str) -> Resu
 /// A Sentinel's word may be stale, so the server that it names is asked for its role.
 pub(super) fn confirm_primary(
     target: &Target,
-    tls: Option<&Tls>,
+    tls: Option<&TlsConnector>,
     topology: &Topology,
 ) -> Result<()> {
     let (Layout::Sentinel(_), &Placement::One(primary)) = (&target.layout, &topology.placement)

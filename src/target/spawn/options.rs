@@ -85,7 +85,7 @@ pub(super) fn add_redis_options(
     });
     let down_after = spawn
         .down_after
-        .map(|time| time.whole(Span::MILLISECOND).to_string());
+        .map(|time| time.div_floor(Span::MILLISECOND).to_string());
     if target.layout == Layout::Cluster {
         options.extend(["--cluster-enabled", "yes"]);
         if target.tls.is_some() {

@@ -66,13 +66,13 @@ impl SentinelSet<'_> {
         ));
         add(format!(
             "sentinel down-after-milliseconds {name} {}",
-            self.down_after.whole(Span::MILLISECOND)
+            self.down_after.div_floor(Span::MILLISECOND)
         ));
         add(format!(
             "sentinel failover-timeout {name} {}",
             (self.down_after * 3)
                 .max(SHORTEST_FAILOVER_TIMEOUT)
-                .whole(Span::MILLISECOND)
+                .div_floor(Span::MILLISECOND)
         ));
         if let Some(password) = &target.password {
             let password = quoted(password.expose().as_bytes());

@@ -12,11 +12,11 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme, version};
 
-use super::{Tls, ciphers};
+use super::{TlsConnector, ciphers};
 use crate::plan::setting::{CACERT, CACERTDIR, CERT, INSECURE, KEY, SettingId};
 use crate::plan::{self, Layout, Target};
 
-pub fn configure(target: &Target) -> Result<Option<Tls>> {
+pub fn configure(target: &Target) -> Result<Option<TlsConnector>> {
     let Some(settings) = &target.tls else {
         return Ok(None);
     };
@@ -29,7 +29,7 @@ pub fn configure(target: &Target) -> Result<Option<Tls>> {
             .host()
             .and_then(|host| ServerName::try_from(host.to_owned()).ok())
     };
-    Ok(Some(Tls {
+    Ok(Some(TlsConnector {
         config: Arc::new(client_config(settings, given_host)?),
         sni: settings.sni.clone(),
     }))

@@ -20,12 +20,12 @@ use crate::workload::Outbox;
 
 /// What is needed to open TLS sessions with a target's nodes.
 #[derive(Debug, Clone)]
-pub struct Tls {
+pub struct TlsConnector {
     pub config: Arc<ClientConfig>,
     pub sni: Option<String>,
 }
 
-impl Tls {
+impl TlsConnector {
     pub fn session(&self, address: &Address) -> Result<ClientConnection> {
         let name = self
             .sni

@@ -330,7 +330,7 @@ impl Watch {
         SideTask::spawn(&self.clock.clone(), move |alarm| {
             let mut snapshots = Vec::new();
             let next_second = || {
-                let seconds_passed = (alarm.clock().now() - start).whole(Span::SECOND);
+                let seconds_passed = (alarm.clock().now() - start).div_floor(Span::SECOND);
                 start + Span::SECOND * (seconds_passed + 1)
             };
             while self.is_answered() && alarm.sleep_until(next_second()) {

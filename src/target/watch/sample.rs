@@ -10,7 +10,7 @@ use crate::system::clock::Instant;
 
 /// Less memory for data than this is not reported. Redis takes up to 0.2 MB on first use, mostly for each command's
 /// histogram, and INFO does not set that apart. It would be over a tenth of a smaller figure.
-const LEAST_DATA_MEMORY: u64 = 2_000_000;
+const MIN_DATA_MEMORY: u64 = 2_000_000;
 
 /// The sample of each node at one moment, by the node's index. A node that gave none has `None`.
 pub type Snapshot = Vec<Option<Sample>>;
@@ -88,7 +88,7 @@ impl Sample {
             data_memory: match overhead {
                 Some(overhead) => count(&["used_memory"])
                     .and_then(|used| used.checked_sub(overhead))
-                    .filter(|&data| data >= LEAST_DATA_MEMORY),
+                    .filter(|&data| data >= MIN_DATA_MEMORY),
                 None => count(&["bytes"]),
             },
             all_keys: databases

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::observe::{Observed, ObservedOperation};
 
-const MOST_ITEMS: usize = 30;
+const MAX_ITEMS: usize = 30;
 /// A sequence is kept if it makes `SEQUENCE_SHARE` of the operations, and `SHARE_OF_A_COMMAND` of the uses of its
 /// rarest command.
 const SEQUENCE_SHARE: f64 = 0.005;
@@ -157,7 +157,7 @@ fn shorten(
             .map(|step| observed.shapes[step.shape as usize].title.as_str())
             .collect()
     };
-    let rest = all.split_off(all.len().min(MOST_ITEMS));
+    let rest = all.split_off(all.len().min(MAX_ITEMS));
     let add = |all: &mut Vec<MixItem>, item: MixItem| {
         let keys = |steps: &[MixStep]| steps.iter().map(|step| step.keys.len()).sum::<usize>();
         let space = |steps: &[MixStep]| steps.iter().find_map(|step| Some(step.keys.first()?.0));

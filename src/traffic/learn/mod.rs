@@ -23,7 +23,7 @@ use crate::plan::units::grouped;
 use crate::plan::{Plan, Replay, Span};
 
 /// The default number of operations to learn from. Memory grows with this number.
-pub const USUAL_OPERATIONS: u64 = 2_000_000;
+pub const DEFAULT_OPERATIONS: u64 = 2_000_000;
 /// The scenario prefills if this share of the reads is of keys that the recording never writes.
 const UNWRITTEN_SHARE: f64 = 0.2;
 /// A key space may have up to this many times the keys that were seen.
@@ -32,7 +32,7 @@ const MAX_KEYS_PER_SEEN: u64 = 100;
 const MAX_PREFILLED_KEYS_PER_SEEN: u64 = 5;
 /// The user is warned if the simulated hit rates of the recording and the scenario differ by more than this.
 const POOR_FIT: f64 = 0.03;
-const MOST_CONNECTIONS: u64 = 1000;
+const MAX_CONNECTIONS: u64 = 1000;
 
 pub struct Learnt {
     pub scenario: String,
@@ -117,7 +117,7 @@ pub fn learn(files: Vec<PathBuf>, most_operations: u64, recordings: &Recordings)
     // At a rate, a recorded client may have had many commands in flight.
     text += &format!(
         "connections = {}\n",
-        survey.clients.unwrap_or(0).clamp(50, MOST_CONNECTIONS)
+        survey.clients.unwrap_or(0).clamp(50, MAX_CONNECTIONS)
     );
     if prefills {
         text += "prefill = true\n";

@@ -19,7 +19,7 @@ use crate::workload::commands::{Access, Handling, KeyUse, Lookup, Needs, Propert
 const SEQUENCE_GAP: Span = Span::millis(20);
 const LONGEST_SEQUENCE: u8 = 6;
 /// Once there are this many shapes, a command of a new shape takes the first shape of its name.
-const MOST_SHAPES: usize = 20_000;
+const MAX_SHAPES: usize = 20_000;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum ShapeWord {
@@ -228,7 +228,7 @@ impl<'a> Observed<'a> {
             return earlier;
         }
         let is_like = |other: &CommandShape| other.title == kind.title;
-        if self.shapes.len() >= MOST_SHAPES
+        if self.shapes.len() >= MAX_SHAPES
             && let Some(first) = self.shapes.iter().position(is_like)
         {
             return first as u32;

@@ -7,8 +7,8 @@ use super::popularity::Popularity;
 use crate::plan::{DataType, Sizes, names};
 use crate::traffic::survey::Survey;
 
-const MOST_SIZES: usize = 6;
-const USUAL_VALUE_BYTES: u64 = 100;
+const MAX_SIZES: usize = 6;
+const DEFAULT_VALUE_BYTES: u64 = 100;
 /// Ids of this many characters or more are padded to 12 digits.
 const PADDED_FROM: u64 = 9;
 /// About what a server spends on a key besides its name and its value.
@@ -170,7 +170,7 @@ impl LearntSpace {
             sizes(value_bytes.collect())
         };
         let sizes = sizes
-            .or((data_type == Some(DataType::String)).then_some(Sizes::Fixed(USUAL_VALUE_BYTES)));
+            .or((data_type == Some(DataType::String)).then_some(Sizes::Fixed(DEFAULT_VALUE_BYTES)));
         let elements = Some(mean(|key| key.members).min(50_000))
             .filter(|&members| is_collection && members > 0);
         let length = mean(|key| key.length);
@@ -198,7 +198,7 @@ impl LearntSpace {
 fn sizes(mut all: Vec<u64>) -> Option<Sizes> {
     all.sort_unstable();
     let mut bands: Vec<_> = all.chunk_by(|a, b| a == b).collect();
-    if bands.len() > MOST_SIZES {
+    if bands.len() > MAX_SIZES {
         let edges = [0, 25, 50, 75, 90, 99, 100].map(|percent| all.len() * percent / 100);
         bands = edges
             .windows(2)

@@ -73,7 +73,7 @@ pub fn prefill_plan(group: &GroupPlan) -> Option<Plan> {
     let Horizon { operations, time } = Horizon::of(group, replay);
     let writer = Group {
         load: Load {
-            connections: PREFILL_CONNECTIONS * group.plan.own_part().of,
+            connections: PREFILL_CONNECTIONS * group.plan.local_part().of,
             pipeline: PREFILL_PIPELINE,
             on_error: OnError::Stop,
             ..group.load.on_same_machine()
@@ -127,13 +127,13 @@ impl Player {
     }
 
     /// Estimates how many operations this part of the run sends. Returns `None` if the replay loops without end.
-    pub fn own_operations(&self) -> Option<u64> {
+    pub fn local_operations(&self) -> Option<u64> {
         let all = self
             .setup
             .survey
             .operations
             .saturating_mul(self.setup.replay.passes?);
-        Some(self.setup.plan.own_part().share(all))
+        Some(self.setup.plan.local_part().share(all))
     }
 
     /// The commands that give a server the scripts and functions that the recorded one had.
@@ -158,7 +158,7 @@ impl Player {
             None => pass::play(&setup, dealer, is_warmup, warmed_up),
         };
         let feeds = feed::start(
-            self.setup.plan.own_part(),
+            self.setup.plan.local_part(),
             workers,
             self.cpu_nanos.clone(),
             interrupt,

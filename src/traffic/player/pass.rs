@@ -13,7 +13,7 @@ use crate::traffic::patterns::NO_KEY;
 use crate::traffic::sift::{Envelope, Visitor};
 use crate::traffic::survey::CommandPosition;
 use crate::workload::commands::Handling;
-use crate::workload::pacer::{Pacer, Places};
+use crate::workload::pacer::{Pacer, ThreadShare};
 
 /// Which operations the warm-up sent. Operations are numbered in the order in which they are read.
 #[derive(Default)]
@@ -112,7 +112,7 @@ fn pacer(setup: &ReplaySetup, is_warmup: bool) -> Option<Pacer> {
     let Schedule::Rate(_) = group.schedule else {
         return None;
     };
-    Pacer::of(group, is_warmup, Part::WHOLE, Places::ALL)
+    Pacer::of(group, is_warmup, Part::WHOLE, ThreadShare::ALL)
 }
 
 struct ReplayPass<'a> {

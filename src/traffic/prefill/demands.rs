@@ -142,8 +142,8 @@ impl Demands {
     /// Passes what is demanded of a key on to the keys whose contents end up in it.
     pub fn follow_flows(&mut self) {
         // A longer chain of moves than this is rare, and the flows may form a circle.
-        const MOST_STEPS: usize = 4;
-        for _ in 0..MOST_STEPS {
+        const MAX_STEPS: usize = 4;
+        for _ in 0..MAX_STEPS {
             for (from, to) in &self.flows {
                 let later = self.keys[to];
                 let earlier = self.keys.entry(*from).or_default();

@@ -26,7 +26,7 @@ pub const COMMANDS: [&str; 9] = [
     "set", "del", "hset", "rpush", "sadd", "zadd", "xadd", "pfadd", "xgroup",
 ];
 /// The size of a value when neither the recording nor the plan gives one.
-const USUAL_VALUE_BYTES: u64 = 100;
+const DEFAULT_VALUE_BYTES: u64 = 100;
 /// About the most bytes in one command.
 const BATCH_BYTES: usize = 256 << 10;
 
@@ -195,7 +195,10 @@ impl Prefiller<'_> {
         KeyContents {
             data_type,
             elements: self.group.data.elements,
-            element_bytes: found.or(given).or(of_pattern).unwrap_or(USUAL_VALUE_BYTES),
+            element_bytes: found
+                .or(given)
+                .or(of_pattern)
+                .unwrap_or(DEFAULT_VALUE_BYTES),
         }
     }
 

@@ -37,7 +37,7 @@ pub struct RecordingReader {
     latest: Option<(Span, Span)>,
 }
 
-pub enum Line {
+pub enum MonitorLine {
     Command(Vec<Vec<u8>>),
     /// A comment, or a call that a script made.
     Other,
@@ -48,7 +48,7 @@ pub enum Line {
 pub fn monitor_lines(
     pipes: &Pipes,
     path: &Path,
-    take: &mut dyn FnMut(Line) -> Result<()>,
+    take: &mut dyn FnMut(MonitorLine) -> Result<()>,
 ) -> Result<()> {
     const LONGEST_LINE: u64 = 64 << 20;
     let unreadable = |cause| usage!("cannot read it: {cause}");
@@ -69,16 +69,16 @@ pub fn monitor_lines(
         let is_greeting = matches!(line.trim_ascii(), b"OK" | b"+OK");
         take(
             match monitor::parse(&mut line, trimmed, Stamps::Decimal, &mut entry) {
-                _ if is_greeting => Line::Other,
-                Ok(true) if entry.origin == Origin::Client => Line::Command(
+                _ if is_greeting => MonitorLine::Other,
+                Ok(true) if entry.origin == Origin::Client => MonitorLine::Command(
                     entry
                         .words
                         .iter()
                         .map(|span| line[span.clone()].to_vec())
                         .collect(),
                 ),
-                Ok(_) => Line::Other,
-                Err(cause) => Line::Bad(cause.to_string()),
+                Ok(_) => MonitorLine::Other,
+                Err(cause) => MonitorLine::Bad(cause.to_string()),
             },
         )?;
         line.clear();

@@ -30,7 +30,7 @@ fn read_twice(bytes: Vec<u8>) -> Result<ReadBack, RecordingError> {
         entries.clear();
         while let Some((_, file, time)) = reader.advance()? {
             entries.push((
-                time.whole(Span(1000)),
+                time.div_floor(Span(1000)),
                 file.entry.database,
                 file.words().iter().map(Vec::from).collect(),
             ));

@@ -7,7 +7,7 @@ use super::early_end::EarlyEnd;
 use crate::target::client::{Client, client_field};
 use crate::target::watch::info_fields;
 
-const MOST_BYTES: u64 = 128 << 20;
+const MAX_BYTES: u64 = 128 << 20;
 /// A full cache has no free memory at all, and evicts this much in the ordinary course of its work.
 const FEWEST_BYTES: u64 = 1 << 20;
 const LOOK_PERIOD: Duration = Duration::from_millis(20);
@@ -23,9 +23,7 @@ pub fn allowed_bytes(client: &mut Client) -> u64 {
     let free = limit
         .zip(number("used_memory"))
         .map(|(limit, used)| limit.saturating_sub(used));
-    free.map_or(MOST_BYTES, |free| {
-        (free / 2).clamp(FEWEST_BYTES, MOST_BYTES)
-    })
+    free.map_or(MAX_BYTES, |free| (free / 2).clamp(FEWEST_BYTES, MAX_BYTES))
 }
 
 /// Returns why the recording must end, once the connection with the id `monitor` has more than `allowed` bytes waiting.

@@ -15,9 +15,9 @@ use crate::traffic::note::{KeyContents, Note, key_id};
 use crate::workload::commands::{Access, Handling};
 
 const KEYS_PER_SECOND: u64 = 2000;
-const MOST_READ_KEYS: usize = 200_000;
-const MOST_WRITTEN_KEYS: usize = 2_000_000;
-const MOST_SCRIPTS: usize = 1000;
+const MAX_READ_KEYS: usize = 200_000;
+const MAX_WRITTEN_KEYS: usize = 2_000_000;
+const MAX_SCRIPTS: usize = 1000;
 const LONGEST_KEY: usize = 1024;
 /// About what a server spends on a key besides its name and its elements.
 const OVERHEAD_BYTES: u64 = 64;
@@ -46,19 +46,18 @@ pub struct Questions {
 impl Questions {
     pub fn follow(&mut self, node: usize, client: u64, database: u32, command: RecordedCommand) {
         let just_read = self.first_reads.remove(&client);
-        if command.kind.handling == Handling::RunsStoredScript && self.scripts.len() < MOST_SCRIPTS
-        {
+        if command.kind.handling == Handling::RunsStoredScript && self.scripts.len() < MAX_SCRIPTS {
             self.scripts.insert(command.words.get(1).into(), node);
         }
-        if command.kind.handling == Handling::RunsFunction && self.functions.len() < MOST_SCRIPTS {
+        if command.kind.handling == Handling::RunsFunction && self.functions.len() < MAX_SCRIPTS {
             self.functions.insert(command.words.get(1).into(), node);
         }
         for key in command.keys().filter(|key| key.len() <= LONGEST_KEY) {
             let id = key_id(database, key);
             match command.kind.traits.access {
                 Access::Read if let Some(read) = self.read.get_mut(&id) => read.reads += 1,
-                Access::Read if self.read.len() < MOST_READ_KEYS && !self.written.contains(&id) => {
-                    if command.kind.name == "get" && self.first_reads.len() < MOST_READ_KEYS {
+                Access::Read if self.read.len() < MAX_READ_KEYS && !self.written.contains(&id) => {
+                    if command.kind.name == "get" && self.first_reads.len() < MAX_READ_KEYS {
                         self.first_reads.insert(client, id);
                     }
                     self.read.insert(
@@ -74,13 +73,13 @@ impl Questions {
                 Access::Write => {
                     let is_refill = just_read == Some(id)
                         && command.stored_string().is_some()
-                        && self.missed.len() < MOST_READ_KEYS;
+                        && self.missed.len() < MAX_READ_KEYS;
                     if let Some(read) = self.read.remove(&id)
                         && is_refill
                     {
                         self.missed.push(read);
                     }
-                    if self.written.len() < MOST_WRITTEN_KEYS {
+                    if self.written.len() < MAX_WRITTEN_KEYS {
                         self.written.insert(id);
                     }
                 }

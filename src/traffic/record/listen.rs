@@ -17,7 +17,7 @@ use crate::target::client::Client;
 
 const LONGEST_LAG: Span = Span::seconds(2);
 /// The most that all nodes' lines may take while they wait to be written.
-const MOST_WAITING_BYTES: usize = 128 << 20;
+const MAX_WAITING_BYTES: usize = 128 << 20;
 const WAIT: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
@@ -74,7 +74,7 @@ pub fn start(
                     least_delay = least_delay.min(delay);
                     let waiting = shared.waiting_bytes.fetch_add(lines.len(), Relaxed);
                     let is_lagging = delay - least_delay > LONGEST_LAG.as_seconds();
-                    if is_lagging || waiting > MOST_WAITING_BYTES {
+                    if is_lagging || waiting > MAX_WAITING_BYTES {
                         Err(EarlyEnd::Lagging(client.address.clone()))
                     } else {
                         Ok(lines)

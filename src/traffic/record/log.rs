@@ -17,11 +17,11 @@ use crate::traffic::kinds::{CommandKinds, RecordedCommand};
 use crate::traffic::note::Note;
 use crate::traffic::read::{Origin, RecordedWords, RecordingEntry, Stamps, monitor};
 use crate::traffic::sift::digest;
-use crate::traffic::survey::MOST_CLIENTS;
+use crate::traffic::survey::MAX_CLIENTS;
 use crate::workload::commands::{Access, Handling, WordRole};
 
 /// Lines wait for at most this many bytes of others to show how their server writes its times.
-const MOST_UNDECIDED_BYTES: usize = 64 << 10;
+const MAX_UNDECIDED_BYTES: usize = 64 << 10;
 
 const OWNER_ONLY: u32 = 0o600;
 
@@ -175,7 +175,7 @@ impl Log {
             return self.parse(node, lines, stamps);
         }
         recorded_node.undecided.extend(lines);
-        let has_waited = recorded_node.undecided.len() > MOST_UNDECIDED_BYTES;
+        let has_waited = recorded_node.undecided.len() > MAX_UNDECIDED_BYTES;
         recorded_node.stamps =
             Stamps::of(&recorded_node.undecided).or(has_waited.then(Stamps::default));
         match recorded_node.stamps {
@@ -302,7 +302,7 @@ impl Log {
             write!(
                 text,
                 "{}.{:06}",
-                self.latest.whole(Span::SECOND),
+                self.latest.div_floor(Span::SECOND),
                 self.latest.as_nanos() / 1000 % 1_000_000
             )?;
             text.extend(line);
@@ -352,7 +352,7 @@ impl Log {
 /// Gives each client a number, and writes that as an address.
 fn invented_address(numbers: &mut HashMap<u64, u64>, client: u64) -> String {
     let next = numbers.len();
-    let number = if next < MOST_CLIENTS {
+    let number = if next < MAX_CLIENTS {
         *numbers.entry(client).or_insert(next as u64)
     } else {
         numbers.get(&client).copied().unwrap_or(client)

@@ -86,7 +86,7 @@ impl Numbers<'_> {
     /// A stream's ids must keep their order. One that a server made is a time, and stays. One that the application chose
     /// is moved by a secret amount.
     pub fn stream_id(&self, word: &[u8]) -> Vec<u8> {
-        let times = FIRST_STREAM_MILLIS..(self.clock + NEAR_IN_TIME).whole(Span::MILLISECOND);
+        let times = FIRST_STREAM_MILLIS..(self.clock + NEAR_IN_TIME).div_floor(Span::MILLISECOND);
         let (prefix, id) = word.split_at(usize::from(word.starts_with(b"(")));
         let mask = |(index, part): (usize, &[u8])| match parse_number::<u64>(part) {
             Some(number)

@@ -25,7 +25,7 @@ use crate::workload::commands::{Effect, Handling};
 /// The most that the open transactions, or the calls of one script, may take in memory.
 const MAX_HELD_BYTES: usize = 512 << 20;
 /// With more blocked clients than this, the wait that would end first is ended early.
-const MOST_WAITS: usize = 100_000;
+const MAX_WAITS: usize = 100_000;
 /// An application gives an earlier date than this, in 2008, only to delete a key.
 pub const EARLIEST_REAL_DATE: Span = Span::seconds(1_200_000_000);
 
@@ -320,7 +320,7 @@ impl<'a> Sifter<'a> {
     /// Ends the waits that were over by the time of the next command, whose kind is `id`.
     fn end_waits(&mut self, next: &Envelope, id: u16, visitor: &mut impl Visitor) {
         loop {
-            let until = if self.waits.len() > MOST_WAITS {
+            let until = if self.waits.len() > MAX_WAITS {
                 Span::FOREVER
             } else {
                 next.time

@@ -11,8 +11,8 @@ use crate::traffic::read::hash;
 use crate::workload::commands::{self, Access, Effect, Handling, SENTINEL_CHANNEL};
 
 /// Past these limits, further scripts are taken to be missing.
-const MOST_BYTES: usize = 32 << 20;
-const MOST_ENTRIES: usize = 100_000;
+const MAX_BYTES: usize = 32 << 20;
+const MAX_ENTRIES: usize = 100_000;
 
 /// The index of a file, and a line in it.
 type FileLine = (usize, u64);
@@ -139,7 +139,7 @@ impl Scripts {
 
     fn has_room_for(&mut self, text: &[u8]) -> bool {
         self.bytes += text.len() + 200;
-        self.bytes < MOST_BYTES
+        self.bytes < MAX_BYTES
     }
 
     /// Whether [`follow`](Self::follow) needs to see even a command that has nothing to do with scripts.
@@ -172,18 +172,18 @@ impl Scripts {
         };
         if let Some((digest, file_line)) = earlier
             && Some(digest) == sent
-            && self.refused.len() < MOST_ENTRIES
+            && self.refused.len() < MAX_ENTRIES
         {
             self.refused.insert(file_line);
         }
         self.has_runs |= kind.runs_script();
         if kind.handling == Handling::RunsStoredScript {
             let digest = words.get(1).to_ascii_lowercase();
-            if self.unanswered.len() < MOST_ENTRIES {
+            if self.unanswered.len() < MAX_ENTRIES {
                 self.unanswered
                     .insert(envelope.client, (digest.clone(), envelope.file_line));
             }
-            if self.called.len() < MOST_ENTRIES {
+            if self.called.len() < MAX_ENTRIES {
                 self.called.insert(digest);
             }
         }

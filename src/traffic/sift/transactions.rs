@@ -17,9 +17,9 @@ const LATE_TRANSACTION_START: Span = Span::millis(100);
 /// could arrive.
 const ROUND_TRIP: Span = Span(50_000);
 /// More commands than this after an empty transaction are a client's ordinary traffic.
-const MOST_LATE_COMMANDS: usize = 10_000;
+const MAX_LATE_COMMANDS: usize = 10_000;
 /// The limit is lower for commands that came slowly enough for the client to have awaited each reply.
-const MOST_SLOW_LATE_COMMANDS: usize = 16;
+const MAX_SLOW_LATE_COMMANDS: usize = 16;
 
 #[derive(Default)]
 pub(super) struct OpenTransaction {
@@ -125,9 +125,9 @@ impl Sifter<'_> {
             .unwrap_or(((envelope.time - commands[exec].envelope.time) * 3 / 2).max(ROUND_TRIP));
         let mean_gap = (envelope.time - commands[exec].envelope.time) / exec as u64;
         let most = if mean_gap > ROUND_TRIP {
-            MOST_SLOW_LATE_COMMANDS
+            MAX_SLOW_LATE_COMMANDS
         } else {
-            MOST_LATE_COMMANDS
+            MAX_LATE_COMMANDS
         };
         // A client that goes on and on was in no transaction, so the empty one was really empty.
         self.logs_transactions_in_order |= exec > most;

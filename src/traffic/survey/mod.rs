@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use foldhash::HashMap;
 use remarks::{choose_untimed_clock, describe_reading};
 use tally::{Announce, RecordingTally};
-pub use tally::{CommandPosition, MOST_CLIENTS};
+pub use tally::{CommandPosition, MAX_CLIENTS};
 
 use super::error::RecordingError;
 use super::horizon::Horizon;

@@ -7,7 +7,7 @@ use crate::traffic::read::{FileFacts, LONGEST_SILENCE, RecordingReader};
 use crate::traffic::sift::EARLIEST_REAL_DATE;
 
 /// In a file without times whose dates have passed, the first key to expire is given this long.
-const LEAST_UNTIMED_LIFE: Span = Span::seconds(3600);
+const MIN_UNTIMED_LIFE: Span = Span::seconds(3600);
 
 /// Chooses the time from which to count the dates in a file that has no times, and says so in a note.
 pub fn choose_untimed_clock(earliest_date: Span, notes: &mut Vec<String>) -> Span {
@@ -16,10 +16,11 @@ pub fn choose_untimed_clock(earliest_date: Span, notes: &mut Vec<String>) -> Spa
     let (clock, basis) = if is_still_ahead {
         (now, "when the file was read")
     } else {
-        let clock = (earliest_date - LEAST_UNTIMED_LIFE).max(EARLIEST_REAL_DATE);
+        let clock = (earliest_date - MIN_UNTIMED_LIFE).max(EARLIEST_REAL_DATE);
         (clock, "an hour before the earliest of them")
     };
-    let date = jiff::Timestamp::from_second(clock.whole(Span::SECOND) as i64).unwrap_or_default();
+    let date =
+        jiff::Timestamp::from_second(clock.div_floor(Span::SECOND) as i64).unwrap_or_default();
     notes.push(format!(
         "The recording has expiry dates and no times, so each date became the time that was left at {date}, {basis}. \
          With aof-timestamp-enabled, a server writes the true times."

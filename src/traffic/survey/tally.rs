@@ -15,9 +15,9 @@ use crate::traffic::read::{FileFacts, RecordedWords};
 use crate::traffic::sift::{Envelope, Form, Scripts, Visitor};
 
 /// Clients, databases and noted keys beyond these limits are not told apart or kept.
-pub const MOST_CLIENTS: usize = 100_000;
-const MOST_DATABASES: usize = 1000;
-const MOST_NOTED_KEYS: usize = 400_000;
+pub const MAX_CLIENTS: usize = 100_000;
+const MAX_DATABASES: usize = 1000;
+const MAX_NOTED_KEYS: usize = 400_000;
 /// How far a survey reads past what is needed, as files may then merge in another order.
 const SPARE_TIME: Span = Span::seconds(2);
 
@@ -103,7 +103,7 @@ impl RecordingTally {
         let has_whole_seconds = facts.iter().any(|file| !file.each_second.is_empty());
         if has_whole_seconds || self.latest == Span::ZERO {
             // Commands that all have one time say nothing of a rate, so they come once a second.
-            return Span::SECOND * (self.latest.whole(Span::SECOND) + 1);
+            return Span::SECOND * (self.latest.div_floor(Span::SECOND) + 1);
         }
         self.latest + (self.latest / (self.operations - 1).max(1)).max(Span(1000))
     }
@@ -118,7 +118,7 @@ impl Visitor for RecordingTally {
         self.operations += 1;
         self.latest = envelope.time;
         self.longest_operation = self.longest_operation.max(commands.len());
-        if !self.clients.contains(&envelope.client) && self.clients.len() < MOST_CLIENTS {
+        if !self.clients.contains(&envelope.client) && self.clients.len() < MAX_CLIENTS {
             self.clients.insert(envelope.client);
         }
         if self.operations == MANY_OPERATIONS
@@ -128,7 +128,7 @@ impl Visitor for RecordingTally {
                 "The recording is long. Reading it through once, to check it before anything is sent...\n",
             );
         }
-        if envelope.database != self.latest_database && self.databases.len() < MOST_DATABASES {
+        if envelope.database != self.latest_database && self.databases.len() < MAX_DATABASES {
             self.latest_database = envelope.database;
             if let Some(database) = envelope.database {
                 self.databases.insert(database);
@@ -142,7 +142,7 @@ impl Visitor for RecordingTally {
             self.counts[id][CommandPosition::of(at, envelope.form) as usize] += 1;
             if at > 0
                 && command.is_select()
-                && self.databases.len() < MOST_DATABASES
+                && self.databases.len() < MAX_DATABASES
                 && let Some(database) = parse_number(command.words.get(1))
             {
                 self.databases.insert(database);
@@ -197,7 +197,7 @@ impl Visitor for RecordingTally {
                 database,
                 key,
                 contents,
-            }) if self.noted.len() < MOST_NOTED_KEYS => {
+            }) if self.noted.len() < MAX_NOTED_KEYS => {
                 self.noted.insert(key_id(database, key), contents);
                 if let Some(contents) = contents
                     && self.sample.draws()

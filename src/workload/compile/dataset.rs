@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::ParsedStep;
 use crate::dataset::{Loaded, VectorData};
 use crate::plan::builtin::ELEMENT_PREFIX;
-use crate::plan::line::{Input, Piece};
+use crate::plan::line::{DataPlaceholder, Piece};
 use crate::plan::{KeySpace, Streams};
 use crate::workload::commands::Access;
 use crate::workload::error::CommandError;
-use crate::workload::field::Field;
+use crate::workload::field::TemplateField;
 use crate::workload::keys::{CyclePosition, IdContext, IdField, gcd};
 use crate::workload::random::Dice;
 use crate::workload::rows::{RowField, RowItem, RowOrder, Rows, Scorer};
@@ -51,14 +51,16 @@ impl<'a> OperationRows<'a> {
             dice: dice.fork("row", 0),
             id,
             cycle_length,
-            has_vector: has(Input::Vector),
-            only_searches: has(Input::Query) && !has_cell && !has(Input::Vector),
+            has_vector: has(DataPlaceholder::Vector),
+            only_searches: has(DataPlaceholder::Query)
+                && !has_cell
+                && !has(DataPlaceholder::Vector),
         }
     }
 
     fn order_rows(&self, count: usize) -> Result<Rows, CommandError> {
         let group = self.group;
-        let part = self.group.plan.own_part();
+        let part = self.group.plan.local_part();
         let count = count as u64;
         let streams = part.share(self.group.load.connections.into());
         let order = match (&self.id, group.data.dataset.order) {
@@ -106,14 +108,14 @@ impl<'a> OperationRows<'a> {
         })
     }
 
-    fn vectors(&self, input: Input) -> Result<&'a Arc<VectorData>, CommandError> {
+    fn vectors(&self, input: DataPlaceholder) -> Result<&'a Arc<VectorData>, CommandError> {
         self.loaded.vectors.as_ref().ok_or(CommandError::NoVectors {
             placeholder: input.placeholder(),
         })
     }
 
     fn queries(&self) -> Result<Rows, CommandError> {
-        match self.vectors(Input::Query)?.queries.rows() {
+        match self.vectors(DataPlaceholder::Query)?.queries.rows() {
             0 => Err(CommandError::NoQueries),
             count => self.order_rows(count),
         }
@@ -131,37 +133,39 @@ impl<'a> OperationRows<'a> {
         }
     }
 
-    pub fn column(&self, name: &str) -> Result<Field, CommandError> {
+    pub fn column(&self, name: &str) -> Result<TemplateField, CommandError> {
         let table = self.loaded.table.as_ref();
         let table = table.ok_or_else(|| CommandError::NoDataFile {
             column: name.into(),
         })?;
         if self.has_vector {
-            self.vectors(Input::Vector)?;
+            self.vectors(DataPlaceholder::Vector)?;
             self.loaded.check_paired()?;
         }
         let item = RowItem::Cell(table.column(name).clone());
-        Ok(Field::Row(Box::new(RowField {
+        Ok(TemplateField::Row(Box::new(RowField {
             rows: self.rows()?,
             item,
         })))
     }
 
-    pub fn input(&self, input: Input) -> Result<Field, CommandError> {
+    pub fn input(&self, input: DataPlaceholder) -> Result<TemplateField, CommandError> {
         let dataset = &self.group.data.dataset;
-        let text = |text: String| Ok(Field::Text(text.into()));
+        let text = |text: String| Ok(TemplateField::Text(text.into()));
         let (item, rows) = match input {
-            Input::Row => (RowItem::Number, self.rows()?),
-            Input::Vector => (RowItem::Vector(self.vectors(input)?.clone()), self.rows()?),
-            Input::Query => (
+            DataPlaceholder::Row => (RowItem::Number, self.rows()?),
+            DataPlaceholder::Vector => {
+                (RowItem::Vector(self.vectors(input)?.clone()), self.rows()?)
+            }
+            DataPlaceholder::Query => (
                 RowItem::Query(self.vectors(input)?.clone()),
                 self.queries()?,
             ),
-            Input::Top => return text(dataset.top().to_string()),
-            Input::Ef => return text(dataset.ef.ok_or(CommandError::NoEf)?.to_string()),
-            Input::VectorSet => return text(self.vectors(input)?.key(dataset.index)),
+            DataPlaceholder::Top => return text(dataset.top().to_string()),
+            DataPlaceholder::Ef => return text(dataset.ef.ok_or(CommandError::NoEf)?.to_string()),
+            DataPlaceholder::VectorSet => return text(self.vectors(input)?.key(dataset.index)),
         };
-        Ok(Field::Row(Box::new(RowField { rows, item })))
+        Ok(TemplateField::Row(Box::new(RowField { rows, item })))
     }
 
     /// Returns a scorer if the recall is measured from this step's replies.
@@ -173,7 +177,7 @@ impl<'a> OperationRows<'a> {
             _ => return Ok(None),
         };
         let prefix = match group.data.dataset.recall_prefix.as_deref() {
-            Some(prefix) if !parsed.step.uses(Input::VectorSet) => prefix,
+            Some(prefix) if !parsed.step.uses(DataPlaceholder::VectorSet) => prefix,
             _ => ELEMENT_PREFIX,
         };
         Ok(Some(Scorer {

@@ -13,7 +13,7 @@ use crate::plan::line::Piece;
 use crate::plan::{Data, KeySpace, Operation, Sizes, Span, names};
 use crate::workload::commands::{Lookup, runs_script};
 use crate::workload::error::CommandError;
-use crate::workload::field::{Field, STAMP_BYTES, ValueField};
+use crate::workload::field::{STAMP_BYTES, TemplateField, ValueField};
 use crate::workload::keys::{CyclePosition, IdContext, IdField};
 use crate::workload::program::Program;
 use crate::workload::random::Dice;
@@ -209,7 +209,7 @@ impl<'a> FieldBuilder<'a> {
         }
         let drawn = self.drawn.entry(name.into()).or_default();
         let operation_draws = &self.draws_by_operation[self.operation];
-        let part = self.group.plan.own_part();
+        let part = self.group.plan.local_part();
         let context = IdContext {
             dice: self.dice.fork("id", *drawn).fork(name, 0),
             position: CyclePosition {
@@ -233,8 +233,11 @@ impl<'a> FieldBuilder<'a> {
         Ok(id)
     }
 
-    pub(super) fn words(&mut self, step: &ParsedStep) -> Result<Vec<Vec<Field>>, CommandError> {
-        let mut words: Vec<Vec<Field>> = Vec::new();
+    pub(super) fn words(
+        &mut self,
+        step: &ParsedStep,
+    ) -> Result<Vec<Vec<TemplateField>>, CommandError> {
+        let mut words: Vec<Vec<TemplateField>> = Vec::new();
         // One tag serves the whole command, so that its keys share a slot.
         let mut tag = None;
         for (at, pieces) in step.words.iter().enumerate() {
@@ -247,7 +250,7 @@ impl<'a> FieldBuilder<'a> {
             }
             let id = first_id(&word);
             for field in &mut word {
-                if let Field::Tag(source, _) = field {
+                if let TemplateField::Tag(source, _) = field {
                     source.clone_from(tag.get_or_insert_with(|| id.clone()));
                 }
             }
@@ -301,24 +304,24 @@ impl<'a> FieldBuilder<'a> {
     fn add(
         &mut self,
         piece: &Piece,
-        key: Option<&Vec<Field>>,
+        key: Option<&Vec<TemplateField>>,
         space: Option<&KeySpace>,
-        word: &mut Vec<Field>,
+        word: &mut Vec<TemplateField>,
     ) -> Result<(), CommandError> {
         let group = self.group;
         let field = match piece {
-            Piece::Text(text) => Field::Text(text.clone()),
+            Piece::Text(text) => TemplateField::Text(text.clone()),
             Piece::Id {
                 space,
                 prefixed,
                 per_occurrence,
             } => {
                 if *prefixed {
-                    word.push(Field::Text(
+                    word.push(TemplateField::Text(
                         key_space(self.group, space)?.prefix.clone().into(),
                     ));
                 }
-                Field::Id(self.id(space, *per_occurrence)?)
+                TemplateField::Id(self.id(space, *per_occurrence)?)
             }
             Piece::Data => {
                 let values = self.values_of(space);
@@ -341,9 +344,9 @@ impl<'a> FieldBuilder<'a> {
                 match data.constant() {
                     Some(bytes) if self.copied_bytes < COPIED_BYTES => {
                         self.copied_bytes += bytes.len();
-                        Field::Text(bytes.to_vec())
+                        TemplateField::Text(bytes.to_vec())
                     }
-                    _ => Field::Data(Box::new(data)),
+                    _ => TemplateField::Data(Box::new(data)),
                 }
             }
             Piece::Ttl { millis } => {
@@ -356,9 +359,12 @@ impl<'a> FieldBuilder<'a> {
                 } else {
                     Span::SECOND
                 };
-                match (expiry.shortest.whole(unit), expiry.longest.whole(unit)) {
-                    (low, high) if low == high => Field::Text(low.to_string().into()),
-                    (low, high) => Field::Number {
+                match (
+                    expiry.shortest.div_floor(unit),
+                    expiry.longest.div_floor(unit),
+                ) {
+                    (low, high) if low == high => TemplateField::Text(low.to_string().into()),
+                    (low, high) => TemplateField::Number {
                         dice: self.fresh_dice(),
                         range: low..high + 1,
                         padded: false,
@@ -371,8 +377,8 @@ impl<'a> FieldBuilder<'a> {
                 } else {
                     Some(key_space(self.group, named)?)
                 };
-                word.push(Field::Text(ELEMENT_PREFIX.into()));
-                Field::Number {
+                word.push(TemplateField::Text(ELEMENT_PREFIX.into()));
+                TemplateField::Number {
                     dice: self.fresh_dice(),
                     range: 0..space
                         .and_then(|space| space.elements)
@@ -380,13 +386,13 @@ impl<'a> FieldBuilder<'a> {
                     padded: true,
                 }
             }
-            Piece::Timestamp => Field::Timestamp {
-                mark: group.data.mark,
+            Piece::Timestamp => TemplateField::Timestamp {
+                run_id: group.data.run_id,
             },
             Piece::Column(name) => self.rows.column(name)?,
             Piece::Input(input) => self.rows.input(*input)?,
-            Piece::Tag => Field::Tag(None, self.dice.fork("tag", 0)),
-            Piece::Reply { name, add } => Field::Saved {
+            Piece::Tag => TemplateField::Tag(None, self.dice.fork("tag", 0)),
+            Piece::Reply { name, add } => TemplateField::Saved {
                 slot: self.slot(name)?,
                 add: *add,
             },
@@ -396,9 +402,9 @@ impl<'a> FieldBuilder<'a> {
     }
 }
 
-fn first_id(word: &[Field]) -> Option<IdField> {
+fn first_id(word: &[TemplateField]) -> Option<IdField> {
     word.iter().find_map(|field| match field {
-        Field::Id(id) => Some(id.clone()),
+        TemplateField::Id(id) => Some(id.clone()),
         _ => None,
     })
 }

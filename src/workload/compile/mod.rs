@@ -19,9 +19,9 @@ pub use recorded::ReplayedKind;
 
 use super::commands::{self, Access, CommandInfo, Lookup, Property, Traits};
 use super::error::CommandError;
-use super::field::{Draw, Field, Saved, to_bytes};
+use super::field::{Draw, Saved, TemplateField, to_bytes};
 use super::program::Check;
-use super::program::{Command, Op, Program, Save};
+use super::program::{CompiledStep, Op, Program, Save};
 use super::random::Dice;
 use super::template::{TILE_BYTES, Template};
 use super::values::Values;
@@ -152,7 +152,7 @@ impl Program {
             .map(|op| if operations.len() == 1 { 1 } else { op.weight })
             .collect();
         let dice = Dice::new(group.data.seed, group.data.streams == Streams::Identical)
-            .fork("part", group.plan.own_part().index());
+            .fork("part", group.plan.local_part().index());
         // Only in a cycle does an operation know how many ids were drawn before it.
         let is_cycle = templates.order == Order::Cycle
             || group
@@ -179,10 +179,10 @@ impl Program {
             literals: Vec::new(),
             needs_tags: false,
             channels: Vec::new(),
-            mark: group.data.mark,
+            run_id: group.data.run_id,
             unsupported: None,
             waits_for_jobs: false,
-            longest_wait: Span::ZERO,
+            longest_job_wait: Span::ZERO,
             longest_pause: Span::ZERO,
             queue_key: None,
         };
@@ -258,9 +258,9 @@ impl Program {
 
     /// The key by which every operation is routed, if that never changes.
     fn only_key(&self) -> Option<Vec<u8>> {
-        let is_fixed = |field: &Field| match field {
-            Field::Id(id) => id.bounds().is_some_and(|ids| ids.start() == ids.end()),
-            field => matches!(field, Field::Text(_)),
+        let is_fixed = |field: &TemplateField| match field {
+            TemplateField::Id(id) => id.bounds().is_some_and(|ids| ids.start() == ids.end()),
+            field => matches!(field, TemplateField::Text(_)),
         };
         let mut keys = self.operations.iter().map(|operation| {
             let key = operation
@@ -298,7 +298,7 @@ impl Program {
             }
             let words = fields.words(parsed)?;
             let used = words.iter().flatten().filter_map(|field| match field {
-                Field::Saved { slot, .. } => Some(*slot),
+                TemplateField::Saved { slot, .. } => Some(*slot),
                 _ => None,
             });
             let waits = must_wait
@@ -325,7 +325,7 @@ impl Program {
             command.waits_for_job = waits_for_job;
             command.scorer = fields.rows.scorer(parsed)?.map(Box::new);
             self.waits_for_jobs |= waits_for_job.is_some();
-            self.longest_wait = self.longest_wait.max(waits_for_job.unwrap_or_default());
+            self.longest_job_wait = self.longest_job_wait.max(waits_for_job.unwrap_or_default());
             if let Some(pause) = &step.pause {
                 if name == "multi" || (in_transaction && !command.is_exec) {
                     return Err(CommandError::PauseInTransaction);
@@ -379,7 +379,7 @@ impl Program {
             .map(|command| command.template.typical_length())
             .sum();
         self.length_bits = self.length_bits.max(length.next_power_of_two().ilog2());
-        let is_plain = commands.iter().all(Command::is_plain);
+        let is_plain = commands.iter().all(CompiledStep::is_plain);
         let templates = commands.iter().map(|command| &command.template);
         self.operations.push(Op {
             name: operation.name.clone(),
@@ -409,8 +409,8 @@ impl Program {
         &mut self,
         group: &GroupPlan,
         parsed: &ParsedStep,
-        mut words: Vec<Vec<Field>>,
-    ) -> Result<Command, CommandError> {
+        mut words: Vec<Vec<TemplateField>>,
+    ) -> Result<CompiledStep, CommandError> {
         let mut name = parsed.name.clone();
         let mut traits = parsed.traits.clone();
         if group.publishes()
@@ -437,7 +437,7 @@ impl Program {
             if words
                 .iter()
                 .flatten()
-                .any(|field| matches!(field, Field::Row(_)))
+                .any(|field| matches!(field, TemplateField::Row(_)))
             {
                 return Err(CommandError::InlineRow);
             }
@@ -462,14 +462,14 @@ impl Program {
         } else {
             None
         };
-        Ok(Command {
+        Ok(CompiledStep {
             check,
             is_exec: name == "exec",
             words,
             reload,
             hands_over: group.publishes(),
             times_delivery: parsed.step.delivery,
-            ..Command::new(name, template, traits, parsed.info.is_some())
+            ..CompiledStep::new(name, template, traits, parsed.info.is_some())
         })
     }
 }

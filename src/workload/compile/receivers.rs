@@ -8,8 +8,8 @@ use crate::plan::line::{self, Piece};
 use crate::plan::setting::{GROUP, PIPELINE, RATE};
 use crate::plan::{Listen, Span};
 use crate::workload::error::CommandError;
-use crate::workload::field::{Field, to_bytes};
-use crate::workload::program::{Command, Program};
+use crate::workload::field::{TemplateField, to_bytes};
+use crate::workload::program::{CompiledStep, Program};
 use crate::workload::{Draw, Ticket, commands};
 
 /// How many channels to draw when looking for one that no pattern matches.
@@ -21,7 +21,7 @@ pub fn stamp_message(
     group: &GroupPlan,
     subscribers: &Subscribers,
     step: &ParsedStep,
-    words: &mut [Vec<Field>],
+    words: &mut [Vec<TemplateField>],
 ) -> Result<Option<Vec<u8>>, CommandError> {
     let verb = match subscribers.listen {
         Listen::Sharded => "SPUBLISH",
@@ -38,8 +38,8 @@ pub fn stamp_message(
     }
     fields.insert(
         0,
-        Field::Stamp {
-            mark: group.data.mark,
+        TemplateField::Stamp {
+            run_id: group.data.run_id,
         },
     );
     if !subscribers.patterns.is_empty() {
@@ -51,7 +51,7 @@ pub fn stamp_message(
 }
 
 /// A subscriber gets a message once for each pattern that matches, so only one may.
-fn check_patterns(patterns: &[String], channel: &[Field]) -> Result<(), CommandError> {
+fn check_patterns(patterns: &[String], channel: &[TemplateField]) -> Result<(), CommandError> {
     for ticket in (0..CHANNEL_SAMPLES).map(Ticket) {
         let channel = to_bytes(channel, &Draw::of(ticket));
         let mut matching = patterns
@@ -114,11 +114,11 @@ fn consume(pattern: &[u8], byte: u8) -> Option<&[u8]> {
 }
 
 /// Marks the step whose reply shows that the operation's timestamp is with the server.
-pub fn mark_handover(commands: &mut [Command]) {
-    let Some(last) = commands.iter().rposition(Command::has_timestamp) else {
+pub fn mark_handover(commands: &mut [CompiledStep]) {
+    let Some(last) = commands.iter().rposition(CompiledStep::has_timestamp) else {
         return;
     };
-    let takes_effect = |command: &&mut Command| !command.in_transaction || command.is_exec;
+    let takes_effect = |command: &&mut CompiledStep| !command.in_transaction || command.is_exec;
     if let Some(command) = commands[last..].iter_mut().find(takes_effect) {
         command.hands_over = true;
     }

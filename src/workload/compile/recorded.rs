@@ -2,7 +2,7 @@
 
 use super::rows;
 use crate::workload::commands::{Access, Lookup, Traits};
-use crate::workload::program::{Command, Op, Program};
+use crate::workload::program::{CompiledStep, Op, Program};
 use crate::workload::template::Template;
 
 /// One kind of command that a replay sends.
@@ -46,11 +46,11 @@ impl Program {
                 when_carried: None,
             });
             traits.keys.clear();
-            self.commands.push(Command {
+            self.commands.push(CompiledStep {
                 is_exec: name == "exec",
                 in_transaction,
                 resume_at: step,
-                ..Command::new(name, Template::new(Vec::new(), 0), traits, is_known)
+                ..CompiledStep::new(name, Template::new(Vec::new(), 0), traits, is_known)
             });
         }
         self.patterns = patterns;

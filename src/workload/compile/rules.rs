@@ -11,11 +11,11 @@ use crate::system::clock::Instant;
 use crate::workload::commands::{self, Effect, Property};
 use crate::workload::error::CommandError;
 use crate::workload::field::to_bytes;
-use crate::workload::field::{Draw, Field, STAMP_BYTES};
+use crate::workload::field::{Draw, STAMP_BYTES, TemplateField};
 use crate::workload::memcache::MAX_MEMCACHE_TTL;
 use crate::workload::placement::{hash_tag, slot};
 use crate::workload::program::Check;
-use crate::workload::program::{Command, Program};
+use crate::workload::program::{CompiledStep, Program};
 use crate::workload::random::Ticket;
 
 /// How many operations to draw when looking for keys that land on different nodes.
@@ -40,7 +40,7 @@ pub fn check_values(group: &GroupPlan) -> Result<()> {
     }
     if group.target.protocol == Protocol::Memcache
         && let Some(expiry) = group.data.expiry
-        && (!expiry.is_whole_seconds() || expiry.longest.whole(Span::SECOND) > MAX_MEMCACHE_TTL)
+        && (!expiry.is_whole_seconds() || expiry.longest.div_floor(Span::SECOND) > MAX_MEMCACHE_TTL)
     {
         return Err(usage!(
             "for memcached, {EXPIRY} must be in whole seconds and at most 30 days"
@@ -71,7 +71,7 @@ pub(super) fn check_databases(group: &GroupPlan, operations: &[Vec<ParsedStep>])
 /// Keeps other operations on the connection from slipping into a transaction.
 pub fn hold_transactions_together(
     group: &GroupPlan,
-    commands: &mut [Command],
+    commands: &mut [CompiledStep],
     left_open: bool,
 ) -> Result<(), CommandError> {
     let is_stray_exec = commands
@@ -120,9 +120,9 @@ pub fn check_placement(group: &GroupPlan, program: &Program) -> Result<bool> {
         let has_id = key_words
             .clone()
             .flatten()
-            .any(|field| matches!(field, Field::Id(_)));
-        let in_file_order = |field: &Field| match field {
-            Field::Row(row) if !has_id => Field::Row(Box::new(row.in_file_order())),
+            .any(|field| matches!(field, TemplateField::Id(_)));
+        let in_file_order = |field: &TemplateField| match field {
+            TemplateField::Row(row) if !has_id => TemplateField::Row(Box::new(row.in_file_order())),
             other => other.clone(),
         };
         let sampled: Vec<Vec<_>> = key_words
@@ -133,7 +133,7 @@ pub fn check_placement(group: &GroupPlan, program: &Program) -> Result<bool> {
         if key_words
             .take(1)
             .flatten()
-            .any(|field| matches!(field, Field::Saved { .. }))
+            .any(|field| matches!(field, TemplateField::Saved { .. }))
         {
             return refuse("its first key comes from a reply, so its node is not known in time; start with a step on __key__".into());
         }
@@ -188,7 +188,7 @@ fn written_values<'a>(step: &'a ParsedStep) -> impl Iterator<Item = &'a Word> {
     indexes.map(|at| &step.words[at])
 }
 
-fn check_counters_can_be_followed(group: &GroupPlan, commands: &[Command]) -> Result<()> {
+fn check_counters_can_be_followed(group: &GroupPlan, commands: &[CompiledStep]) -> Result<()> {
     for command in commands {
         let Some(Check::Counter(by)) = command.check else {
             continue;
@@ -210,7 +210,7 @@ fn check_counters_can_be_followed(group: &GroupPlan, commands: &[Command]) -> Re
 /// Refuses a workload that cannot be verified. Returns the constants that the workload writes as values.
 pub(super) fn verifiable_literals(
     group: &GroupPlan,
-    commands: &mut [Command],
+    commands: &mut [CompiledStep],
     operations: &[Vec<ParsedStep>],
 ) -> Result<Vec<Vec<u8>>> {
     let steps: Vec<_> = operations.iter().flatten().collect();

@@ -168,7 +168,7 @@ pub fn served(plan: &Plan, throughput: f64, micros: f64) -> Run {
     run.total.requirements = plan.groups[0]
         .requirements
         .iter()
-        .map(|limit| gate::check(limit, run.whole(), &latencies))
+        .map(|limit| gate::check(limit, run.measured_total(), &latencies))
         .collect();
     run
 }

@@ -3,7 +3,7 @@
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal};
-use respbench::experiment::pair::Rules;
+use respbench::experiment::pair::VerdictRules;
 use respbench::experiment::sides::judge;
 use respbench::experiment::stats::{Estimate, RISK};
 use respbench::experiment::{SIDE, TRIAL, balanced_order};
@@ -109,10 +109,10 @@ fn share(setting: Setting, holds: impl Fn(&ResultFile) -> bool) -> f64 {
         judge(
             &mut file,
             &names,
-            Rules {
+            VerdictRules {
                 tolerance: 0.03,
                 paired: true,
-                ..Rules::default()
+                ..VerdictRules::default()
             },
             &Pipes::default(),
         );

@@ -5,7 +5,7 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal};
 use respbench::engine::turns::Obstacle;
 use respbench::experiment::compare::{self, Question, Side};
-use respbench::experiment::method::{Method, Turn};
+use respbench::experiment::method::{Method, TurnChoice};
 use respbench::experiment::saved;
 use respbench::plan::Schedule;
 use respbench::plan::{Plan, Span};
@@ -277,11 +277,11 @@ fn runs_are_brief_only_in_short_turns_and_with_enough_operations() {
         lengths.dedup();
         (lengths, file.procedure.unwrap().whole_runs_because)
     };
-    assert_eq!(lengths(Turn::Chosen, None, 1e5), (vec![0.5], None));
-    assert_eq!(lengths(Turn::Chosen, None, 100.0), (vec![3.0], None));
-    assert_eq!(lengths(Turn::WholeRun, None, 1e5), (vec![3.0], None));
+    assert_eq!(lengths(TurnChoice::Chosen, None, 1e5), (vec![0.5], None));
+    assert_eq!(lengths(TurnChoice::Chosen, None, 100.0), (vec![3.0], None));
+    assert_eq!(lengths(TurnChoice::WholeRun, None, 1e5), (vec![3.0], None));
     assert_eq!(
-        lengths(Turn::Chosen, Some(Obstacle::Memory), 1e5),
+        lengths(TurnChoice::Chosen, Some(Obstacle::Memory), 1e5),
         (vec![3.0], Some(Obstacle::Memory.to_string()))
     );
 }

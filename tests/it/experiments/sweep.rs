@@ -1,4 +1,4 @@
-use respbench::experiment::sweep::{self, Point};
+use respbench::experiment::sweep::{self, SweepPoint};
 use respbench::plan::Schedule;
 use respbench::plan::{Plan, Span, Spawn};
 use respbench::results::answers::Axis;
@@ -15,7 +15,7 @@ fn over_depths(lab: &mut Model<impl FnMut(&Plan) -> Run>, base: &Plan, trials: u
     let point = |depth: u32| {
         let mut plan = base.clone();
         plan.groups[0].load.pipeline = depth;
-        Point {
+        SweepPoint {
             labels: [("pipeline".into(), depth.to_string())].into(),
             plans: vec![plan],
         }
@@ -121,7 +121,7 @@ fn heats_and_cells(count: u32, change: fn(&mut Plan)) -> (Vec<usize>, usize) {
         let mut plan = plan("GET a");
         plan.groups[0].load.pipeline = depth;
         change(&mut plan);
-        Point {
+        SweepPoint {
             labels: [("pipeline".into(), depth.to_string())].into(),
             plans: vec![plan],
         }

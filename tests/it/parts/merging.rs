@@ -80,8 +80,8 @@ proptest! {
             prop_assert_eq!(part.range(total).start, next, "ranges neither overlap nor leave a gap");
             prop_assert!(part.share(total).abs_diff(total / u64::from(of)) <= 1);
             next = part.range(total).end;
-            requests += plan.group(0).own_requests().unwrap();
-            rates += Run::of(&plan).whole().own_rate().unwrap();
+            requests += plan.group(0).local_requests().unwrap();
+            rates += Run::of(&plan).measured_total().local_rate().unwrap();
         }
         prop_assert_eq!((next, requests), (total, total));
         prop_assert!((rates / rate - 1.0).abs() < 1e-9);

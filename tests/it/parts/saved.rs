@@ -1,6 +1,6 @@
 //! Parts made by hand, whose merged figures are known exactly.
 
-use respbench::analysis::merge::{Input, merge};
+use respbench::analysis::merge::{SavedPart, merge};
 use respbench::plan::Source;
 use respbench::plan::{Operation, Part, Plan, Span};
 use respbench::report::{self, Format};
@@ -81,11 +81,11 @@ pub fn json(run: &Run) -> String {
 }
 
 pub fn try_merging(parts: &[Run]) -> Result<Run, String> {
-    let input = |run: &Run| Input {
+    let input = |run: &Run| SavedPart {
         origin: "a file".into(),
         result: ResultFile::new(vec![run.clone()]),
     };
-    let inputs: Vec<Input> = parts.iter().map(input).collect();
+    let inputs: Vec<SavedPart> = parts.iter().map(input).collect();
     merge(&inputs)
         .map(|mut result| result.runs.remove(0))
         .map_err(|error| error.to_string())

@@ -15,14 +15,14 @@ use fred::prelude::{
 use fred::types::config::{ClusterDiscoveryPolicy, Server};
 use fred::types::{ClusterHash, CustomCommand, RespVersion};
 
-use super::client::{Answer, Failure, Pool, RoundRobin, count_retry, within};
+use super::client::{Answer, LibraryFailure, Pool, RoundRobin, count_retry, within};
 use crate::generator::GroupContext;
 use crate::plan::setting::MAX_COMMAND_BUFFER;
 use crate::plan::{Address, Clients, Layout, Protocol, ReadFrom};
 use crate::protocol::Value;
 use crate::results;
 use crate::target::handshake::current_password;
-use crate::workload::Command;
+use crate::workload::CompiledStep;
 
 /// fred flushes these commands at once even through its own methods, so sending them as custom ones needs no note.
 const ALWAYS_FLUSHED: [&str; 5] = ["ping", "eval", "evalsha", "fcall", "fcall_ro"];
@@ -130,10 +130,10 @@ impl Pool for Fred {
 
     async fn call(
         &self,
-        command: &Command,
+        command: &CompiledStep,
         words: &[Bytes],
         timeout: Duration,
-    ) -> Result<prelude::Value, Failure> {
+    ) -> Result<prelude::Value, LibraryFailure> {
         let (index, _gate) = self.round_robin.take().await;
         let client = &self.pool.clients()[index];
         let call = pin!(async {
@@ -151,7 +151,7 @@ impl Pool for Fred {
         });
         within(timeout, call)
             .await
-            .ok_or(Failure::TimedOut)?
+            .ok_or(LibraryFailure::TimedOut)?
             .map_err(failure)
     }
 
@@ -168,7 +168,7 @@ impl Fred {
     async fn follow_redirects(
         &self,
         client: &Client,
-        command: &Command,
+        command: &CompiledStep,
         words: &[Bytes],
     ) -> Result<prelude::Value, Error> {
         count_retry();
@@ -186,7 +186,7 @@ impl Fred {
         &self,
         client: &impl methods::Methods,
         publisher: &impl prelude::PubsubInterface,
-        command: &Command,
+        command: &CompiledStep,
         words: &[Bytes],
     ) -> Result<prelude::Value, Error> {
         if let Some(outcome) = methods::call(client, publisher, &command.name, &words[1..]).await {
@@ -200,7 +200,7 @@ impl Fred {
         client.custom(self.custom(command, words)?, arguments).await
     }
 
-    fn custom(&self, command: &Command, words: &[Bytes]) -> Result<CustomCommand, Error> {
+    fn custom(&self, command: &CompiledStep, words: &[Bytes]) -> Result<CustomCommand, Error> {
         let name = Str::from_inner(words[0].clone()).map_err(|_| {
             Error::new(
                 ErrorKind::InvalidCommand,
@@ -219,35 +219,35 @@ impl Fred {
     }
 }
 
-fn failure(cause: Error) -> Failure {
+fn failure(cause: Error) -> LibraryFailure {
     match cause.kind() {
-        ErrorKind::Timeout => Failure::TimedOut,
-        ErrorKind::Backpressure => Failure::Declined(
+        ErrorKind::Timeout => LibraryFailure::TimedOut,
+        ErrorKind::Backpressure => LibraryFailure::Declined(
             results::ErrorKind::Backpressure,
             format!("fred's queue was full; raise {MAX_COMMAND_BUFFER}"),
         ),
         ErrorKind::InvalidCommand => {
-            Failure::Declined(results::ErrorKind::Library, cause.details().into())
+            LibraryFailure::Declined(results::ErrorKind::Library, cause.details().into())
         }
-        ErrorKind::Routing => Failure::Declined(
+        ErrorKind::Routing => LibraryFailure::Declined(
             results::ErrorKind::Routing,
             format!("fred gave up: {}", cause.details()),
         ),
         ErrorKind::IO | ErrorKind::Canceled | ErrorKind::Protocol | ErrorKind::Tls => {
-            Failure::Broken(cause.to_string())
+            LibraryFailure::Broken(cause.to_string())
         }
         // On this reply fred drops the connection, and fails every command in flight with it.
         ErrorKind::Cluster if cause.details().starts_with("CLUSTERDOWN") => {
-            Failure::Broken(cause.details().into())
+            LibraryFailure::Broken(cause.details().into())
         }
         // fred gives this failure of its own the same error kind as a server's error reply.
         _ if cause
             .details()
             .starts_with("Too many failed write attempts") =>
         {
-            Failure::Broken(cause.to_string())
+            LibraryFailure::Broken(cause.to_string())
         }
-        _ => Failure::Answered(cause.details().into()),
+        _ => LibraryFailure::Answered(cause.details().into()),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::generator::load_threads::Finished;
 use crate::plan::Clients;
-use crate::workload::Command;
+use crate::workload::CompiledStep;
 
 pub struct Tracer;
 
@@ -19,6 +19,6 @@ impl Tracer {
 }
 
 #[inline]
-pub fn in_span<F: Future>(call: F, _: &Command, _: &Clients) -> F {
+pub fn in_span<F: Future>(call: F, _: &CompiledStep, _: &Clients) -> F {
     call
 }

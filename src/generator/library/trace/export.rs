@@ -63,7 +63,7 @@ impl CountingProcessor {
         let http = ureq::Agent::config_builder()
             .timeout_global(Some(COLLECTOR_PATIENCE))
             .proxy(None);
-        let exporter = Exporter {
+        let exporter = CollectorExporter {
             destination: destination.clone(),
             http: http.max_redirects(0).build().into(),
             resource: Default::default(),
@@ -107,7 +107,7 @@ impl SpanProcessor for CountingProcessor {
 }
 
 #[derive(Debug)]
-struct Exporter {
+struct CollectorExporter {
     destination: Trace,
     http: ureq::Agent,
     resource: ResourceAttributesWithSchema,
@@ -115,7 +115,7 @@ struct Exporter {
     next_try: std::sync::Mutex<Instant>,
 }
 
-impl Exporter {
+impl CollectorExporter {
     /// Returns how many spans the collector rejected.
     fn post(&self, url: &str, batch: Vec<SpanData>) -> Result<u64, ureq::Error> {
         let resource_spans = group_spans_by_resource_and_scope(batch, &self.resource);
@@ -153,7 +153,7 @@ fn json_line(span: &SpanData) -> String {
     format!("{line}\n")
 }
 
-impl SpanExporter for Exporter {
+impl SpanExporter for CollectorExporter {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         if Clock::SYSTEM.now() < *lock(&self.next_try) {
             return Ok(());

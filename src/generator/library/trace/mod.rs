@@ -21,7 +21,7 @@ use crate::plan::Clients;
 use crate::plan::setting::RATE;
 use crate::plan::units::grouped;
 use crate::results::{Code, Warning};
-use crate::workload::Command;
+use crate::workload::CompiledStep;
 
 /// How long the spans still queued at the end may take to get out.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
@@ -104,7 +104,7 @@ impl Tracer {
 }
 
 #[inline]
-pub fn in_span<F: Future>(call: F, command: &Command, clients: &Clients) -> Instrumented<F> {
+pub fn in_span<F: Future>(call: F, command: &CompiledStep, clients: &Clients) -> Instrumented<F> {
     call.instrument(match clients.trace {
         Some(_) => tracing::info_span!(
             "command",

@@ -12,7 +12,7 @@ use crate::system::describe_error;
 
 /// A read of this size is enough for the end of one value and the header of the next.
 pub const SHORT_READ_BYTES: usize = 1024;
-const MOST_BYTES: usize = 4 << 20;
+const MAX_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Discard {
@@ -29,12 +29,12 @@ impl Discard {
         worker: &mut Worker<impl Supply>,
         now: Instant,
     ) {
-        let length = worker.unread_body(id).min(MOST_BYTES as u64) as usize;
+        let length = worker.unread_body(id).min(MAX_BYTES as u64) as usize;
         if length < SHORT_READ_BYTES {
             return;
         }
         if self.blank.is_empty() {
-            self.blank = vec![0; MOST_BYTES];
+            self.blank = vec![0; MAX_BYTES];
         }
         let flags = rustix::net::RecvFlags::from_bits_retain(libc::MSG_TRUNC as u32);
         match rustix::net::recv(socket, &mut self.blank[..length], flags) {

@@ -54,15 +54,15 @@ impl Wire {
     }
 }
 
-pub struct Memory<P> {
+pub struct MemoryDriver<P> {
     pub peer: P,
     pub wire: Wire,
     output: Outbox,
 }
 
-impl<P: Peer> Memory<P> {
-    pub fn new(peer: P) -> Memory<P> {
-        Memory {
+impl<P: Peer> MemoryDriver<P> {
+    pub fn new(peer: P) -> MemoryDriver<P> {
+        MemoryDriver {
             peer,
             wire: Wire::default(),
             output: Outbox::default(),

@@ -12,7 +12,7 @@ use crate::traffic::feed::Encoded;
 use crate::workload::commands::{Lookup, Traits};
 use crate::workload::field::Saved;
 use crate::workload::program::Save;
-use crate::workload::{Command, Draw, Program, Ticket};
+use crate::workload::{CompiledStep, Draw, Program, Ticket};
 
 #[derive(Debug, Default)]
 pub struct Execution {
@@ -116,7 +116,7 @@ impl Execution {
         }
     }
 
-    pub fn wants(&self, command: &Command) -> bool {
+    pub fn wants(&self, command: &CompiledStep) -> bool {
         self.meets(command.condition)
     }
 

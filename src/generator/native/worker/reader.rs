@@ -2,11 +2,11 @@
 
 use crate::plan::Protocol;
 use crate::protocol::{Kind, ProtocolError, Reply, Scanner, Value};
-use crate::workload::Command;
+use crate::workload::CompiledStep;
 
 /// From this size, copying a value costs more than the further system calls that avoid it.
 const LONG_VALUE_BYTES: u64 = 48 << 10;
-const MOST_VOTES: u8 = 16;
+const MAX_VOTES: u8 = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Decode {
@@ -58,7 +58,7 @@ impl ReplyReader {
     pub fn note_sizes(&mut self, values: u64, bytes: u64) {
         let are_long = bytes / LONG_VALUE_BYTES >= values.max(1);
         self.long_votes = if are_long {
-            (self.long_votes + 2).min(MOST_VOTES)
+            (self.long_votes + 2).min(MAX_VOTES)
         } else {
             self.long_votes.saturating_sub(1)
         };
@@ -66,7 +66,7 @@ impl ReplyReader {
 
     #[inline]
     pub fn expects_long_values(&self) -> bool {
-        self.long_votes >= MOST_VOTES / 2
+        self.long_votes >= MAX_VOTES / 2
     }
 
     /// How many of the next bytes will only be counted.
@@ -80,7 +80,7 @@ impl ReplyReader {
     /// Counts up to `limit` operations with these steps, whose replies are complete at the start of `bytes`
     /// and need only be counted.
     #[inline]
-    pub fn successes(&self, bytes: &[u8], steps: &[Command], limit: u64) -> Successes {
+    pub fn successes(&self, bytes: &[u8], steps: &[CompiledStep], limit: u64) -> Successes {
         if let [only] = steps {
             let stretch = self.scanner.stretch(bytes, limit);
             return Successes {

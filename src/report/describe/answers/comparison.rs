@@ -80,7 +80,7 @@ pub(super) fn side_facts(row: &Comparison) -> Facts {
 fn verdict(rows: &[&Comparison], names: &SideNames, result: &ResultFile) -> Text {
     let deciding = || {
         rows.iter()
-            .filter(|row| row.figure().is_gated() || row.figure().least().is_some())
+            .filter(|row| row.figure().is_gated() || row.figure().ratio_offset().is_some())
     };
     let has = |verdict| deciding().any(|row| row.verdict == verdict);
     let is_undecided =
@@ -137,7 +137,7 @@ fn table(pair: &[&Comparison]) -> ReportTable {
         table.figure("candidate", figures::of(figure, row.candidate_value));
         // A failure drill's figures are often zero, and then they have no ratio.
         let has_values = row.baseline_value.is_some() && row.candidate_value.is_some();
-        if figure.least().is_some() && has_values && row.ratio.is_none() {
+        if figure.ratio_offset().is_some() && has_values && row.ratio.is_none() {
             table.figure("ratio", Text::dash());
             table.figure("95% interval", Text::dash());
         } else {

@@ -163,7 +163,7 @@ fn unfinished(runs: &[Run]) -> Vec<Text> {
     if let Some(first) = failed.first() {
         let total = plural(runs.len() as u64, "run");
         let opening = format!("{} of {total} failed", failed.len());
-        texts.push(Tone::Bad.of(with_cause(&opening, first.whole())));
+        texts.push(Tone::Bad.of(with_cause(&opening, first.measured_total())));
     }
     if runs
         .iter()

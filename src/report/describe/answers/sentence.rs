@@ -90,7 +90,9 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
         .filter(|row| row.verdict == Verdict::Worse)
         .map(|row| row.figure());
     let also_worse = also_worse.filter(|figure| {
-        *figure != lead.figure() && !detail_figures.contains(figure) && figure.least().is_none()
+        *figure != lead.figure()
+            && !detail_figures.contains(figure)
+            && figure.ratio_offset().is_none()
     });
     let named = detail_figures.iter().copied().chain(also_worse);
     let mut details: Vec<_> = named.filter_map(|figure| detail(row(figure)?)).collect();

@@ -16,7 +16,7 @@ use crate::workload::{Outbox, Ticket};
 const MAX_UNCONFIRMED_CONNECTIONS: u32 = 256;
 
 /// The words of one command.
-type Words = Vec<Vec<u8>>;
+type GreetingCommand = Vec<Vec<u8>>;
 
 pub struct Greeter {
     protocol: Protocol,
@@ -96,7 +96,7 @@ impl Greeter {
     }
 
     /// Each id in a channel's name is drawn evenly from the key space.
-    fn draw_user_subscriptions(&self, ticket: Ticket) -> Vec<Words> {
+    fn draw_user_subscriptions(&self, ticket: Ticket) -> Vec<GreetingCommand> {
         let keys = &self.keys;
         let mut generator = self.dice.generator(ticket);
         let mut fill = |piece: Piece| match piece {
@@ -127,7 +127,7 @@ impl Greeter {
         subscribers: &Subscribers,
         context: &GroupContext,
         node: usize,
-    ) -> Vec<Words> {
+    ) -> Vec<GreetingCommand> {
         let command = |words: &str, last: &[u8]| {
             let words = words.split(' ').map(str::as_bytes).chain([last]);
             words.map(<[u8]>::to_vec).collect()

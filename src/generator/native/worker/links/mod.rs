@@ -45,7 +45,7 @@ const FIRST_BACKOFF: Span = Span::millis(5);
 /// The backoff stays short, since it adds to the length that is reported for an outage.
 const LONGEST_BACKOFF: Span = Span::millis(100);
 /// With the waits between them, these attempts outlast the moment in which a server that is going down still answers.
-const MOST_REFUSALS: u32 = 5;
+const MAX_REFUSALS: u32 = 5;
 /// This many retries may wait for a node that is down, besides a pipeline for each connection.
 const SPARE_RETRIES: usize = 1024;
 
@@ -609,7 +609,7 @@ impl Links {
         let has_served_meanwhile =
             pool.health.served_at() > connection.refused_at || self.settings.is_idle;
         connection.refused_at = now;
-        connection.refusals >= MOST_REFUSALS && has_served_meanwhile
+        connection.refusals >= MAX_REFUSALS && has_served_meanwhile
     }
 
     /// Times a connection out or opens it again, if that is due. Otherwise sets the alarm for when it will be.
@@ -633,7 +633,7 @@ impl Links {
         } else {
             let mut due = connection.waiting_since()? + timeout;
             if connection.waits_for_job() {
-                due = due + self.context.program.longest_wait;
+                due = due + self.context.program.longest_job_wait;
             }
             pauses.excuse(due)
         };

@@ -43,12 +43,12 @@ impl Notification<'_> {
 }
 
 impl DeliveryTracker {
-    /// Times the messages that this pass of this run sent, and only counts the others. `mark` is the
+    /// Times the messages that this pass of this run sent, and only counts the others. `run_id` is the
     /// number that tells this run's timestamps from those of other runs.
     pub fn take(
         &mut self,
         notification: &Notification,
-        mark: u32,
+        run_id: u32,
         is_warmup: bool,
         now: Instant,
         recorder: &mut Recorder,
@@ -62,10 +62,10 @@ impl DeliveryTracker {
             None => recorder.other_deliveries += 1,
         };
         match notification {
-            Notification::Message(body) => record(read_stamp(body, mark, is_warmup)),
+            Notification::Message(body) => record(read_stamp(body, run_id, is_warmup)),
             Notification::Invalidation(keys) => {
                 for key in keys.iter().filter_map(Value::bytes) {
-                    let stamp = Timestamp::find(key, mark)
+                    let stamp = Timestamp::find(key, run_id)
                         .filter(|stamp| stamp.ticket.is_warmup() == is_warmup);
                     record(stamp.map(|stamp| stamp.due));
                 }
@@ -90,16 +90,16 @@ mod tests {
     use super::super::super::tests::at;
     use super::*;
 
-    /// Published with the mark 7, a millisecond after time 0.
+    /// Published with the run id 7, a millisecond after time 0.
     const STAMPED: &[u8] = b"0000000700000000000f4240";
 
     #[test]
     fn only_this_passes_own_messages_count() {
         let (mut deliveries, mut recorder) = (DeliveryTracker::default(), Recorder::default());
-        for (mark, is_warmup) in [(8, false), (7, true), (7, false)] {
+        for (run_id, is_warmup) in [(8, false), (7, true), (7, false)] {
             deliveries.take(
                 &Notification::Message(STAMPED),
-                mark,
+                run_id,
                 is_warmup,
                 at(3),
                 &mut recorder,

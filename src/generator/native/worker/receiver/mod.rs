@@ -252,7 +252,7 @@ impl<'a> Receiver<'a> {
             let is_warmup = self.pass.current().is_warmup;
             self.state.deliveries.take(
                 &notification,
-                program.mark,
+                program.run_id,
                 is_warmup,
                 now,
                 &mut self.meter.recorder,
@@ -372,7 +372,7 @@ impl<'a> Receiver<'a> {
         if command.times_delivery {
             let pass = self.pass.current();
             let was_waiting = std::mem::take(&mut execution.is_waiting);
-            Timestamp::find_all(&received.value, program.mark, &mut |stamp| {
+            Timestamp::find_all(&received.value, program.run_id, &mut |stamp| {
                 if was_waiting {
                     execution.begin_at(stamp.due);
                 }

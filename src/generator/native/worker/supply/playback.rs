@@ -9,23 +9,23 @@ use super::unsendable::Unsendable;
 use crate::generator::meter::Meter;
 use crate::generator::{GroupContext, Pass, count_backlog};
 use crate::plan::{Arrivals, Part, Span};
-use crate::results::course::Grid;
+use crate::results::course::TimeGrid;
 use crate::results::replay::{ReplayResult, SkipReason, Skipped};
 use crate::system::clock::Instant;
 use crate::traffic::feed::{Chunk, Encoded, Fate, Feed, Unread};
 use crate::traffic::{Form, Player};
-use crate::workload::pacer::{Pacer, Places};
+use crate::workload::pacer::{Pacer, ThreadShare};
 
 /// These limit what may wait for connections. A paced replay may queue much, so that one slow client holds no other back.
-const MOST_WAITING_BYTES: usize = 16 << 20;
-const MOST_WAITING_WHEN_PACED: usize = 1 << 17;
+const MAX_WAITING_BYTES: usize = 16 << 20;
+const MAX_WAITING_WHEN_PACED: usize = 1 << 17;
 const FEWEST_WAITING: usize = 1024;
 /// The next chunk is taken this long before anything in it can be due.
 const READ_AHEAD: Span = Span::millis(20);
 /// How often to look whether the reading thread has caught up.
 const LOOK_AGAIN: Span = Span(100_000);
 /// The most operations that cannot be sent which one round of the worker's loop counts.
-const MOST_FAILURES_AT_ONCE: usize = 1024;
+const MAX_FAILURES_AT_ONCE: usize = 1024;
 
 #[derive(Default)]
 pub struct Playback {
@@ -105,11 +105,11 @@ impl Playback {
     #[inline]
     pub fn is_full(&self, concurrency: u64) -> bool {
         let most = if self.is_paced {
-            MOST_WAITING_WHEN_PACED
+            MAX_WAITING_WHEN_PACED
         } else {
-            (2 * concurrency as usize).clamp(FEWEST_WAITING, MOST_WAITING_WHEN_PACED)
+            (2 * concurrency as usize).clamp(FEWEST_WAITING, MAX_WAITING_WHEN_PACED)
         };
-        self.queues.commands() >= most || self.queues.bytes() >= MOST_WAITING_BYTES
+        self.queues.commands() >= most || self.queues.bytes() >= MAX_WAITING_BYTES
     }
 
     #[inline]
@@ -199,7 +199,7 @@ impl Playback {
     ) -> Vec<Unsendable> {
         let mut failures = Vec::new();
         while !self.is_full(concurrency)
-            && failures.len() < MOST_FAILURES_AT_ONCE
+            && failures.len() < MAX_FAILURES_AT_ONCE
             && let Some((first, bytes)) = self.peek(now, false)
         {
             if let Fate::Fails(reason) = first.fate {
@@ -335,7 +335,7 @@ impl Playback {
     }
 
     /// Counts what fell due and was never taken from the recording.
-    fn count_unread(&mut self, until: Instant, grid: &Grid, meter: &mut Meter) {
+    fn count_unread(&mut self, until: Instant, grid: &TimeGrid, meter: &mut Meter) {
         let pass = self.pass;
         if let Some(feed) = &self.feed {
             feed.wind_up();
@@ -351,7 +351,7 @@ impl Playback {
                 unread.per_second,
                 Arrivals::Constant,
                 Part::WHOLE,
-                Places::ALL,
+                ThreadShare::ALL,
                 0,
             );
             pacer.skip_until(read_until);

@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::super::sender::Tickets;
 use crate::generator::{Assignment, GroupContext, Pass, count_backlog};
 use crate::plan::{Part, Schedule, Span, Streams};
-use crate::results::course::Grid;
+use crate::results::course::TimeGrid;
 use crate::results::recorder::Recorder;
 use crate::system::clock::Instant;
 use crate::workload::Ticket;
-use crate::workload::pacer::{Pacer, Places};
+use crate::workload::pacer::{Pacer, ThreadShare};
 
 const MAX_CLAIM: u64 = 8192;
 
@@ -62,7 +62,7 @@ impl Scheduler {
             next: Ticket::new(number, index, pass.is_warmup),
             left: pass.requests.map_or(u64::MAX, |total| share.share(total)),
         };
-        let all_streams = group.own_connections();
+        let all_streams = group.local_connections();
         match (&group.schedule, streams) {
             (Schedule::Idle, _) if context.subscription().is_some() => {
                 scheduler.count_ends_at = pass.start
@@ -89,11 +89,11 @@ impl Scheduler {
         }
         // The rate is divided as the requests are: among the streams if there are several, or else the threads.
         let places = match streams {
-            Streams::Shared => Places {
+            Streams::Shared => ThreadShare {
                 own: thread.range(thread.of.into()),
                 of: thread.of.into(),
             },
-            _ => Places {
+            _ => ThreadShare {
                 own: assignment.streams.clone(),
                 of: all_streams,
             },
@@ -218,7 +218,7 @@ impl Scheduler {
     }
 
     /// Stops handing out tickets, and records as unsent those that had fallen due without being taken.
-    pub fn close(&mut self, now: Instant, grid: &Grid, recorder: &mut Recorder) {
+    pub fn close(&mut self, now: Instant, grid: &TimeGrid, recorder: &mut Recorder) {
         let until = (now - self.pass.start).min(self.pass.time_limit());
         let left = self
             .streams
@@ -269,7 +269,7 @@ mod tests {
         let mut scheduler = schedulers(paced(100.0, 5), 1).remove(0);
         let due: Vec<_> = std::iter::from_fn(|| scheduler.take(None, 9, at(25))?.due).collect();
         assert_eq!(due, [at(0), at(10), at(20)]);
-        let (grid, mut recorder) = (Grid::of(&Default::default()), Recorder::default());
+        let (grid, mut recorder) = (TimeGrid::of(&Default::default()), Recorder::default());
         scheduler.close(at(2500), &grid, &mut recorder);
         let by_second: Vec<_> = recorder.course.bins.values().map(|bin| bin.due).collect();
         assert_eq!((recorder.unsent, by_second), (247, vec![97, 100, 50]));

@@ -17,7 +17,7 @@ use super::sender::{Sender, Tickets};
 use super::{Generated, Supply};
 use crate::dataset::Datasets;
 use crate::generator::meter::Meter;
-use crate::generator::native::driver::memory::{Memory, Peer, Wire};
+use crate::generator::native::driver::memory::{MemoryDriver, Peer, Wire};
 use crate::generator::{GroupContext, Outcome, Pass, assignments};
 use crate::plan::{Address, Layout, Load, Operation, Plan, Protocol, Span};
 use crate::protocol::Scanner;
@@ -227,13 +227,13 @@ impl Parts {
 fn connect<'a>(
     context: &Arc<GroupContext>,
     answer: &'a mut dyn FnMut(&Request, &mut Wire),
-) -> (Worker, Memory<Servers<'a>>) {
+) -> (Worker, MemoryDriver<Servers<'a>>) {
     let mut worker = Worker::new(
         context.clone(),
         assignments(context, 1).remove(0),
         Instant::ZERO,
     );
-    let mut driver = Memory::new(Servers {
+    let mut driver = MemoryDriver::new(Servers {
         is_down: &|_, _| false,
         answer,
         nodes: BTreeMap::new(),
@@ -270,7 +270,7 @@ fn simulate_with(
         (Totals::default(), Outcome::default(), Instant::ZERO);
     for assignment in assignments(&context, plan.groups[0].load.threads.unwrap_or(1) as usize) {
         let mut worker = Worker::new(context.clone(), assignment, Instant::ZERO);
-        let mut driver = Memory::new(Servers {
+        let mut driver = MemoryDriver::new(Servers {
             is_down,
             answer,
             nodes: BTreeMap::new(),
