@@ -1,22 +1,22 @@
 //! What the generator spends on each request apart from the kernel: `cargo bench`.
 
-use respbench::plan::Group;
-use respbench::plan::Source;
+use respbench::internals::plan::Group;
+use respbench::internals::plan::Source;
 use std::hint::black_box;
 use std::sync::Arc;
 
 use divan::Bencher;
 use divan::counter::ItemsCount;
-use respbench::dataset::Datasets;
-use respbench::generator::native::driver::memory::{MemoryDriver, Peer, Wire};
-use respbench::generator::native::worker::{Generated, Worker};
-use respbench::generator::{GroupContext, Pass, assignments};
-use respbench::plan::{Load, Operation, Plan, Protocol, Span};
-use respbench::protocol::Scanner;
-use respbench::results::Latencies;
-use respbench::system::clock::Instant;
-use respbench::target::topology::{Endpoint, Topology};
-use respbench::workload::{Draw, Hints, Outbox, Program, Ticket};
+use respbench::internals::dataset::Datasets;
+use respbench::internals::generator::native::driver::memory::{MemoryDriver, Peer, Wire};
+use respbench::internals::generator::native::worker::{Generated, Worker};
+use respbench::internals::generator::{GroupContext, Pass, assignments};
+use respbench::internals::plan::{Load, Operation, Plan, Protocol, Span};
+use respbench::internals::protocol::Scanner;
+use respbench::internals::results::Latencies;
+use respbench::internals::system::clock::Instant;
+use respbench::internals::target::topology::{Endpoint, Topology};
+use respbench::internals::workload::{Draw, Hints, Outbox, Program, Ticket};
 
 const BATCH: usize = 256;
 const REPLY: &str = "$32\r\nxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx\r\n";

@@ -2,5 +2,5 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
-    ExitCode::from(respbench::cli::main(&arguments).code())
+    ExitCode::from(respbench::main(&arguments).code())
 }

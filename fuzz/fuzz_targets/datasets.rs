@@ -3,8 +3,8 @@
 
 use std::io::Cursor;
 
-use respbench::dataset::{read_table, read_vectors};
-use respbench::system::source::Bytes;
+use respbench::internals::dataset::{read_table, read_vectors};
+use respbench::internals::system::source::Bytes;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let open = || Ok(Box::new(Cursor::new(bytes.to_vec())) as Bytes);

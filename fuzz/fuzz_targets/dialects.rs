@@ -4,8 +4,8 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-use respbench::compat;
-use respbench::config::scenario;
+use respbench::internals::compat;
+use respbench::internals::config::scenario;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let arguments: Vec<_> = bytes

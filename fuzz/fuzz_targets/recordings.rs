@@ -1,9 +1,9 @@
 //! Any bytes are refused as a recording, or give commands in times that never go back.
 #![no_main]
 
-use respbench::plan::Span;
-use respbench::traffic::read::RecordingReader;
-use respbench::traffic::{Horizon, Survey};
+use respbench::internals::plan::Span;
+use respbench::internals::traffic::read::RecordingReader;
+use respbench::internals::traffic::{Horizon, Survey};
 
 /// One row of a trace may stand for a million requests.
 const MOST: u64 = 10_000;

@@ -1,8 +1,8 @@
 //! Where replies end must not depend on how the bytes are split, nor on which path scans them.
 #![no_main]
 
-use respbench::plan::Protocol;
-use respbench::protocol::{Kind, Reply, Scanner};
+use respbench::internals::plan::Protocol;
+use respbench::internals::protocol::{Kind, Reply, Scanner};
 
 /// Each reply with where it ends, and whether a protocol error followed.
 fn scan(protocol: Protocol, bytes: &[u8], piece: usize) -> (Vec<(usize, Reply)>, bool) {

@@ -1,7 +1,7 @@
 //! The embedded server must read the same commands however their bytes arrive.
 #![no_main]
 
-use respbench::server::request::Parser;
+use respbench::internals::server::request::Parser;
 
 fn parse(bytes: &[u8], piece: usize) -> Vec<Vec<Vec<u8>>> {
     let (mut parser, mut commands, mut start, mut end) = (Parser::default(), Vec::new(), 0, 0);

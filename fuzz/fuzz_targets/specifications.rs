@@ -1,9 +1,9 @@
 //! Any text is a specification that gives a plan, or says why it cannot run.
 #![no_main]
 
-use respbench::compat::suite::{file, translate};
-use respbench::config::suite::SuiteContext;
-use respbench::plan::Plan;
+use respbench::internals::compat::suite::{file, translate};
+use respbench::internals::config::suite::SuiteContext;
+use respbench::internals::plan::Plan;
 
 libfuzzer_sys::fuzz_target!(|source: &str| {
     if let Some(file) = file::parse(source, "file") {

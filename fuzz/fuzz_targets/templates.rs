@@ -1,15 +1,15 @@
 //! Any command text is refused, or encodes to well-formed RESP that holds exactly its words.
 #![no_main]
 
-use respbench::dataset::Datasets;
-use respbench::plan::{Layout, Operation, Plan, Protocol, Sizes, line};
-use respbench::plan::{Prepare, Source};
-use respbench::protocol::encode;
-use respbench::workload::{Draw, Hints, Outbox, Program, Ticket, prefill};
+use respbench::internals::dataset::Datasets;
+use respbench::internals::plan::{Layout, Operation, Plan, Protocol, Sizes, line};
+use respbench::internals::plan::{Prepare, Source};
+use respbench::internals::protocol::encode;
+use respbench::internals::workload::{Draw, Hints, Outbox, Program, Ticket, prefill};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    respbench::plan::secrets::redact(text, &[]);
-    respbench::plan::secrets::redact_shell_line(text);
+    respbench::internals::plan::secrets::redact(text, &[]);
+    respbench::internals::plan::secrets::redact_shell_line(text);
     line::mistyped_placeholder(text);
     assert_eq!(
         line::literal(&line::words(&line::quote(text.as_bytes())).unwrap()[0]),

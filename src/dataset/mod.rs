@@ -17,7 +17,6 @@ use std::sync::Arc;
 
 use cache::Cache;
 pub use error::DatasetError;
-pub use matrix::Matrix;
 pub use table::{DataColumn, DataTable};
 pub use table_file::read as read_table;
 pub use truth::Truth;

@@ -25,5 +25,4 @@ pub mod turns;
 pub use check::{check, check_group, check_limit, place_keys_alike};
 pub use coordinator::TurnLength;
 pub use inputs::Inputs;
-pub use prepared::PreparedRun;
 pub use session::Session;

@@ -60,4 +60,4 @@ pub use span::Span;
 
 pub use target::{Embedded, Layout, Login, ReadFrom, SERVER_PREFIX, Spawn, Target};
 pub use transport::{Protocol, Tls};
-pub use whole::{GroupDefaults, Plan, Specification};
+pub use whole::{Plan, Specification};

@@ -28,5 +28,5 @@ mod zipf;
 pub use compile::{Hint, Hints, ReplayedKind};
 pub use field::{Draw, TemplateField};
 pub use outbox::Outbox;
-pub use program::{CompiledStep, Op, Program};
+pub use program::{CompiledStep, Program};
 pub use random::Ticket;

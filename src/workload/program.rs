@@ -15,7 +15,7 @@ use crate::protocol::parse_number;
 
 #[derive(Debug)]
 pub struct Program {
-    pub operations: Vec<Op>,
+    pub operations: Vec<CompiledOperation>,
     /// The steps of all operations, in order.
     pub commands: Vec<CompiledStep>,
     /// The rows of the report: one for each operation or, in a large mix, one for each of the heaviest and one for all
@@ -62,7 +62,7 @@ pub struct ReportRow {
 
 /// One operation of the mix: a command, or a sequence of commands that is timed as one.
 #[derive(Debug, Clone)]
-pub struct Op {
+pub struct CompiledOperation {
     pub name: String,
     /// The index of the report's row in which the operation is counted.
     pub row: usize,
@@ -211,7 +211,7 @@ impl Program {
         (bytes as u64 >> self.length_bits).max(1)
     }
 
-    pub fn steps(&self, operation: &Op) -> &[CompiledStep] {
+    pub fn steps(&self, operation: &CompiledOperation) -> &[CompiledStep] {
         &self.commands[operation.steps.clone()]
     }
 
@@ -250,7 +250,7 @@ pub(super) fn tells_hits<'a>(commands: impl IntoIterator<Item = &'a CompiledStep
             .any(|command| command.traits.hides_hits())
 }
 
-impl Op {
+impl CompiledOperation {
     /// Writes the operation's routing key into `key`. Returns `None` if the operation has no key.
     #[inline]
     pub fn write_key<'a>(&self, ticket: Ticket, key: &'a mut Vec<u8>) -> Option<&'a [u8]> {

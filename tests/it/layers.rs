@@ -94,7 +94,7 @@ fn no_module_imports_from_one_above_it() {
 fn only_the_command_lines_own_modules_spell_a_setting_as_a_flag() {
     let layers = layers();
     let below = &layers[layers.iter().position(|layer| layer == "config").unwrap() + 1..];
-    let flags: Vec<_> = respbench::config::settings::all()
+    let flags: Vec<_> = respbench::internals::config::settings::all()
         .map(|setting| setting.id.to_string())
         .collect();
     let mut spelled = Vec::new();

@@ -21,7 +21,7 @@ fn name_groups(plan: &mut Plan, names: impl Iterator<Item = usize>) {
         ..plan.groups[0].clone()
     };
     plan.groups = names.map(named).collect();
-    plan.group_defaults = Some(GroupDefaults::default());
+    plan.group_defaults = Some(Default::default());
 }
 
 #[test]

@@ -35,7 +35,6 @@ const INSPECTION: (Span, Span) = (Span::seconds(2), Span::seconds(10));
 
 #[derive(Debug, Default)]
 pub struct RecordingSummary {
-    pub nodes: usize,
     pub commands: u64,
     pub time: Span,
     /// The number of keys that were read and never written.
@@ -121,7 +120,6 @@ pub fn record(
         gather(&mut log, &heard, &shared, limit, hold, interrupt).map_err(cannot_write)?;
     let questions = std::mem::take(&mut log.questions);
     let mut summary = RecordingSummary {
-        nodes: members.len(),
         commands: log.written,
         time,
         read_keys: questions.key_count(),

@@ -21,7 +21,7 @@ use super::commands::{self, Access, CommandInfo, Lookup, Property, Traits};
 use super::error::CommandError;
 use super::field::{Draw, Saved, TemplateField, to_bytes};
 use super::program::Check;
-use super::program::{CompiledStep, Op, Program, Save};
+use super::program::{CompiledOperation, CompiledStep, Program, Save};
 use super::random::Dice;
 use super::template::{TILE_BYTES, Template};
 use super::values::Values;
@@ -207,7 +207,7 @@ impl Program {
                 .iter()
                 .find_map(|step| step.carried_name.clone())
             {
-                program.operations.push(Op {
+                program.operations.push(CompiledOperation {
                     name,
                     ..program.operations[index].clone()
                 });
@@ -381,7 +381,7 @@ impl Program {
         self.length_bits = self.length_bits.max(length.next_power_of_two().ilog2());
         let is_plain = commands.iter().all(CompiledStep::is_plain);
         let templates = commands.iter().map(|command| &command.template);
-        self.operations.push(Op {
+        self.operations.push(CompiledOperation {
             name: operation.name.clone(),
             row: 0,
             steps: first..first + commands.len(),

@@ -2,7 +2,7 @@
 
 use super::rows;
 use crate::workload::commands::{Access, Lookup, Traits};
-use crate::workload::program::{CompiledStep, Op, Program};
+use crate::workload::program::{CompiledOperation, CompiledStep, Program};
 use crate::workload::template::Template;
 
 /// One kind of command that a replay sends.
@@ -33,7 +33,7 @@ impl Program {
             if in_transaction && std::mem::take(&mut traits.lookup) != Lookup::None {
                 traits.access = Access::Script;
             }
-            self.operations.push(Op {
+            self.operations.push(CompiledOperation {
                 name: row,
                 row: 0,
                 steps: step..step + 1,

@@ -1,8 +1,8 @@
 //! Flags become the plans that their user meant, or a refusal that names them.
 
-use respbench::config::settings;
-use respbench::config::settings::SettingValue;
-use respbench::plan::{Address, Embedded, Layout, Protocol, Sizes, Span};
+use respbench::internals::config::settings;
+use respbench::internals::config::settings::SettingValue;
+use respbench::internals::plan::{Address, Embedded, Layout, Protocol, Sizes, Span};
 
 use super::{File, plan, plans, refusal, request};
 use crate::support::{Mock, Redis, respbench};
@@ -243,7 +243,7 @@ fn a_uri_reaches_its_database_over_ipv6() {
 
 #[test]
 fn help_is_grouped_and_ends_with_examples_that_parse() {
-    respbench::cli::command().debug_assert();
+    respbench::internals::cli::command().debug_assert();
     let help = respbench("run --help").run().succeeds().stdout;
     let places = [
         "\nCommon:\n",

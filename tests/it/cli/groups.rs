@@ -1,6 +1,6 @@
 //! How groups, profiles and queues are read, and what is said of bad ones.
 
-use respbench::plan::{Plan, Span};
+use respbench::internals::plan::{Plan, Span};
 
 use super::{plan, plans, refusal, scenario};
 use crate::support::{Flavor, Redis, respbench};

@@ -15,10 +15,10 @@ mod workloads;
 use std::fs;
 use std::path::Path;
 
-use respbench::config::request::Request;
-use respbench::engine::Inputs;
-use respbench::error::{Error, Result};
-use respbench::plan::Plan;
+use respbench::internals::config::request::Request;
+use respbench::internals::engine::Inputs;
+use respbench::internals::error::{Error, Result};
+use respbench::internals::plan::Plan;
 use tempfile::TempDir;
 
 const FIXTURE: &str = concat!(
@@ -29,7 +29,7 @@ const FIXTURE: &str = concat!(
 /// What `respbench run` reads from these flags. Nothing is sent.
 fn request(flags: &str) -> Result<Request> {
     let words = shlex::split(&format!("respbench run {flags}")).unwrap();
-    let matches = respbench::cli::command()
+    let matches = respbench::internals::cli::command()
         .try_get_matches_from(words)
         .unwrap();
     Request::from_matches(matches.subcommand().unwrap().1, &Inputs::default())

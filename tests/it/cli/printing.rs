@@ -1,13 +1,13 @@
 //! `--print-plan` prints a scenario that reads back as the same plans.
 
-use respbench::plan::Source;
-use respbench::results::saved::SavedPlan;
+use respbench::internals::plan::Source;
+use respbench::internals::results::saved::SavedPlan;
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use respbench::config::scenario::print;
-use respbench::plan::{Operation, Plan, Step, line};
+use respbench::internals::config::scenario::print;
+use respbench::internals::plan::{Operation, Plan, Step, line};
 use serde_json::Value;
 
 use super::{FIXTURE, File, plans, scenario};

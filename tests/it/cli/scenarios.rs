@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use respbench::plan::{Address, Distribution, Sizes, Span};
+use respbench::internals::plan::{Address, Distribution, Sizes, Span};
 
 use super::{FIXTURE, plan, plans, refusal, scenario};
 use crate::support::respbench;
@@ -344,6 +344,6 @@ fn a_file_does_not_undo_what_a_flag_implies() {
             .tls
             .is_none()
     );
-    let printed = respbench::config::scenario::print(&plans("-t get"));
+    let printed = respbench::internals::config::scenario::print(&plans("-t get"));
     assert!(plan(&scenario(printed).flags("--hit-rate 80%")).groups[0].prefills());
 }

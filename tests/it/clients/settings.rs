@@ -117,7 +117,7 @@ fn what_a_library_cannot_do_is_refused_by_name() {
 #[test]
 fn the_manual_names_every_setting() {
     let manual = include_str!("../../../docs/clients.md");
-    for setting in respbench::config::settings::clients::SETTINGS
+    for setting in respbench::internals::config::settings::clients::SETTINGS
         .iter()
         .filter(|setting| !setting.hidden)
     {

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use respbench::compat;
-use respbench::plan::line;
+use respbench::internals::compat;
+use respbench::internals::plan::line;
 
 const VALUES: [&str; 20] = [
     "0",

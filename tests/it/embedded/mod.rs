@@ -6,8 +6,8 @@ mod serve;
 mod sockets;
 mod store;
 
-use respbench::plan::{Address, Embedded};
-use respbench::server::{Config, Server};
+use respbench::internals::plan::{Address, Embedded};
+use respbench::internals::server::{Config, Server};
 
 use crate::support::{Client, Reply};
 

@@ -1,5 +1,5 @@
-use respbench::plan::Embedded;
-use respbench::plan::builtin::TESTS;
+use respbench::internals::plan::Embedded;
+use respbench::internals::plan::builtin::TESTS;
 
 use super::{VALUE_SIZE, error, start};
 use crate::support::{Redis, Reply};

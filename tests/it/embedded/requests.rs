@@ -3,9 +3,9 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use respbench::plan::Embedded;
-use respbench::server::request::{Malformed, Parser};
-use respbench::server::service::{ClientSession, Service};
+use respbench::internals::plan::Embedded;
+use respbench::internals::server::request::{Malformed, Parser};
+use respbench::internals::server::service::{ClientSession, Service};
 
 use crate::support::Reply;
 use crate::support::client::encode;

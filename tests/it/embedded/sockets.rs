@@ -3,15 +3,15 @@ use std::net::{Shutdown, TcpStream};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::Command;
 
-use respbench::plan::{Address, Embedded};
-use respbench::server::{Config, Server};
+use respbench::internals::plan::{Address, Embedded};
+use respbench::internals::server::{Config, Server};
 use tempfile::TempDir;
 
 use super::{connect, start};
 use crate::support::client::encode;
 use crate::support::{Flavor, PATIENCE, Port, wait_until};
 
-fn listen(address: Address) -> respbench::error::Result<Server> {
+fn listen(address: Address) -> respbench::internals::error::Result<Server> {
     Server::start(Config {
         kind: Embedded::Store,
         address,

@@ -1,7 +1,7 @@
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use respbench::plan::Embedded;
+use respbench::internals::plan::Embedded;
 
 use super::{connect, error, start};
 use crate::support::{Redis, Reply, wait_until};

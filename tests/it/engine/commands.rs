@@ -1,6 +1,6 @@
 //! The table of commands, against all that real servers list and answer.
 
-use respbench::workload::commands::{Access, Lookup, Traits, traits};
+use respbench::internals::workload::commands::{Access, Lookup, Traits, traits};
 
 use super::*;
 use crate::support::{Action, Cluster, Flavor, Memcached, Mock, Reply};

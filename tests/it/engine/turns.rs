@@ -1,14 +1,14 @@
 //! A prepared run that takes turns, through the library.
 
-use respbench::plan::Source;
-use respbench::plan::{Group, Load, Schedule};
+use respbench::internals::plan::Source;
+use respbench::internals::plan::{Group, Load, Schedule};
 use std::time::Instant;
 
-use respbench::engine::Inputs;
-use respbench::engine::Session;
-use respbench::plan::clients::Library;
-use respbench::plan::{Address, Clients, Operation, Plan, Span};
-use respbench::system::Interrupt;
+use respbench::internals::engine::Inputs;
+use respbench::internals::engine::Session;
+use respbench::internals::plan::clients::Library;
+use respbench::internals::plan::{Address, Clients, Operation, Plan, Span};
+use respbench::internals::system::Interrupt;
 
 use super::*;
 
@@ -57,7 +57,10 @@ fn nothing_is_sent_or_timed_between_turns() {
 
         let (began, mut rested) = (Instant::now(), Duration::ZERO);
         while !prepared.is_over() {
-            prepared.take_turn(respbench::engine::TurnLength::of(Span::millis(20)), &mut ());
+            prepared.take_turn(
+                respbench::internals::engine::TurnLength::of(Span::millis(20)),
+                &mut (),
+            );
             let (rest_began, calls) = (Instant::now(), redis.client().calls("incr"));
             thread::sleep(REST);
             assert_eq!(redis.client().calls("incr"), calls, "{plan:?}");

@@ -1,12 +1,12 @@
-use respbench::results::Figures;
+use respbench::internals::results::Figures;
 use std::time::Duration;
 
-use respbench::experiment::compare::{self, Question, Side};
-use respbench::experiment::saved;
-use respbench::plan::Plan;
-use respbench::results::answers::Verdict::{Better, Inconclusive, Same, Worse};
-use respbench::results::figures::Limit;
-use respbench::results::{Code, ResultFile, Run, Status};
+use respbench::internals::experiment::compare::{self, Question, Side};
+use respbench::internals::experiment::saved;
+use respbench::internals::plan::Plan;
+use respbench::internals::results::answers::Verdict::{Better, Inconclusive, Same, Worse};
+use respbench::internals::results::figures::Limit;
+use respbench::internals::results::{Code, ResultFile, Run, Status};
 use tempfile::TempDir;
 
 use super::assert_near;
@@ -82,7 +82,7 @@ fn each_candidate_is_set_against_the_first_on_a_fresh_server() {
     assert_near(file.comparisons[2].ratio, 0.8, 1e-3);
     assert_eq!(file.comparisons[3].name, "SADD vs ZADD");
     let regressions = |limit| {
-        respbench::experiment::regression::gate(&file.comparisons, limit)
+        respbench::internals::experiment::regression::gate(&file.comparisons, limit)
             .regressions
             .len()
     };
@@ -116,7 +116,8 @@ fn nor_by_leaving_its_slowest_operations_unsent() {
             .iter()
             .all(|row| row.verdict == Inconclusive)
     );
-    let regressions = respbench::experiment::regression::gate(&file.comparisons, 0.05).regressions;
+    let regressions =
+        respbench::internals::experiment::regression::gate(&file.comparisons, 0.05).regressions;
     assert_eq!(
         regressions,
         ["9.1% of GET did not succeed on db1, against 0.0% on db0"]
@@ -129,7 +130,7 @@ fn a_sure_difference_within_the_tolerance_is_the_same_but_can_fail_a_gate() {
     let file = compare::live(&mut lab, &sides(&["GET a"; 2]), trials(4), within(0.5)).unwrap();
     assert!(file.comparisons.iter().all(|row| row.verdict == Same));
     assert_eq!(
-        respbench::experiment::regression::gate(&file.comparisons, 0.05)
+        respbench::internals::experiment::regression::gate(&file.comparisons, 0.05)
             .regressions
             .len(),
         3
@@ -240,7 +241,7 @@ fn saved_results_are_checked_for_different_plans_and_too_few_trials() {
     );
     assert!(has_warning(&single, Code::FewTrials));
     assert_eq!(
-        respbench::experiment::regression::gate(&single.comparisons, 0.05)
+        respbench::internals::experiment::regression::gate(&single.comparisons, 0.05)
             .regressions
             .len(),
         3

@@ -1,11 +1,11 @@
-use respbench::plan::Prepare;
+use respbench::internals::plan::Prepare;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use respbench::experiment::explain;
-use respbench::plan::Plan;
-use respbench::results::answers::Level;
-use respbench::results::{Explanation, ResultFile, Run};
+use respbench::internals::experiment::explain;
+use respbench::internals::plan::Plan;
+use respbench::internals::results::answers::Level;
+use respbench::internals::results::{Explanation, ResultFile, Run};
 
 use super::assert_near;
 use super::model::{Model, plan, refused, served, trials};

@@ -1,10 +1,10 @@
 //! Doing less work is not winning.
 
-use respbench::experiment::{compare, regression};
-use respbench::plan::{Plan, Spawn};
-use respbench::results::answers::{Figure, Verdict};
-use respbench::results::server::ServerStats;
-use respbench::results::{Comparison, ResultFile};
+use respbench::internals::experiment::{compare, regression};
+use respbench::internals::plan::{Plan, Spawn};
+use respbench::internals::results::answers::{Figure, Verdict};
+use respbench::internals::results::server::ServerStats;
+use respbench::internals::results::{Comparison, ResultFile};
 
 use super::compare::{at_speed, sides, within};
 use super::model::{Model, served, trials};

@@ -2,8 +2,8 @@
 
 use std::io::{Read, Write};
 
-use respbench::experiment::regression::gate;
-use respbench::results::Comparison;
+use respbench::internals::experiment::regression::gate;
+use respbench::internals::results::Comparison;
 use tempfile::TempDir;
 
 use crate::support::{Redis, respbench};

@@ -1,18 +1,18 @@
 //! A lab whose runs are computed.
 
-use respbench::plan::Source;
-use respbench::results::Figures;
+use respbench::internals::plan::Source;
+use respbench::internals::results::Figures;
 use std::time::Duration;
 
-use respbench::analysis::gate;
-use respbench::engine::Inputs;
-use respbench::engine::turns::{Entrant, Halt, Obstacle, TurnRules};
-use respbench::error::Result;
-use respbench::experiment::method::Method;
-use respbench::experiment::{Executor, Labels};
-use respbench::plan::{Operation, Plan, Span};
-use respbench::results::{Latencies, Ledger, ResultFile, Run, Status};
-use respbench::system::clock::Instant;
+use respbench::internals::analysis::gate;
+use respbench::internals::engine::Inputs;
+use respbench::internals::engine::turns::{Entrant, Halt, Obstacle, TurnRules};
+use respbench::internals::error::Result;
+use respbench::internals::experiment::method::Method;
+use respbench::internals::experiment::{Executor, Labels};
+use respbench::internals::plan::{Operation, Plan, Span};
+use respbench::internals::results::{Latencies, Ledger, ResultFile, Run, Status};
+use respbench::internals::system::clock::Instant;
 
 pub struct Model<F> {
     server: F,
@@ -146,7 +146,7 @@ pub fn served(plan: &Plan, throughput: f64, micros: f64) -> Run {
         count(plan.mean_rate().unwrap_or(throughput)),
     );
     let mut latencies = Latencies::default();
-    latencies.record(respbench::plan::Span((micros * 1e3) as u64), ok);
+    latencies.record(respbench::internals::plan::Span((micros * 1e3) as u64), ok);
     let mut run = Run {
         name: plan.name.clone(),
         plan: plan.clone(),

@@ -1,16 +1,16 @@
-use respbench::plan::Schedule;
-use respbench::results::Figures;
+use respbench::internals::plan::Schedule;
+use respbench::internals::results::Figures;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
-use respbench::error::Exit;
-use respbench::experiment::search::{self, Bounds, Subject};
-use respbench::plan::Plan;
-use respbench::results::deliveries::{Deliveries, PubSub};
-use respbench::results::figures::Limit;
-use respbench::results::{Run, Search, Status};
+use respbench::internals::error::Exit;
+use respbench::internals::experiment::search::{self, Bounds, Subject};
+use respbench::internals::plan::Plan;
+use respbench::internals::results::deliveries::{Deliveries, PubSub};
+use respbench::internals::results::figures::Limit;
+use respbench::internals::results::{Run, Search, Status};
 
 use super::model::{Model, plan, refused, served};
 use crate::support::{Action, Mock, Port, respbench};
@@ -62,7 +62,7 @@ fn one_search_leads_another_only_by_more_than_their_precision() {
             file.search.as_ref().unwrap().rate,
             file.other_searches[0].rate
         );
-        respbench::report::text::answers(&file)
+        respbench::internals::report::text::answers(&file)
     };
     assert!(words([5e4, 5e4]).contains(" tie, "));
     assert!(words([5e4, 1e5]).contains("db=1 keeps a rate"));

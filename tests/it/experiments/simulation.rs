@@ -3,14 +3,14 @@
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal};
-use respbench::experiment::pair::VerdictRules;
-use respbench::experiment::sides::judge;
-use respbench::experiment::stats::{Estimate, RISK};
-use respbench::experiment::{SIDE, TRIAL, balanced_order};
-use respbench::results::Figures;
-use respbench::results::answers::Verdict;
-use respbench::results::{Comparison, ResultFile, Run};
-use respbench::system::source::Pipes;
+use respbench::internals::experiment::pair::VerdictRules;
+use respbench::internals::experiment::sides::judge;
+use respbench::internals::experiment::stats::{Estimate, RISK};
+use respbench::internals::experiment::{SIDE, TRIAL, balanced_order};
+use respbench::internals::results::Figures;
+use respbench::internals::results::answers::Verdict;
+use respbench::internals::results::{Comparison, ResultFile, Run};
+use respbench::internals::system::source::Pipes;
 
 const COMPARISONS: usize = 2000;
 

@@ -1,10 +1,10 @@
 //! Settings of a spawned server, and the smallest value that keeps a limit.
 
-use respbench::error::Exit;
-use respbench::experiment::search::{self, Bounds, Sought, Subject};
-use respbench::plan::Plan;
-use respbench::results::answers::Unit;
-use respbench::results::{ResultFile, Search};
+use respbench::internals::error::Exit;
+use respbench::internals::experiment::search::{self, Bounds, Sought, Subject};
+use respbench::internals::plan::Plan;
+use respbench::internals::results::answers::Unit;
+use respbench::internals::results::{ResultFile, Search};
 
 use super::model::{Model, plan, served};
 use crate::support::{Mock, respbench};

@@ -3,15 +3,15 @@
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal};
-use respbench::engine::turns::Obstacle;
-use respbench::experiment::compare::{self, Question, Side};
-use respbench::experiment::method::{Method, TurnChoice};
-use respbench::experiment::saved;
-use respbench::plan::Schedule;
-use respbench::plan::{Plan, Span};
-use respbench::results::Figures;
-use respbench::results::answers::{Stop, Verdict};
-use respbench::results::{Code, ResultFile, Run, Status, Warning};
+use respbench::internals::engine::turns::Obstacle;
+use respbench::internals::experiment::compare::{self, Question, Side};
+use respbench::internals::experiment::method::{Method, TurnChoice};
+use respbench::internals::experiment::saved;
+use respbench::internals::plan::Schedule;
+use respbench::internals::plan::{Plan, Span};
+use respbench::internals::results::Figures;
+use respbench::internals::results::answers::{Stop, Verdict};
+use respbench::internals::results::{Code, ResultFile, Run, Status, Warning};
 
 use super::compare::{at_speed, sides, within};
 use super::model::{Model, served, trials};
@@ -320,5 +320,5 @@ fn a_run_that_was_interrupted_adds_no_warning_to_the_answer() {
     };
     let file = compared(&sides(&["GET a"; 2]), trials(6), within(0.03), server);
     assert!(file.runs.iter().any(|run| !run.total.warnings.is_empty()));
-    assert!(!respbench::report::text::run_warnings(&file).contains("cut short"));
+    assert!(!respbench::internals::report::text::run_warnings(&file).contains("cut short"));
 }

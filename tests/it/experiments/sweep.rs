@@ -1,8 +1,8 @@
-use respbench::experiment::sweep::{self, SweepPoint};
-use respbench::plan::Schedule;
-use respbench::plan::{Plan, Span, Spawn};
-use respbench::results::answers::Axis;
-use respbench::results::{ResultFile, Run};
+use respbench::internals::experiment::sweep::{self, SweepPoint};
+use respbench::internals::plan::Schedule;
+use respbench::internals::plan::{Plan, Span, Spawn};
+use respbench::internals::results::answers::Axis;
+use respbench::internals::results::{ResultFile, Run};
 use rustix::process::Signal;
 
 use super::assert_near;

@@ -1,12 +1,12 @@
 //! Parts made by hand, whose merged figures are known exactly.
 
-use respbench::analysis::merge::{SavedPart, merge};
-use respbench::plan::Source;
-use respbench::plan::{Operation, Part, Plan, Span};
-use respbench::report::{self, Format};
-use respbench::results::Figures;
-use respbench::results::figures::{CommandResult, Environment, Interval};
-use respbench::results::{Latencies, Ledger, ResultFile, Run};
+use respbench::internals::analysis::merge::{SavedPart, merge};
+use respbench::internals::plan::Source;
+use respbench::internals::plan::{Operation, Part, Plan, Span};
+use respbench::internals::report::{self, Format};
+use respbench::internals::results::Figures;
+use respbench::internals::results::figures::{CommandResult, Environment, Interval};
+use respbench::internals::results::{Latencies, Ledger, ResultFile, Run};
 
 pub const EPOCH: f64 = 1_700_000_000.0;
 

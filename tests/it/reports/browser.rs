@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use respbench::report::Format;
+use respbench::internals::report::Format;
 use serde_json::json;
 use tempfile::TempDir;
 

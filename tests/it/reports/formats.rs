@@ -5,9 +5,9 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use hdrhistogram::Histogram;
 use hdrhistogram::serialization::Deserializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
-use respbench::report::{Format, file, text};
-use respbench::results::Figures;
-use respbench::results::{ResultFile, Run};
+use respbench::internals::report::{Format, file, text};
+use respbench::internals::results::Figures;
+use respbench::internals::results::{ResultFile, Run};
 use serde_json::{Value, json};
 
 use super::samples::{self, healthy, hopeless, verbatim};
@@ -160,7 +160,7 @@ fn markdown_and_html_put_the_verdict_ahead_of_the_evidence() {
 #[test]
 fn the_html_of_a_day_long_run_stays_small() {
     let mut run = healthy("GET");
-    let second = respbench::results::figures::Interval {
+    let second = respbench::internals::results::figures::Interval {
         histogram: String::new(),
         ..run.total.timeline[0].clone()
     };

@@ -1,7 +1,7 @@
 //! Text from users and servers stays text in every format.
 
-use respbench::report::{Format, file};
-use respbench::results::ResultFile;
+use respbench::internals::report::{Format, file};
+use respbench::internals::results::ResultFile;
 
 use super::formats::read_log;
 use super::samples::{self, healthy, verbatim};
@@ -23,7 +23,7 @@ fn no_output_holds_a_control_code() {
     for (kind, result) in samples::of_each_kind(&hostile) {
         let (full, quiet) = (report(&result, "--runs"), report(&result, "-q"));
         assert_eq!(
-            respbench::report::text::quiet(&result.runs[0])
+            respbench::internals::report::text::quiet(&result.runs[0])
                 .lines()
                 .count(),
             1 + result.runs[0].by_group.len()
@@ -42,9 +42,11 @@ fn no_output_holds_a_control_code() {
 fn the_terminal_spells_control_codes_out() {
     let result = ResultFile::new(vec![healthy("a\x1b[2J\u{9b}\r\nb")]);
     // Styles are stripped from a pipe, and would take a stray escape code with them.
-    assert!(respbench::report::text::run(&result.runs[0]).contains(r"a\x1b[2J\u{9b}\r\nb"));
+    assert!(
+        respbench::internals::report::text::run(&result.runs[0]).contains(r"a\x1b[2J\u{9b}\r\nb")
+    );
     for (kind, result) in samples::of_each_kind(&hostile) {
-        use respbench::report::text::{answers, run, warnings};
+        use respbench::internals::report::text::{answers, run, warnings};
         let styled = run(&result.runs[0]) + &answers(&result) + &warnings(&result);
         assert!(
             !styled.contains("\x1b[2J") && !styled.contains(['\x07', '\r', '\u{9b}']),

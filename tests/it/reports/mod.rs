@@ -12,8 +12,8 @@ mod schema;
 mod terminal;
 mod writing;
 
-use respbench::report::{self, Format};
-use respbench::results::ResultFile;
+use respbench::internals::report::{self, Format};
+use respbench::internals::results::ResultFile;
 
 use crate::support::{Output, respbench};
 

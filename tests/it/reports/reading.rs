@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use respbench::report::{Format, file};
-use respbench::results::ResultFile;
+use respbench::internals::report::{Format, file};
+use respbench::internals::results::ResultFile;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

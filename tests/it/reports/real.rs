@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use respbench::report::{Format, file};
+use respbench::internals::report::{Format, file};
 use tempfile::TempDir;
 
 use super::formats::read_log;

@@ -1,27 +1,28 @@
 //! Made-up results with known figures, which between them fill every part of a report.
 
-use respbench::analysis::gate;
-use respbench::plan::Group;
-use respbench::plan::{Schedule, Source};
-use respbench::results::Figures;
-use respbench::results::deliveries::Deliveries;
-use respbench::results::deliveries::PubSub;
+use respbench::internals::analysis::gate;
+use respbench::internals::plan::Group;
+use respbench::internals::plan::{Schedule, Source};
+use respbench::internals::results::Figures;
+use respbench::internals::results::deliveries::Deliveries;
+use respbench::internals::results::deliveries::PubSub;
 use std::collections::BTreeMap;
 
-use respbench::plan::{Operation, Plan, Replay};
-use respbench::results::answers::*;
-use respbench::results::audit::*;
-use respbench::results::deliveries::{QueueInterval, QueueResult};
-use respbench::results::figures::*;
-use respbench::results::replay::{ReplayResult, SkipReason, Skipped};
-use respbench::results::server::*;
-use respbench::results::stage::Stage;
-use respbench::results::{Code, Latencies, Ledger, ResultFile, Run, Warning};
+use respbench::internals::plan::{Operation, Plan, Replay};
+use respbench::internals::results::answers::*;
+use respbench::internals::results::audit::*;
+use respbench::internals::results::deliveries::{QueueInterval, QueueResult};
+use respbench::internals::results::figures::*;
+use respbench::internals::results::replay::{ReplayResult, SkipReason, Skipped};
+use respbench::internals::results::server::*;
+use respbench::internals::results::stage::Stage;
+use respbench::internals::results::{Code, Latencies, Ledger, ResultFile, Run, Warning};
 
 /// One operation at each of 1 to 1000 times `step` nanoseconds.
 fn ramp(step: u64) -> Latencies {
     let mut latencies = Latencies::default();
-    (1..=1000).for_each(|index| latencies.record(respbench::plan::Span(index * step), 1));
+    (1..=1000)
+        .for_each(|index| latencies.record(respbench::internals::plan::Span(index * step), 1));
     latencies
 }
 

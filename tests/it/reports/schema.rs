@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use respbench::report::Format;
-use respbench::results::ResultFile;
+use respbench::internals::report::Format;
+use respbench::internals::results::ResultFile;
 use schemars::Schema;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
@@ -44,7 +44,8 @@ pub fn violations(result: &Value) -> Vec<String> {
 fn the_published_schema_is_current() {
     if std::env::var_os("UPDATE_SCHEMA").is_some() {
         let text = serde_json::to_string_pretty(&generated()).unwrap() + "\n";
-        respbench::report::file::write_atomically(SCHEMA.as_ref(), text.as_bytes()).unwrap();
+        respbench::internals::report::file::write_atomically(SCHEMA.as_ref(), text.as_bytes())
+            .unwrap();
     }
     assert!(
         published() == generated(),

@@ -1,10 +1,10 @@
 //! The report for people at a terminal.
 
-use respbench::plan::Embedded;
-use respbench::plan::Schedule;
-use respbench::results::Figures;
-use respbench::results::server::ServerFacts;
-use respbench::results::{Code, ResultFile, Run, Status, Warning};
+use respbench::internals::plan::Embedded;
+use respbench::internals::plan::Schedule;
+use respbench::internals::results::Figures;
+use respbench::internals::results::server::ServerFacts;
+use respbench::internals::results::{Code, ResultFile, Run, Status, Warning};
 use unicode_width::UnicodeWidthStr;
 
 use super::report;

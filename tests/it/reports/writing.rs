@@ -5,10 +5,10 @@ use std::io::{Read, Write};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
 use std::process::Command;
 
-use respbench::error::Error;
-use respbench::report::Format;
-use respbench::report::file::{check_writable, is_stream, write_atomically};
-use respbench::results::ResultFile;
+use respbench::internals::error::Error;
+use respbench::internals::report::Format;
+use respbench::internals::report::file::{check_writable, is_stream, write_atomically};
+use respbench::internals::results::ResultFile;
 use tempfile::TempDir;
 
 use super::render;

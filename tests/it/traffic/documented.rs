@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use respbench::workload::commands::{self, Effect, WordRole};
-use respbench::workload::random::{SplitMix, below};
+use respbench::internals::workload::commands::{self, Effect, WordRole};
+use respbench::internals::workload::random::{SplitMix, below};
 use tempfile::TempDir;
 
 use crate::support::{Action, Flavor, Mock, Redis, Reply, respbench};
