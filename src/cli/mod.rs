@@ -1,15 +1,15 @@
 //! Parses the command line, runs the chosen subcommand and returns the exit code.
 
-pub mod clients;
+mod clients;
 mod complaint;
-pub mod experiment;
+mod experiment;
 mod manual;
-pub mod merge;
-pub mod output;
-pub mod parts;
-pub mod report;
-pub mod run;
-pub mod serve;
+mod merge;
+mod output;
+mod parts;
+mod report;
+mod run;
+mod serve;
 mod traffic;
 
 use crate::error::{Exit, Result, usage};

@@ -421,7 +421,7 @@ pub fn random_seed() -> u64 {
 
 /// Takes missing credentials from the environment. It skips memcached, the embedded server and a server spawned
 /// without a password.
-pub fn read_credentials_from_environment(target: &mut Target) {
+fn read_credentials_from_environment(target: &mut Target) {
     let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     let needs_no_password = target
         .spawn

@@ -11,7 +11,7 @@ use crate::target::spawn;
 
 /// One cell of a sweep, or one side of a comparison.
 pub(super) struct Contender {
-    pub plans: Vec<Plan>,
+    plans: Vec<Plan>,
     has_explicit_warmup: bool,
     varies_cache: bool,
 }

@@ -115,7 +115,7 @@ pub fn gather(layers: &[Vec<&Entry>], inputs: &Inputs) -> Result<Vec<GroupEntrie
 }
 
 /// Reads `GROUP.OPTION=VALUE`.
-pub fn split_setting(text: &str) -> Result<(&str, SettingValue)> {
+fn split_setting(text: &str) -> Result<(&str, SettingValue)> {
     let parts = text
         .split_once('=')
         .and_then(|(name, value)| Some((name.rsplit_once('.')?, value)));

@@ -7,7 +7,7 @@ pub mod flags;
 mod groups;
 mod implied;
 mod layers;
-pub mod local_part;
+mod local_part;
 pub mod request;
 pub mod scenario;
 pub mod settings;

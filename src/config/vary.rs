@@ -29,7 +29,7 @@ pub struct VariedOption {
 pub struct OptionName {
     pub setting: &'static Setting,
     pub server_setting: Option<String>,
-    pub group: Option<String>,
+    group: Option<String>,
 }
 
 impl OptionName {

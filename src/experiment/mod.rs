@@ -19,7 +19,7 @@ mod setup;
 pub mod sides;
 pub mod stats;
 pub mod sweep;
-pub mod words;
+mod words;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

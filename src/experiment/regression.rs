@@ -27,7 +27,7 @@ pub struct GateFindings {
     /// failed more or hit less on the candidate, which therefore did less work.
     pub regressions: Vec<String>,
     /// A message for each figure that passes although its interval reaches past the limit.
-    pub doubts: Vec<String>,
+    doubts: Vec<String>,
 }
 
 /// How one row of a comparison stands against the limit.

@@ -122,7 +122,7 @@ pub fn read(path: &Path) -> Result<ResultFile> {
 
 /// Appends ` #2`, ` #3`… to runs that share a name but differ in setup, so that they are not taken
 /// for trials of one test.
-pub fn tell_apart(runs: &mut [Run]) {
+fn tell_apart(runs: &mut [Run]) {
     let mut setups: Vec<Run> = Vec::new();
     for run in runs {
         let namesakes = || {

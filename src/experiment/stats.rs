@@ -24,7 +24,7 @@ pub struct Estimate {
     log: f64,
     /// A single trial has no standard error.
     error: Option<StandardError>,
-    pub trials: u32,
+    trials: u32,
 }
 
 /// The uncertainty of an estimate's logarithm.

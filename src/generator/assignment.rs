@@ -15,7 +15,7 @@ pub struct Assignment {
     /// The numbers of the worker's streams of tickets, when each connection has a stream of its own.
     pub streams: Range<u64>,
     /// For each entry of `connections`, the rank of that pool among the pools of all threads, largest first.
-    pub ranks: Vec<u64>,
+    ranks: Vec<u64>,
 }
 
 impl Assignment {

@@ -72,7 +72,7 @@ pub fn on_or_off(is_on: bool) -> &'static str {
 
 impl Clients {
     /// The connections, and the window on each, that match this concurrency without a library.
-    pub fn raw_shape(&self) -> (u32, u32) {
+    fn raw_shape(&self) -> (u32, u32) {
         let connections = self.pool.min(self.tasks).max(1);
         if !self.auto_pipeline {
             return (connections, 1);

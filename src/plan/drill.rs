@@ -13,7 +13,7 @@ use crate::choices;
 /// A reply that takes this long is an outage.
 pub const STALL: Span = Span::millis(100);
 
-pub const DEFAULT_AUDIT_RATE: f64 = 1000.0;
+const DEFAULT_AUDIT_RATE: f64 = 1000.0;
 pub const AUDIT_RATES: std::ops::RangeInclusive<f64> = 1.0..=100_000.0;
 pub const MAX_REPLICAS: u64 = 10;
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{DataType, Sizes, names, units};
 
 pub const MAX_KEYS: u64 = 1_000_000_000_000;
-pub const DEFAULT_ZIPF_EXPONENT: f64 = 0.99;
+const DEFAULT_ZIPF_EXPONENT: f64 = 0.99;
 
 /// A range of key ids, and how they are named and drawn.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

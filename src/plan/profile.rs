@@ -21,7 +21,7 @@ crate::stored_as_text!(Profile);
 /// A level that goes evenly from one value to another.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct ProfileStage {
-    pub start: Span,
+    start: Span,
     /// The length is `FOREVER` for a last stage that takes the rest of the run.
     pub length: Span,
     pub from: f64,
@@ -35,7 +35,7 @@ impl ProfileStage {
         self.start + self.length
     }
 
-    pub fn level_at(&self, time: Span) -> f64 {
+    fn level_at(&self, time: Span) -> f64 {
         let passed = (time - self.start).min(self.length);
         self.from + (self.to - self.from) * passed.as_seconds() / self.length.as_seconds()
     }

@@ -10,7 +10,7 @@ use crate::choices;
 pub const JOBS: &str = "{__key__}";
 /// The list of the jobs that consumers have taken and not acknowledged.
 pub const TAKEN: &str = "{__key__}:taken";
-pub const CONSUMER_GROUP: &str = "consumers";
+const CONSUMER_GROUP: &str = "consumers";
 
 choices!(QueueKind { List = "list", Stream = "stream" });
 

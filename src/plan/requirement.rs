@@ -12,7 +12,7 @@ pub struct Requirement {
     pub metric: Metric,
     /// The limit: nanoseconds for a time, and otherwise a rate, a count, or a share from 0 to 1.
     pub limit: f64,
-    pub inclusive: bool,
+    inclusive: bool,
     /// Whether a latency is that of deliveries rather than of operations.
     pub is_of_deliveries: bool,
     text: String,
@@ -35,7 +35,7 @@ pub enum Metric {
 }
 
 impl Metric {
-    pub fn higher_is_better(self) -> bool {
+    fn higher_is_better(self) -> bool {
         matches!(self, Metric::Ops | Metric::HitRate | Metric::Recall)
     }
 

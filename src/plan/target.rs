@@ -82,8 +82,8 @@ pub struct Login {
     pub user: Option<String>,
     pub password: Option<Secret>,
     pub protocol: Protocol,
-    pub db: u32,
-    pub read_from: ReadFrom,
+    db: u32,
+    read_from: ReadFrom,
     pub on_connect: Vec<String>,
 }
 

@@ -34,8 +34,8 @@ pub struct Plan {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct GroupDefaults {
     /// Only the settings that [`Load::on_same_machine`] keeps are set.
-    pub load: Load,
-    pub seed: u64,
+    load: Load,
+    seed: u64,
 }
 
 /// What a plan keeps of its benchmark specification. The specification's demands on the server are among the plan's

@@ -1,8 +1,8 @@
 //! RESP and memcached's text protocol: finding where replies end, and decoding them on request.
 
 mod lines;
-pub mod memcache;
-pub mod resp;
+mod memcache;
+mod resp;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -14,8 +14,8 @@ use crate::plan::Protocol;
 use crate::plan::setting::{PROTOCOL, TLS, URI};
 
 pub const MAX_STRING_BYTES: u64 = 512 << 20;
-pub const MAX_DEPTH: usize = 128;
-pub const MAX_LINE_BYTES: usize = 64 << 10;
+const MAX_DEPTH: usize = 128;
+const MAX_LINE_BYTES: usize = 64 << 10;
 const PREVIEW_BYTES: usize = 48;
 
 /// What a reply's headers say of it. The scanner finds this without decoding the reply.

@@ -10,7 +10,7 @@ pub mod figures;
 pub mod file;
 mod hdr;
 mod html;
-pub mod live;
+mod live;
 mod markdown;
 pub mod output;
 pub mod streams;

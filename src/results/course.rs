@@ -14,7 +14,7 @@ pub struct TimeGrid {
     /// The width of a bin. A second holds a whole number of bins.
     pub width: Span,
     /// Where any group's stage ends. Empty unless some group has a profile.
-    pub stage_ends: Vec<Span>,
+    stage_ends: Vec<Span>,
 }
 
 impl TimeGrid {

@@ -12,7 +12,7 @@ pub mod figures;
 mod incident;
 pub mod labels;
 pub mod latency;
-pub mod ledger;
+mod ledger;
 pub mod progress;
 pub mod recorder;
 pub mod replay;
@@ -23,7 +23,7 @@ pub mod stage;
 mod timeline;
 pub mod totals;
 mod verdict;
-pub mod warning;
+mod warning;
 
 pub use answers::{Comparison, Explanation, Search, Sweep};
 pub use error_kind::ErrorKind;

@@ -8,7 +8,7 @@ mod connection;
 mod info;
 mod keyspace;
 mod null;
-pub mod reply;
+mod reply;
 pub mod request;
 pub mod service;
 mod sockets;

@@ -108,7 +108,7 @@ impl Replies {
         }
     }
 
-    pub(super) fn null(&mut self) {
+    fn null(&mut self) {
         self.raw(if self.resp3 { b"_\r\n" } else { b"$-1\r\n" });
     }
 

@@ -76,7 +76,7 @@ impl<'a> RecordedCommand<'a> {
     }
 }
 
-pub type Positions = SmallVec<[usize; 4]>;
+type Positions = SmallVec<[usize; 4]>;
 
 fn literals(words: RecordedWords<'_>) -> SmallVec<[Option<&[u8]>; 8]> {
     words.iter().map(Some).collect()
@@ -168,7 +168,7 @@ impl CommandKind {
 
     /// Which words are keys. For a command that is not known, the first argument is taken for one.
     #[inline]
-    pub fn keys(&self, words: RecordedWords) -> Positions {
+    fn keys(&self, words: RecordedWords) -> Positions {
         match self.row.filter(|row| !row.has_one_key_first()) {
             None => (1..words.count().min(2)).collect(),
             Some(row) => row.keys(&literals(words)).into(),

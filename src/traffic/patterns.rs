@@ -23,7 +23,7 @@ const MAX_PATTERNS: usize = 30;
 /// The pattern of commands that have no key.
 pub const NO_KEY: u16 = 0;
 /// The pattern of the keys that fit none of the most used patterns.
-pub const OTHER_KEYS: u16 = 1;
+const OTHER_KEYS: u16 = 1;
 
 /// Draws evenly from the uses of keys, however many there will be.
 #[derive(Default)]

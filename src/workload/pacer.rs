@@ -88,7 +88,7 @@ impl Pacer {
     }
 
     /// Keeps the same arrivals, and moves them in time so that their rate follows the profile.
-    pub fn following(mut self, profile: Option<Profile>, mean_rate: f64) -> Pacer {
+    fn following(mut self, profile: Option<Profile>, mean_rate: f64) -> Pacer {
         self.profile = profile.map(|profile| (profile, mean_rate / 1e9));
         self.place_in_time();
         self

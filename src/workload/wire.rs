@@ -88,7 +88,7 @@ fn is_memcache_ttl(word: &[TemplateField]) -> bool {
 }
 
 /// Returns the first row of the data file, counted from 1, for which `is_fit` rejects the bytes of this word.
-pub fn unfit_row(word: &[TemplateField], is_fit: fn(&[u8]) -> bool) -> Option<usize> {
+fn unfit_row(word: &[TemplateField], is_fit: fn(&[u8]) -> bool) -> Option<usize> {
     let rows = word.iter().find_map(TemplateField::column)?.cells().count();
     let usual: Vec<_> = word
         .chunks(1)

@@ -58,7 +58,7 @@ fn scan(command: &CustomCommand, mut words: Vec<Word>, limit: Option<u64>) -> Re
 
 impl MemtierOptions {
     /// Parses a command such as `__monitor_line1__`. Without `--monitor-input`, that word is ordinary text.
-    pub fn placeholder(&self, command: &CustomCommand) -> Result<Option<MonitorPlaceholder>> {
+    fn placeholder(&self, command: &CustomCommand) -> Result<Option<MonitorPlaceholder>> {
         if self.monitor_input.is_none() {
             return Ok(None);
         }

@@ -19,7 +19,7 @@ const DATA_KEYS: [&str; 5] = [
 #[derive(Debug, Clone, PartialEq)]
 pub struct Tool {
     pub name: String,
-    pub arguments: String,
+    arguments: String,
 }
 
 impl Tool {

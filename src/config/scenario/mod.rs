@@ -19,7 +19,7 @@ use crate::plan::setting::*;
 use crate::plan::{names, units};
 use crate::report::Format;
 
-pub const VERSION: u64 = 1;
+const VERSION: u64 = 1;
 /// This is how a printed scenario writes the default value size.
 const PRINTED_DEFAULT_SIZE: &str = "3";
 

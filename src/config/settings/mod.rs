@@ -5,7 +5,7 @@ mod dataset;
 mod drill;
 mod groups;
 mod load;
-pub mod parts;
+mod parts;
 mod receivers;
 mod replay;
 mod suite;
@@ -25,10 +25,10 @@ use crate::plan::setting::*;
 use crate::plan::{GroupPlan, names};
 
 /// Parses a setting's value into a builder. The caller adds the setting's name to any error.
-pub type Apply = fn(&mut PlanBuilder, &str) -> Result<()>;
+type Apply = fn(&mut PlanBuilder, &str) -> Result<()>;
 /// Gives a setting's values in a group's plan, as text that [`Apply`] would read back. The list is empty if the
 /// setting is not set.
-pub type Show = fn(&GroupPlan) -> Vec<String>;
+type Show = fn(&GroupPlan) -> Vec<String>;
 
 /// The section of `--help` that lists a setting.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -134,11 +134,11 @@ pub struct Setting {
     pub id: SettingId,
     pub name: &'static str,
     pub short: Option<char>,
-    pub aliases: &'static [&'static str],
+    aliases: &'static [&'static str],
     pub heading: Heading,
     pub value_type: ValueType,
     pub arity: Arity,
-    pub help: &'static str,
+    help: &'static str,
     /// True if help omits the setting, because it is mainly for scenario files.
     pub hidden: bool,
     /// True for a switch that is on unless turned off. Help then shows its `--no-` form.
@@ -150,7 +150,7 @@ pub struct Setting {
 }
 
 impl Setting {
-    pub const fn new(
+    const fn new(
         heading: Heading,
         id: SettingId,
         value_type: ValueType,
@@ -175,36 +175,36 @@ impl Setting {
         }
     }
 
-    pub const fn short(self, short: char) -> Setting {
+    const fn short(self, short: char) -> Setting {
         Setting {
             short: Some(short),
             ..self
         }
     }
 
-    pub const fn aliases(self, aliases: &'static [&'static str]) -> Setting {
+    const fn aliases(self, aliases: &'static [&'static str]) -> Setting {
         Setting { aliases, ..self }
     }
 
-    pub const fn arity(self, arity: Arity) -> Setting {
+    const fn arity(self, arity: Arity) -> Setting {
         Setting { arity, ..self }
     }
 
-    pub const fn hidden(self) -> Setting {
+    const fn hidden(self) -> Setting {
         Setting {
             hidden: true,
             ..self
         }
     }
 
-    pub const fn on_by_default(self) -> Setting {
+    const fn on_by_default(self) -> Setting {
         Setting {
             is_on_by_default: true,
             ..self
         }
     }
 
-    pub const fn replaces(self, replaces: &'static [SettingId]) -> Setting {
+    const fn replaces(self, replaces: &'static [SettingId]) -> Setting {
         Setting { replaces, ..self }
     }
 
@@ -394,13 +394,13 @@ pub fn unknown(typed: &str, others: &[&'static str]) -> String {
 }
 
 /// Stores a value and returns `Ok`, so that an [`Apply`] function can be one expression.
-pub fn set<T>(field: &mut T, value: T) -> Result<()> {
+fn set<T>(field: &mut T, value: T) -> Result<()> {
     *field = value;
     Ok(())
 }
 
 /// Adds a value to a repeated setting.
-pub fn push<T>(field: &mut Vec<T>, value: T) -> Result<()> {
+fn push<T>(field: &mut Vec<T>, value: T) -> Result<()> {
     field.push(value);
     Ok(())
 }
@@ -413,7 +413,7 @@ pub fn optional<T>(text: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Opti
     }
 }
 
-pub fn one(value: impl ToString) -> Vec<String> {
+fn one(value: impl ToString) -> Vec<String> {
     vec![value.to_string()]
 }
 
@@ -423,14 +423,14 @@ pub fn each(values: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
 }
 
 /// Joins the items of an [`Arity::List`] with commas, as the result of a [`Show`] function.
-pub fn joined(values: &[impl ToString]) -> Vec<String> {
+fn joined(values: &[impl ToString]) -> Vec<String> {
     let items: Vec<_> = values.iter().map(ToString::to_string).collect();
     each((!items.is_empty()).then(|| items.join(",")))
 }
 
 /// This is the [`Show`] function of a setting that is never printed: a password, or one whose effect other settings
 /// show.
-pub fn unshown(_: &GroupPlan) -> Vec<String> {
+fn unshown(_: &GroupPlan) -> Vec<String> {
     Vec::new()
 }
 

@@ -160,7 +160,7 @@ pub fn run_name(run: &Run) -> String {
 }
 
 /// The name of a named group, or that of a run with its labels.
-pub fn title(measured: Measured) -> String {
+fn title(measured: Measured) -> String {
     measured
         .run
         .map_or_else(|| measured.name().into(), run_name)

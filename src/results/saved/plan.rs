@@ -139,7 +139,7 @@ pub struct SavedWorkload {
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(rename = "Replay")]
-pub struct SavedReplay {
+struct SavedReplay {
     files: Vec<PathBuf>,
     /// The multiple of the recorded speed, if the replay keeps the recorded times. The load's rate is then the mean
     /// that results.

@@ -11,7 +11,7 @@ use crate::results::recorder::Recorder;
 pub struct DeliveryTotals {
     /// The counts. The histogram and summary within them are stale until `as_result` fills them in.
     pub counts: Deliveries,
-    pub latencies: Latencies,
+    latencies: Latencies,
 }
 
 impl DeliveryTotals {

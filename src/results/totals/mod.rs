@@ -18,22 +18,22 @@ use super::{Latencies, Ledger};
 use crate::system::clock::Instant;
 
 /// A count that is unknown if any of its terms is, since a partial sum would pass for the total.
-pub type OptionalCount = Option<u64>;
+type OptionalCount = Option<u64>;
 
 /// The totals of one operation of the mix, one key pattern or one node.
 #[derive(Debug, Clone, Default)]
 pub struct RowTotals {
-    pub name: String,
+    name: String,
     /// The latencies of successes only, so their number is the number of successes.
     pub latencies: Latencies,
     pub errors: u64,
     pub lost: u64,
     pub hits: OptionalCount,
     pub misses: OptionalCount,
-    pub bytes_sent: OptionalCount,
-    pub bytes_received: OptionalCount,
-    pub moved: OptionalCount,
-    pub asked: OptionalCount,
+    bytes_sent: OptionalCount,
+    bytes_received: OptionalCount,
+    moved: OptionalCount,
+    asked: OptionalCount,
 }
 
 #[derive(Debug, Clone)]
@@ -55,7 +55,7 @@ pub struct Totals {
     /// What the receivers got. There is at most one entry of each kind.
     pub deliveries: Vec<DeliveryTotals>,
     pub verification: Option<Verification>,
-    pub neighbours: Neighbours,
+    neighbours: Neighbours,
 
     // A saved result keeps none of the fields below.
     /// Replies to each step of one group's program.

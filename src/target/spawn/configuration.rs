@@ -165,7 +165,7 @@ impl Configuration {
         values.first().map(String::as_str)
     }
 
-    pub fn is_changed(&self) -> bool {
+    fn is_changed(&self) -> bool {
         !(self.removed.is_empty() && self.replaced.is_empty())
     }
 

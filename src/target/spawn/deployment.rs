@@ -229,7 +229,7 @@ impl Spawned {
         Ok(())
     }
 
-    pub fn has_replicas(&self) -> bool {
+    fn has_replicas(&self) -> bool {
         self.data_nodes > self.shards
     }
 

@@ -22,7 +22,7 @@ use crate::workload::Outbox;
 #[derive(Debug, Clone)]
 pub struct TlsConnector {
     pub config: Arc<ClientConfig>,
-    pub sni: Option<String>,
+    sni: Option<String>,
 }
 
 impl TlsConnector {
@@ -95,7 +95,7 @@ pub fn explain_io(error: &io::Error) -> String {
 }
 
 /// The cause of a TLS failure, and the fix.
-pub fn explain(error: &Error) -> String {
+fn explain(error: &Error) -> String {
     let advice = match error {
         Error::InvalidCertificate(Certificate::UnknownIssuer | Certificate::BadSignature) => {
             format!(

@@ -18,7 +18,7 @@ pub type Snapshot = Vec<Option<Sample>>;
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Calls {
     pub calls: u64,
-    pub micros: Option<u64>,
+    micros: Option<u64>,
 }
 
 #[derive(Debug, Clone, Default)]

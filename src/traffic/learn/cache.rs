@@ -30,7 +30,7 @@ enum Policy {
 const POLICIES: [Policy; 2] = [Policy::Lru, Policy::Random];
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Reads {
+struct Reads {
     hits: u64,
     all: u64,
 }

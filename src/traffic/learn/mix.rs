@@ -16,7 +16,7 @@ const SHARE_OF_A_COMMAND: f64 = 0.3;
 const COMMAND_SHARE: f64 = 0.002;
 
 /// A key of an item: its space, and which of the item's keys from that space it is.
-pub type KeySlot = (u32, u32);
+type KeySlot = (u32, u32);
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct MixStep {

@@ -69,11 +69,11 @@ pub struct ObservedKey {
 
 pub struct ObservedCall {
     pub shape: u32,
-    pub keys: Range<u32>,
+    keys: Range<u32>,
 }
 
 pub struct ObservedOperation {
-    pub calls: Range<u32>,
+    calls: Range<u32>,
     /// The same client's next operation, if it continues this one.
     pub next: Option<u32>,
     pub continues: bool,
@@ -101,11 +101,11 @@ pub struct Observed<'a> {
     pub operations: Vec<ObservedOperation>,
     pub calls: Vec<ObservedCall>,
     /// The keys of all calls, in order.
-    pub uses: Vec<u32>,
+    uses: Vec<u32>,
     latest: HashMap<u64, Latest>,
     /// Commands that a replay would send and a scenario cannot.
     pub left_out: BTreeMap<String, u64>,
-    pub read: u64,
+    read: u64,
     pub time: Span,
 }
 

@@ -6,7 +6,7 @@ use super::spaces::LearntSpace;
 use crate::plan::DataType;
 use crate::plan::line::{self, Piece};
 
-pub fn quoted(text: &str) -> String {
+fn quoted(text: &str) -> String {
     toml::Value::from(text).to_string()
 }
 

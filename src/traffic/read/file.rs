@@ -36,7 +36,7 @@ pub struct FileFacts {
 }
 
 pub struct RecordingFile {
-    pub name: String,
+    name: String,
     pub facts: FileFacts,
     pub entry: RecordingEntry,
     /// The current entry's time on this file's clock.

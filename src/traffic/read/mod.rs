@@ -112,7 +112,7 @@ impl RecordingReader {
         )
     }
 
-    pub fn of_bytes(
+    fn of_bytes(
         bytes: Vec<u8>,
         earlier: Option<&FileFacts>,
     ) -> Result<RecordingReader, RecordingError> {

@@ -26,8 +26,8 @@ use crate::system::clock::Clock;
 use crate::target::{Servers, probe, tls};
 
 /// The time limit of a recording that is bounded only by a count, which would wait for ever on a quiet server.
-pub const LONGEST_FOR_A_COUNT: Span = Span::seconds(600);
-pub const USUAL_DURATION: Span = Span::seconds(10);
+const LONGEST_FOR_A_COUNT: Span = Span::seconds(600);
+const USUAL_DURATION: Span = Span::seconds(10);
 /// How long a line waits for earlier ones from other nodes.
 const HOLD_SECONDS: f64 = 0.25;
 /// Keys are inspected for as long as the recording took, but for no less and no more than these times.

@@ -34,7 +34,7 @@ const TAPE_COMMANDS: u64 = 5000;
 
 /// The settings on which the operations of a recording depend.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct SurveySettings {
+struct SurveySettings {
     files: Vec<PathBuf>,
     permissions: Permissions,
     /// The libraries of functions that the plan loads.
@@ -45,7 +45,7 @@ pub struct SurveySettings {
 pub struct Survey {
     settings: SurveySettings,
     pipes: Pipes,
-    pub facts: Vec<FileFacts>,
+    facts: Vec<FileFacts>,
     pub kinds: CommandKinds,
     /// For each kind of command, how often it is sent in each [`CommandPosition`].
     pub counts: Vec<[u64; 3]>,
@@ -184,7 +184,7 @@ impl Recordings {
 }
 
 impl Survey {
-    pub fn read(
+    fn read(
         open: OpenReader,
         settings: SurveySettings,
         horizon: Horizon,

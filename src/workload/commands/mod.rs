@@ -124,7 +124,7 @@ impl Traits {
 pub struct CommandInfo {
     row: &'static CommandRow,
     /// Whether the name includes a subcommand.
-    pub is_subcommand: bool,
+    is_subcommand: bool,
     /// Whether the table lists subcommands under this name.
     has_subcommands: bool,
     syntax: OnceLock<Syntax>,

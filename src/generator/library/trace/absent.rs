@@ -4,21 +4,21 @@ use crate::generator::load_threads::Finished;
 use crate::plan::Clients;
 use crate::workload::CompiledStep;
 
-pub struct Tracer;
+struct Tracer;
 
 impl Tracer {
-    pub fn start(_: &Clients) -> Tracer {
+    fn start(_: &Clients) -> Tracer {
         Tracer
     }
 
-    pub fn adopt_thread(&self) {}
+    fn adopt_thread(&self) {}
 
-    pub fn release_thread() {}
+    fn release_thread() {}
 
-    pub fn finish(&self, _: &mut Finished) {}
+    fn finish(&self, _: &mut Finished) {}
 }
 
 #[inline]
-pub fn in_span<F: Future>(call: F, _: &CompiledStep, _: &Clients) -> F {
+fn in_span<F: Future>(call: F, _: &CompiledStep, _: &Clients) -> F {
     call
 }

@@ -21,7 +21,7 @@ pub enum Symptom {
 pub struct OpenOutage {
     pub start: Instant,
     pub cause: String,
-    pub symptom: Symptom,
+    symptom: Symptom,
     was_loading: bool,
     began_with_silence: bool,
 }

@@ -122,7 +122,7 @@ pub(crate) fn paced_load(rate: f64, seconds: u64, mut load: Load) -> Group {
     }
 }
 
-pub(crate) fn with_arrivals(arrivals: Arrivals, mut group: Group) -> Group {
+fn with_arrivals(arrivals: Arrivals, mut group: Group) -> Group {
     if let Schedule::Rate(rate) = &mut group.schedule {
         rate.arrivals = arrivals;
     }
