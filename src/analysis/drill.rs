@@ -40,7 +40,7 @@ impl OutageWitness<'_> {
             .is_some_and(|ledger| ledger.due + ledger.ok + ledger.not_ok() > 0)
     }
 
-    /// How much of the slowest reply's time its commands did not ask to wait.
+    /// The slowest reply's time, less the time for which the group's commands may block on purpose, as BLPOP does.
     fn overdue_seconds(&self) -> f64 {
         self.slowest_seconds()
             - self.longest_block.as_seconds() * f64::from(self.group.load().pipeline)

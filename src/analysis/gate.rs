@@ -50,7 +50,7 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
             neighbours.recall()
         }),
         Metric::Outage => measured.run.map(|run| run.longest_outage() * 1e9),
-        // A write that could not be checked may be gone.
+        // Writes that could not be checked count as lost, since they may have been.
         Metric::LostWrites => {
             writes.map(|writes| writes.lost.saturating_add(writes.unchecked) as f64)
         }

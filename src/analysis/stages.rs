@@ -79,7 +79,7 @@ pub fn stages(
         if group.schedule.is_paced() && usual.is_some() {
             stage.backlog = history.highest_backlog(span);
             stage.breakaway_rate = history.breakaway(span, &periods[index], high);
-            // A backlog that ends in failures is gone too, but that is no recovery.
+            // A backlog also empties when its operations fail, so a recovery counts only if the next stage served some.
             let is_served = |next: &StageTally| next.due == 0 || next.served > 0;
             if course.stages.get(&(index + 1)).is_none_or(is_served)
                 && let Some(calm) = calm_after(plan, &spans[index..])

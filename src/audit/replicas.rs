@@ -1,4 +1,4 @@
-//! Looks for each acknowledged write on each replica, until it shows.
+//! Polls each replica until each acknowledged write appears there.
 
 use std::collections::VecDeque;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};

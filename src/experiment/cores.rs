@@ -32,7 +32,7 @@ fn server_threads(spawn: &Spawn, pipes: &Pipes) -> usize {
         .saturating_mul(spawn.nodes as usize * (1 + spawn.replicas as usize))
 }
 
-/// The threads of a run's spawned servers, and the cores that they had.
+/// How many threads a run's spawned servers ran, and how many cores those had to share.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Crowding {
     threads: usize,

@@ -117,18 +117,18 @@ impl Group {
         }
     }
 
-    /// The operations that the user wrote. Sources other than templates have none.
+    /// The operations that the user wrote. They are what is printed, prefilled and searched for passwords.
     pub fn operations(&self) -> &[Operation] {
         match &self.source {
             Source::Templates(templates) => &templates.operations,
-            _ => &[],
+            Source::Recording(_) | Source::Subscription(_) | Source::Consumption(_) => &[],
         }
     }
 
     pub fn operations_mut(&mut self) -> &mut [Operation] {
         match &mut self.source {
             Source::Templates(templates) => &mut templates.operations,
-            _ => &mut [],
+            Source::Recording(_) | Source::Subscription(_) | Source::Consumption(_) => &mut [],
         }
     }
 

@@ -43,7 +43,7 @@ impl Metric {
         matches!(self, Metric::Percentile(_) | Metric::Mean)
     }
 
-    /// Whether the metric is about a drill, and so about the whole run even where that has groups.
+    /// Whether the metric measures the harm of a server's failure. Such a metric is of the whole run, never of one group.
     pub fn is_drill_metric(self) -> bool {
         matches!(self, Metric::Outage | Metric::LostWrites)
     }

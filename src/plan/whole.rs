@@ -26,7 +26,7 @@ pub struct Plan {
     pub start_at: Option<f64>,
     pub events: Vec<Event>,
     pub drill: Drill,
-    /// The benchmark specification, for a test of `--suite`.
+    /// The specification that this plan was made from, if it is one of the benchmarks that `--suite` runs.
     pub specification: Option<Specification>,
 }
 

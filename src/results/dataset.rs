@@ -1,4 +1,4 @@
-//! What a run took from data files and vectors, and what its searches found.
+//! The data files and vectors that a run used, and the results of its vector searches.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -255,7 +255,7 @@ impl Default for CommandKinds {
 const SPELLING_PAIRS: usize = 1 << 9;
 
 #[inline(always)]
-fn pair_of(spelling: u128) -> usize {
+fn cache_bucket_of(spelling: u128) -> usize {
     let folded = spelling as u64 ^ (spelling >> 64) as u64;
     (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SPELLING_PAIRS.ilog2())) as usize
 }
@@ -289,7 +289,7 @@ impl CommandKinds {
     #[inline(always)]
     pub fn seen(&self, words: RecordedWords) -> Option<&CommandKind> {
         let spelling = spelling(words)?;
-        let &(_, id) = self.by_spelling[pair_of(spelling)]
+        let &(_, id) = self.by_spelling[cache_bucket_of(spelling)]
             .iter()
             .find(|(cached, _)| *cached == spelling)?;
         Some(&self[id])
@@ -320,7 +320,7 @@ impl CommandKinds {
         if let Some(spelling) = spelling(words)
             && !takes_subcommand
         {
-            let pair = &mut self.by_spelling[pair_of(spelling)];
+            let pair = &mut self.by_spelling[cache_bucket_of(spelling)];
             *pair = [(spelling, id), pair[0]];
         }
         Ok(id)

@@ -26,7 +26,7 @@ const SEQUENCE_IDS: [(&str, &str); 9] = [
     ("__rand_8th__", "eighth"),
     ("__rand_9th__", "ninth"),
 ];
-const MAX_SEQUENCE: u64 = 60_000;
+const MAX_COMMANDS_PER_SEQUENCE: u64 = 60_000;
 
 /// A command's words, with redis-benchmark's placeholders still in them.
 type RawCommand = Vec<Vec<u8>>;
@@ -189,7 +189,7 @@ impl BenchmarkOptions {
                 && !count.is_empty()
                 && count.iter().all(u8::is_ascii_digit)
             {
-                times = units::positive(&String::from_utf8_lossy(count), MAX_SEQUENCE)
+                times = units::positive(&String::from_utf8_lossy(count), MAX_COMMANDS_PER_SEQUENCE)
                     .map_err(|cause| usage!("a repeat count: {cause}"))?;
                 if rest.is_empty() {
                     return Err(usage!("the repeat count {times} has no command after it"));
@@ -206,7 +206,7 @@ impl BenchmarkOptions {
         if self.read_stdin {
             last.push(stdin);
         }
-        if commands.iter().map(|(times, _)| times).sum::<u64>() > MAX_SEQUENCE {
+        if commands.iter().map(|(times, _)| times).sum::<u64>() > MAX_COMMANDS_PER_SEQUENCE {
             return Err(usage!("the sequence is past the limit of 60,000 commands"));
         }
         let repeated = commands

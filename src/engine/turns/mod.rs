@@ -398,7 +398,7 @@ impl PhaseTurns {
 struct MemoryGuard {
     at_start: Option<u64>,
     entrants: usize,
-    has_servers: bool,
+    has_several_private_servers: bool,
     next_check: Instant,
 }
 
@@ -407,7 +407,7 @@ impl MemoryGuard {
         MemoryGuard {
             at_start: memory::free(),
             entrants: entrants.len(),
-            has_servers: entrants
+            has_several_private_servers: entrants
                 .iter()
                 .filter(|entrant| entrant.plan.target.is_private())
                 .count()
@@ -418,7 +418,9 @@ impl MemoryGuard {
 
     fn check(&mut self, started: usize) -> Result<(), Obstacle> {
         let now = Clock::SYSTEM.now();
-        if !self.has_servers || started == 0 || (started == self.entrants && now < self.next_check)
+        if !self.has_several_private_servers
+            || started == 0
+            || (started == self.entrants && now < self.next_check)
         {
             return Ok(());
         }

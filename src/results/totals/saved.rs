@@ -180,7 +180,7 @@ impl Totals {
         }
     }
 
-    /// Reads an interval's totals back, except for its commands, for which it keeps no histograms.
+    /// Rebuilds totals from a saved interval. Each command's are left out, since an interval saves no histograms for them.
     pub fn of_interval(interval: &Interval) -> Result<Totals> {
         Ok(Totals {
             deliveries: interval

@@ -112,7 +112,7 @@ impl RecordingReader {
         )
     }
 
-    fn of_bytes(
+    pub fn of_bytes(
         bytes: Vec<u8>,
         earlier: Option<&FileFacts>,
     ) -> Result<RecordingReader, RecordingError> {

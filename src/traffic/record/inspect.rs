@@ -30,7 +30,7 @@ struct ReadKey {
 }
 
 #[derive(Default)]
-pub struct Questions {
+pub struct PendingLookups {
     read: HashMap<u64, ReadKey>,
     written: HashSet<u64>,
     /// For each client whose latest command was the first read of a key, the id of that key.
@@ -43,8 +43,14 @@ pub struct Questions {
     functions: HashMap<Vec<u8>, usize>,
 }
 
-impl Questions {
-    pub fn follow(&mut self, node: usize, client: u64, database: u32, command: RecordedCommand) {
+impl PendingLookups {
+    pub fn note_command(
+        &mut self,
+        node: usize,
+        client: u64,
+        database: u32,
+        command: RecordedCommand,
+    ) {
         let just_read = self.first_reads.remove(&client);
         if command.kind.handling == Handling::RunsStoredScript && self.scripts.len() < MAX_SCRIPTS {
             self.scripts.insert(command.words.get(1).into(), node);

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use foldhash::{HashMap, HashSet};
 
-use super::inspect::Questions;
+use super::inspect::PendingLookups;
 use super::mask::Mask;
 use crate::plan::{Address, Span};
 use crate::traffic::error::RecordingProblem;
@@ -139,7 +139,7 @@ pub struct Log {
     latest: Span,
     max_commands: u64,
     pub written: u64,
-    pub questions: Questions,
+    pub questions: PendingLookups,
 }
 
 impl Log {
@@ -156,7 +156,7 @@ impl Log {
             latest: Span::ZERO,
             max_commands,
             written: 0,
-            questions: Questions::default(),
+            questions: PendingLookups::default(),
         }
     }
 
@@ -259,7 +259,8 @@ impl Log {
         if command.is_sentinel_message() {
             return Ok(());
         }
-        self.questions.follow(node, entry.client, database, command);
+        self.questions
+            .note_command(node, entry.client, database, command);
         let mut words: Vec<Vec<u8>> = match &self.mask {
             Some(mask) => {
                 line = match entry.origin {

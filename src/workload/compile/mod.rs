@@ -1,4 +1,5 @@
-//! Turns a plan's operations into a program, and refuses what could not be measured truly.
+//! Compiles a group's operations into a [`Program`], the form that generators send from. A workload whose results
+//! would mislead is refused.
 
 mod dataset;
 pub(super) mod fields;
