@@ -8,6 +8,7 @@ use super::output::with_output_flags;
 use crate::cli::output;
 use crate::config::request::{annotated, with_annotation_flags};
 use crate::error::{Exit, Result};
+use crate::report::is_experiment;
 use crate::report::{file, streams, text};
 
 const EXAMPLES: &str = "Examples:
@@ -44,12 +45,8 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     let result = annotated(result, matches)?;
     if outputs.quiet {
         outputs.show(&result.runs.iter().map(text::quiet).collect::<String>());
-    } else if matches.get_flag("runs") || !crate::report::is_experiment(&result) {
-        let gap = if crate::report::is_experiment(&result) {
-            "\n"
-        } else {
-            ""
-        };
+    } else if matches.get_flag("runs") || !is_experiment(&result) {
+        let gap = if is_experiment(&result) { "\n" } else { "" };
         outputs.show_title(result.title());
         let runs: Vec<_> = result.runs.iter().map(text::run).collect();
         outputs.show(&(runs.join("\n") + gap));

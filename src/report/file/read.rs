@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::error::{Error, Result, usage};
 use crate::plan::setting::JSON;
 use crate::report::escape_controls;
+use crate::report::is_experiment;
 use crate::results::{FORMAT, Latencies, ResultFile, Run, Summary, VERSION};
 use crate::system::text;
 
@@ -34,7 +35,7 @@ pub fn read_together(paths: &[&PathBuf]) -> Result<ResultFile> {
     let mut all = ResultFile::new(Vec::new());
     for path in paths {
         let mut result = read(path)?;
-        if crate::report::is_experiment(&result) {
+        if is_experiment(&result) {
             return Err(usage!(
                 "{} holds an experiment, whose answer does not cover other files; report it alone",
                 path.display()

@@ -231,7 +231,7 @@ fn a_traces_columns_are_found_by_name() {
     let expected = ["0 GET ab_", "333333 GET ab_", "666666 SET c 11 EX 5"];
     for trace in [
         "op_time,key,key_size,op,op_count,size,cache_hits,ttl\n4,ab,3,GET,2,0,0,0\n4,c,1,SET_LEASE,1,2,0,5\n",
-        "Our trace\r\n\r\n\"TTL\";Size;CompiledOperation Count;OP;Key Size;Key;CompiledOperation Time\r\n0;0;2;get;3;\"ab\";4\r\n;;;;;;\r\n5; 2;1;Set;1;c;4",
+        "Our trace\r\n\r\n\"TTL\";Size;Op Count;OP;Key Size;Key;Op Time\r\n0;0;2;get;3;\"ab\";4\r\n;;;;;;\r\n5; 2;1;Set;1;c;4",
     ] {
         assert_eq!(lines(trace), expected);
     }

@@ -94,8 +94,6 @@ pub enum Handling {
 /// A fact that holds for only a few commands. The command's name is word 0.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Property {
-    /// The command changes the state of its connection, so tasks that share a connection cannot send it.
-    Stateful,
     /// The command is complete with a key as its only argument, though it is not a read.
     TakesOnlyKey,
     Deletes,
@@ -407,14 +405,14 @@ pub const TABLE: &[CommandRow] = &[
     row(Write,  Any, Keys::None,         Hidden, "flushall flushdb cluster|flushslot", "{ count } [ SYNC | ASYNC ]").that(Destroys),
     row(Write,  Any, Keys::None,         Hidden, "swapdb trimslots", "[ RANGES ] { count }").that(Destroys),
 
-    row(Primary, Any, ALL,        Hidden, "watch", "{ key }").handled_as(Handling::Watch).with(&[Stateful, TakesOnlyKey]),
+    row(Primary, Any, ALL,        Hidden, "watch", "{ key }").handled_as(Handling::Watch).with(&[TakesOnlyKey]),
     row(Primary, Any, ALL,        Hidden, "ssubscribe sunsubscribe", "{ key }").that(Subscribes),
     row(Primary, Any, FIRST,      Hidden, "spublish", "key value"),
     row(Primary, Any, Keys::None, Hidden, "publish", "name value").handled_as(Handling::Publishes),
     row(Primary, Any, Keys::None, Hidden, "subscribe unsubscribe psubscribe punsubscribe monitor", "{ name }").that(Subscribes),
-    row(Primary, Any, Keys::None, Hidden, "multi", "").handled_as(Handling::Multi).with(&[Stateful]),
-    row(Primary, Any, Keys::None, Hidden, "exec", "").handled_as(Handling::Exec).with(&[Stateful]),
-    row(Primary, Any, Keys::None, Hidden, "discard", "").handled_as(Handling::Discard).with(&[Stateful]),
+    row(Primary, Any, Keys::None, Hidden, "multi", "").handled_as(Handling::Multi),
+    row(Primary, Any, Keys::None, Hidden, "exec", "").handled_as(Handling::Exec),
+    row(Primary, Any, Keys::None, Hidden, "discard", "").handled_as(Handling::Discard),
     row(Primary, Any, Keys::None, Hidden, "unwatch", "").handled_as(Handling::Watch),
     row(Primary, Any, Keys::None, Hidden, "wait", "count wait_ms").that(Replicates),
     row(Primary, Any, Keys::None, Hidden, "waitaof", "count count wait_ms").that(Replicates),
@@ -439,10 +437,10 @@ pub const TABLE: &[CommandRow] = &[
     row(Local, Any, Keys::None, Hidden, "slowlog|get slowlog|len slowlog|help commandlog|get commandlog|len commandlog|help",
         "{ count } [ SLOW | LARGE-REQUEST | LARGE-REPLY ]"),
     row(Local, Any, Keys::None, Hidden, "latency|doctor latency|graph latency|histogram latency|history latency|latest latency|help", ""),
-    row(Local, Any, Keys::None, Hidden, "select", "count").that(SetsUp).with(&[Stateful]),
-    row(Local, Any, Keys::None, Hidden, "auth hello", "secret").that(SetsUp).with(&[Stateful]),
+    row(Local, Any, Keys::None, Hidden, "select", "count").that(SetsUp),
+    row(Local, Any, Keys::None, Hidden, "auth hello", "secret").that(SetsUp),
     row(Local, Any, Keys::None, Hidden, "config|get acl|whoami", "secret").that(SetsUp),
-    row(Local, Any, Keys::None, Hidden, "reset quit", "").that(SetsUp).with(&[Stateful]),
+    row(Local, Any, Keys::None, Hidden, "reset quit", "").that(SetsUp),
     row(Local, Any, Keys::None, Hidden, "asking readonly readwrite client client|id client|info client|list client|getname client|setname \
         client|setinfo client|tracking client|caching client|reply client|no-evict client|no-touch client|capa", "").that(SetsUp),
     row(Local, Any, Keys::None, Hidden, "client|kill client|pause client|unpause client|unblock", "").that(Destroys),
