@@ -144,7 +144,7 @@ pub fn allowed_cpus() -> Vec<usize> {
 
 /// Lists no cores, as only Linux can pin a thread to one.
 #[cfg(not(target_os = "linux"))]
-fn allowed_cpus() -> Vec<usize> {
+pub fn allowed_cpus() -> Vec<usize> {
     Vec::new()
 }
 
@@ -173,7 +173,7 @@ pub fn pin(cpu: usize) -> std::io::Result<()> {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn pin(_cpu: usize) -> std::io::Result<()> {
+pub fn pin(_cpu: usize) -> std::io::Result<()> {
     Err(std::io::Error::other("pinning needs Linux"))
 }
 

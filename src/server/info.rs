@@ -182,6 +182,6 @@ pub fn machine_memory() -> usize {
 
 /// Assumes 8 GiB, as on the smallest Mac.
 #[cfg(not(target_os = "linux"))]
-fn machine_memory() -> usize {
+pub fn machine_memory() -> usize {
     8 << 30
 }

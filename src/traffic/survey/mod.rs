@@ -184,7 +184,7 @@ impl Recordings {
 }
 
 impl Survey {
-    fn read(
+    pub fn read(
         open: OpenReader,
         settings: SurveySettings,
         horizon: Horizon,

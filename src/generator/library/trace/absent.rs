@@ -4,21 +4,21 @@ use crate::generator::load_threads::Finished;
 use crate::plan::Clients;
 use crate::workload::CompiledStep;
 
-struct Tracer;
+pub struct Tracer;
 
 impl Tracer {
-    fn start(_: &Clients) -> Tracer {
+    pub fn start(_: &Clients) -> Tracer {
         Tracer
     }
 
-    fn adopt_thread(&self) {}
+    pub fn adopt_thread(&self) {}
 
-    fn release_thread() {}
+    pub fn release_thread() {}
 
-    fn finish(&self, _: &mut Finished) {}
+    pub fn finish(&self, _: &mut Finished) {}
 }
 
 #[inline]
-fn in_span<F: Future>(call: F, _: &CompiledStep, _: &Clients) -> F {
+pub fn in_span<F: Future>(call: F, _: &CompiledStep, _: &Clients) -> F {
     call
 }
