@@ -34,7 +34,7 @@ const TAPE_COMMANDS: u64 = 5000;
 
 /// The settings on which the operations of a recording depend.
 #[derive(Debug, Clone, Default, PartialEq)]
-struct SurveySettings {
+pub struct SurveySettings {
     files: Vec<PathBuf>,
     permissions: Permissions,
     /// The libraries of functions that the plan loads.
