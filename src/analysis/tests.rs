@@ -147,7 +147,7 @@ fn a_verdict_rests_on_what_each_server_really_tells() {
         (24.0, 30.0),
     ];
     type Case<'a> = (&'a str, String, &'a [(f64, f64)], Limit, Option<f64>);
-    let cases: [Case; 22] = [
+    let cases: [Case; 23] = [
         ("redis", redis(96.0, 95.0, ""), &[], Server, Some(95.0)),
         ("redis", redis(41.0, 40.0, ""), &[], RoundTrip, Some(40.0)),
         (
@@ -233,6 +233,19 @@ fn a_verdict_rests_on_what_each_server_really_tells() {
             &[],
             Server,
             Some(95.0),
+        ),
+        // The active time includes waits for a core, so it can exceed the CPU that the server used.
+        (
+            "valkey",
+            redis(
+                37.0,
+                19.0,
+                "server_name:valkey valkey_version:9.1.0 \
+                 used_active_time_main_thread:0.0>5.1 used_active_time_io_thread_1:0.0>0.2",
+            ),
+            &[],
+            RoundTrip,
+            Some(37.0),
         ),
         ("valkey", valkey(""), &[], Unknown, None),
         ("memcached", memcached(99.0), &[], Unknown, Some(25.0)),

@@ -176,10 +176,10 @@ impl CpuTimes {
                 .iter()
                 .zip(&earlier.active)
                 .filter_map(|(&now, &then)| percent(Some(now), Some(then)));
-            let main = threads.as_ref().and_then(|threads| threads.first());
+            let threads = threads.unwrap_or_default();
             active
                 .reduce(f64::max)
-                .map(|active| by_active_time(active, main))
+                .map(|active| by_active_time(active, &threads, total))
         } else {
             let mut busiest = threads.map_or_else(
                 || self.by_totals(total, main_thread),
@@ -264,12 +264,16 @@ fn by_kernel(threads: &[ThreadTimes], total: f64) -> BusiestThread {
 
 /// Describes the busiest thread from the active time that Valkey reports. A thread that spins also waits for a core
 /// when it has nothing to do, so only a share of that wait counts.
-fn by_active_time(active: f64, main_thread: Option<&ThreadTimes>) -> BusiestThread {
+fn by_active_time(active: f64, threads: &[ThreadTimes], total: f64) -> BusiestThread {
     let active = active.min(100.0);
-    let starved =
-        main_thread.map(|main| main.waiting * (active / (main.running + main.waiting).max(active)));
+    // Valkey times its work by the wall clock, which goes on while a thread waits for a core or a disk.
+    let running = threads.iter().map(|thread| thread.running);
+    let most_on_a_core = running.reduce(f64::max).unwrap_or(total);
+    let starved = threads
+        .first()
+        .map(|main| main.waiting * (active / (main.running + main.waiting).max(active)));
     BusiestThread {
-        cpu_percent: Some(active),
+        cpu_percent: Some(active.min(most_on_a_core)),
         busy_percent: active,
         busy_percent_at_most: active,
         starved_percent: starved,
