@@ -91,6 +91,7 @@ fn bb8_pings_at_each_checkout_when_asked() {
 fn what_a_library_cannot_do_is_refused_by_name() {
     for (line, named) in [
         ("-c 10", "--pool"),
+        ("-c '2 for 1s, 4 for 1s'", "a pool has one size"),
         ("-P 16", "--tasks"),
         ("--tasks 0", "--tasks"),
         ("--library fredd", "'fred'"),

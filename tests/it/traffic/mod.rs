@@ -4,6 +4,7 @@ mod documented;
 mod fidelity;
 mod learn;
 mod record;
+mod released;
 mod replay;
 mod scripts;
 
