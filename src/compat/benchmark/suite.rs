@@ -217,17 +217,15 @@ impl BenchmarkOptions {
 
     /// Rewrites the command's placeholders as respbench's.
     fn words(&self, command: &RawCommand, is_builtin: bool) -> Vec<Word> {
-        let texts: Vec<_> = command
-            .iter()
-            .map(|word| String::from_utf8_lossy(word))
-            .collect();
-        let mut markers = Vec::new();
+        let mut texts = Vec::new();
         if self.dataset.file.is_some() {
-            for text in &texts {
-                for (start, _) in text.match_indices("__field:") {
-                    if let Some((piece, length)) = line::column(&text[start..]) {
-                        markers.push((&text[start..start + length], vec![piece]));
-                    }
+            texts.extend(command.iter().map(|word| String::from_utf8_lossy(word)));
+        }
+        let mut markers = Vec::new();
+        for text in &texts {
+            for (start, _) in text.match_indices("__field:") {
+                if let Some((piece, length)) = line::column(&text[start..]) {
+                    markers.push((&text[start..start + length], vec![piece]));
                 }
             }
         }

@@ -26,7 +26,14 @@ impl SideNames {
         {
             return SideNames(Vec::new());
         }
-        let short_names: Vec<_> = names.iter().map(|name| short_name(name, names)).collect();
+        let all_items: Vec<_> = names
+            .iter()
+            .map(|name| items(without_number(name).0))
+            .collect();
+        let short_names: Vec<_> = names
+            .iter()
+            .map(|name| short_name(name, names, &all_items))
+            .collect();
         if distinct(&short_names).len() < names.len() || short_names.iter().any(String::is_empty) {
             return SideNames(Vec::new());
         }
@@ -43,11 +50,10 @@ impl SideNames {
 }
 
 /// Keeps the items of `name` that some other side lacks, or its first item if there are none.
-fn short_name(name: &str, all_names: &[&str]) -> String {
+fn short_name(name: &str, all_names: &[&str], all_items: &[Vec<String>]) -> String {
     let (name, number) = without_number(name);
     let mut kept = items(name);
-    let is_in = |other: &str, item: &String| items(without_number(other).0).contains(item);
-    kept.retain(|item| !all_names.iter().all(|other| is_in(other, item)));
+    kept.retain(|item| !all_items.iter().all(|other| other.contains(item)));
     if kept.is_empty() {
         kept.extend(items(name).into_iter().next());
     }

@@ -65,6 +65,11 @@ fn start_row(table: &mut ReportTable, axes: &[&str], cell: &Cell) {
 }
 
 fn speed_table(axes: &[&str], cells: &[&Cell]) -> ReportTable {
+    let has_recall = cells.iter().any(|cell| cell.recall.is_some());
+    let has_intervals = cells.iter().any(|cell| cell.low.is_some());
+    let has_margins = cells.iter().any(|cell| cell.ratio_high.is_some());
+    let has_failures = cells.iter().any(|cell| cell.failed > 0);
+    let has_requirements = cells.iter().any(|cell| cell.meets_requirements.is_some());
     let mut table = ReportTable::default();
     for (index, cell) in cells.iter().enumerate() {
         // The first cell is the one that the others are compared with.
@@ -73,7 +78,7 @@ fn speed_table(axes: &[&str], cells: &[&Cell]) -> ReportTable {
             _ => or_unknown(ratio, figures::change),
         };
         start_row(&mut table, axes, cell);
-        if cells.iter().any(|cell| cell.recall.is_some()) {
+        if has_recall {
             table.figure("recall", figures::of(Figure::Recall, cell.recall));
         }
         let rate = figures::rate(cell.ops_per_second);
@@ -82,22 +87,22 @@ fn speed_table(axes: &[&str], cells: &[&Cell]) -> ReportTable {
         } else {
             table.figure("ops/s", rate);
         }
-        if cells.iter().any(|cell| cell.low.is_some()) {
+        if has_intervals {
             let interval = interval(cell.low, cell.high, figures::compact);
             table.figure("95% interval", interval);
         }
         if cells.len() > 1 {
             table.figure("vs first", change(cell.ratio_to_first));
         }
-        if cells.iter().any(|cell| cell.ratio_high.is_some()) {
+        if has_margins {
             let ratios = cell.ratio_high.zip(cell.ratio_to_first);
             let margin = ratios.map(|(high, ratio)| high / ratio);
             table.figure("give or take", change(margin).replace('+', ""));
         }
-        if cells.iter().any(|cell| cell.failed > 0) {
+        if has_failures {
             table.figure("not ok", failures(cell.failed));
         }
-        if cells.iter().any(|cell| cell.meets_requirements.is_some()) {
+        if has_requirements {
             let outcome = |met| Tone::passing(met).of(if met { "met" } else { "NOT MET" });
             let outcome = cell.meets_requirements.map_or("".into(), outcome);
             table.figure("required", outcome);
