@@ -1,6 +1,6 @@
 //! `respbench serve` runs the embedded server without generating any load.
 
-use crate::error::{Error, Exit, Result, failed, usage};
+use crate::error::{Exit, Result, failed, usage};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -80,7 +80,7 @@ pub fn commands() -> Vec<Command> {
 }
 
 fn value_size(text: &str) -> Result<u64> {
-    let size = units::size(text).map_err(|cause| Error::Usage(cause.to_string()))?;
+    let size = units::size(text)?;
     if size > MAX_VALUE_BYTES {
         return Err(usage!("the limit is 512 MiB"));
     }

@@ -224,11 +224,6 @@ impl GroupContext {
         matches!(self.group.source, Source::Consumption(_))
     }
 
-    /// Whether the group enqueues or takes the jobs of a `--queue`.
-    pub fn has_queue(&self) -> bool {
-        self.group.queue().is_some() || self.consumes_queue()
-    }
-
     /// Whether the group's operations are in the run's ledger. Those of a companion are not.
     #[inline]
     pub fn is_in_ledger(&self) -> bool {
@@ -388,7 +383,7 @@ impl GroupContext {
         totals.is_paced = group.schedule.is_paced();
         totals.step_replies = vec![0; program.commands.len()];
         let reads_timestamps = program.commands.iter().any(|it| it.times_delivery);
-        if self.has_queue() {
+        if self.group.has_queue() {
             totals.deliveries = vec![DeliveryTotals::no_jobs()];
         } else if self.subscription().is_some() {
             let messages = Deliveries::Messages(Default::default());

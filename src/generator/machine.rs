@@ -5,7 +5,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::GroupContext;
 use crate::plan::setting::{CONNECTIONS, CPUS};
-use crate::plan::{Plan, Profile};
+use crate::plan::Plan;
 use crate::results::figures::Environment;
 
 /// Files that a run needs besides its load connections.
@@ -62,7 +62,7 @@ fn cpu_model() -> Option<String> {
 pub fn threads(context: &GroupContext) -> usize {
     let load = &context.group.load;
     let nodes = context.nodes().len();
-    let connections = context.part().share(load.connections.into()) as usize;
+    let connections = context.plan().local_connections() as usize;
     let groups = context.run.plan.groups.len();
     let threads = match (load.threads, load.cpus.len()) {
         (Some(threads), _) => threads as usize,
@@ -75,11 +75,7 @@ pub fn threads(context: &GroupContext) -> usize {
                 0 => cores(),
                 pinned => pinned,
             };
-            let schedule = &context.group.schedule;
-            let highest = schedule
-                .profile()
-                .map(Profile::highest)
-                .or(schedule.mean_rate());
+            let highest = context.group.schedule.highest_rate();
             let for_rate = highest.map_or(usize::MAX, |rate| {
                 (rate / f64::from(context.part().of) / RATE_PER_THREAD).ceil() as usize
             });

@@ -96,7 +96,7 @@ impl Meter {
                 .counts_by_due_time()
                 .then(|| context.run.grid.clone()),
             delivery_grid: (context.consumes_queue()).then(|| context.run.grid.clone()),
-            jobs: context.has_queue().then(RoaringTreemap::new),
+            jobs: context.group.has_queue().then(RoaringTreemap::new),
             unfinished: 0,
             waiting: 0,
             latest_service_time: None,

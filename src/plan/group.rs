@@ -1,6 +1,5 @@
 //! A group is one of the loads that run at once on a target.
 
-use super::Preload;
 use std::collections::BTreeSet;
 
 use super::clients::Library;
@@ -61,24 +60,6 @@ impl Generator {
 
     pub fn is_library(&self) -> bool {
         matches!(self, Generator::Library(_))
-    }
-}
-
-impl From<&Preload> for Group {
-    fn from(preload: &Preload) -> Group {
-        let Preload {
-            load,
-            schedule,
-            source,
-            data,
-        } = preload.clone();
-        Group {
-            load,
-            schedule,
-            source,
-            data,
-            ..Group::default()
-        }
     }
 }
 
@@ -190,6 +171,11 @@ impl Group {
             Some(Receivers::Subscribers(subscribers)) => Some(subscribers),
             _ => None,
         }
+    }
+
+    /// Whether the group enqueues jobs on a queue, or consumes them.
+    pub fn has_queue(&self) -> bool {
+        self.queue().is_some() || matches!(self.source, Source::Consumption(_))
     }
 
     /// The queue on which this group enqueues jobs.

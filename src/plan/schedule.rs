@@ -68,6 +68,11 @@ impl Schedule {
         }
     }
 
+    /// The highest rate of any stage, or else the mean rate.
+    pub fn highest_rate(&self) -> Option<f64> {
+        self.profile().map(Profile::highest).or(self.mean_rate())
+    }
+
     pub fn arrivals(&self) -> Arrivals {
         match self {
             Schedule::Rate(rate) => rate.arrivals,

@@ -22,11 +22,7 @@ impl Horizon {
         let seconds = load
             .duration
             .map(|duration| (duration + group.plan.warmup.time).as_seconds());
-        let highest = group
-            .schedule
-            .profile()
-            .map(|profile| profile.highest())
-            .or(group.schedule.mean_rate());
+        let highest = group.schedule.highest_rate();
         match (load.requests, seconds, group.schedule.speed(), highest) {
             _ if let Some((operations, time)) = replay.prefills_until => {
                 Horizon { operations, time }

@@ -1,7 +1,6 @@
 //! Turns a specification from Redis's benchmark suite into a plan for the target that the user named.
 
 use crate::error::{Result, usage};
-use crate::plan::Preload;
 use std::ffi::OsString;
 use std::sync::Arc;
 
@@ -298,18 +297,10 @@ fn runnable_plan(name: &str, contents: &SpecificationBody, run: SuiteContext) ->
     if let Some(preload) = preload {
         let alone = base.group(0).plan_for("preload", preload.clone());
         engine::check(&alone, run.inputs)?;
-        let Group {
-            load,
-            schedule,
-            source,
-            data,
-            ..
-        } = preload;
-        plan.prepare.add(Prepare::Preload(Box::new(Preload {
-            load,
-            schedule,
-            source,
-            data,
+        plan.prepare.add(Prepare::Preload(Box::new(Group {
+            name: String::new(),
+            login: None,
+            ..preload
         })));
     }
     plan.prepare

@@ -151,12 +151,7 @@ impl<'a> Searcher<'a> {
         let plan = &subject.plan;
         let sought = subject.sought.as_ref();
         let groups = || plan.groups.iter();
-        let limits_latency = |group: &Group| {
-            group
-                .requirements
-                .iter()
-                .any(|limit| limit.metric.is_latency())
-        };
+        let limits_latency = |group: &Group| group.limits(Metric::is_latency);
         let limited = groups()
             .position(limits_latency)
             .or(groups().position(|group| !group.requirements.is_empty()))

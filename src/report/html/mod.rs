@@ -14,7 +14,7 @@ use self::chart::Chart;
 use super::describe::{self, distinct, failures, setup};
 use super::document::{Block, ReportTable, Text, Tone};
 use super::{escape_controls, figures};
-use crate::error::{Result, usage};
+use crate::error::{Result, failed};
 use crate::results::saved::SavedPlan;
 use crate::results::{Measured, ResultFile, Run};
 
@@ -32,7 +32,7 @@ pub fn render(result: &ResultFile) -> Result<String> {
             environment.render_named_str("page.html", include_str!("page.html"), page(result))
         })
         .map(|page| page + "\n")
-        .map_err(|cause| usage!("{cause:#}"))
+        .map_err(|cause| failed!("{cause:#}"))
 }
 
 fn page(result: &ResultFile) -> Value {

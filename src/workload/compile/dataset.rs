@@ -62,7 +62,7 @@ impl<'a> OperationRows<'a> {
         let group = self.group;
         let part = self.group.plan.local_part();
         let count = count as u64;
-        let streams = part.share(self.group.load.connections.into());
+        let streams = group.local_connections();
         let order = match (&self.id, group.data.dataset.order) {
             (Some(id), _) => RowOrder::Drawn(id.clone()),
             (None, Some(distribution)) => {

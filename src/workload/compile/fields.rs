@@ -221,7 +221,7 @@ impl<'a> FieldBuilder<'a> {
                 offset: operation_draws.earlier_draws[name] + *drawn,
             },
             part,
-            streams: part.share(self.group.load.connections.into()),
+            streams: self.group.local_connections(),
             reads: operation_draws.reads,
             rank_tables: self.rank_tables.clone(),
         };

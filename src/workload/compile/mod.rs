@@ -125,10 +125,6 @@ impl Program {
     pub fn compile(group: &GroupPlan, hints: &Hints, datasets: &Datasets) -> Result<Program> {
         rules::check_values(group)?;
         let templates = templates_of(&group.source);
-        let queue = match group.source {
-            Source::Consumption(queue) => Some(queue),
-            _ => group.queue(),
-        };
         let operations: Vec<_> = templates
             .operations
             .iter()
@@ -230,8 +226,8 @@ impl Program {
         receivers::check_consumers(group, &program)?;
         program.needs_tags = rules::check_placement(group, &program)?
             || group.target.places_by_tag
-            || queue.is_some();
-        if queue.is_some() || program.waits_for_jobs {
+            || group.has_queue();
+        if group.has_queue() || program.waits_for_jobs {
             program.queue_key = program.only_key();
         }
         if group.data.verify {
