@@ -16,7 +16,7 @@ const STARVED_PERCENT: f64 = 25.0;
 /// every request waits while the server does.
 const SERVER_STARVED_PERCENT: f64 = 15.0;
 const LONG_PAUSE_SECONDS: f64 = 0.25;
-/// CPU cpu_summary over a shorter time are mostly start-up.
+/// CPU figures over a shorter time are mostly start-up.
 const SHORTEST_SECONDS: f64 = 0.1;
 
 pub fn was_paused(figures: &Figures) -> bool {
@@ -158,7 +158,7 @@ impl Utilisation<'_> {
         format!("The rate that you set was the limit: {rate} a second ({cpu})")
     }
 
-    /// The side that was saturated, if the cpu_summary show one.
+    /// The side that was saturated, if the figures show one.
     fn saturation(&self) -> Option<(Limit, String)> {
         let client = self.client;
         let cpu = &self.cpu_summary;

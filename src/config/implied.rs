@@ -128,6 +128,7 @@ fn add_replay(builder: &mut PlanBuilder) -> Result<()> {
             mean_rate: None,
         };
     }
+    // The survey must know which function libraries the plan loads.
     builder
         .group
         .prepare

@@ -101,7 +101,7 @@ pub fn subjects(
 }
 
 /// Returns the index of the group whose rate the search raises: the one that `--raise` names, or else the only one
-/// without a rate.
+/// that sends without a rate.
 fn raised_group(plan: &Plan, typed: Option<&str>) -> Result<usize> {
     let group_names: Vec<_> = plan
         .groups
@@ -121,7 +121,6 @@ fn raised_group(plan: &Plan, typed: Option<&str>) -> Result<usize> {
                 .position(|name| names::normalize(name) == names::normalize(typed));
             index.ok_or_else(|| usage!("{RAISE}: {}", names::unknown("group", typed, &group_names)))
         }
-
         (None, &[only]) => Ok(only),
         (None, _) => Err(usage!(
             "say whose rate to raise while the other groups hold theirs, as in {RAISE} {}",

@@ -27,7 +27,7 @@ pub struct SuiteContext<'a> {
 pub type Read = fn(&[PathBuf], &[&str], SuiteContext) -> Result<Vec<Plan>>;
 
 /// Builds the plan with only the user's settings, and refuses those that a specification decides.
-pub(super) fn base(entries: &[&Entry], is_only_printed: bool, inputs: &Inputs) -> Result<Plan> {
+pub(super) fn base(entries: &[&Entry], print_plan: bool, inputs: &Inputs) -> Result<Plan> {
     if !entries.iter().any(|entry| entry.is(SUITE)) {
         return Err(usage!("{ONLY} picks specifications; add {SUITE}"));
     }
@@ -44,7 +44,7 @@ pub(super) fn base(entries: &[&Entry], is_only_printed: bool, inputs: &Inputs) -
         ));
     }
     let base = layers::plans(entries, inputs)?.remove(0);
-    if base.target.is_private() || base.flushes() || is_only_printed {
+    if base.target.is_private() || base.flushes() || print_plan {
         return Ok(base);
     }
     Err(usage!(

@@ -78,5 +78,5 @@ pub fn is_explained_by_fewer_writes(side: &Ledger, rival: &Ledger, share: f64) -
 fn falls_short(side: &Ledger, rival: &Ledger, expected: f64) -> bool {
     side.hit_rate()
         .zip(hit_rate_noise(side, rival))
-        .is_some_and(|(side, noise)| expected - side > HIT_GAP + 3.0 * noise)
+        .is_some_and(|(rate, noise)| expected - rate > HIT_GAP + 3.0 * noise)
 }

@@ -50,7 +50,7 @@ pub struct Participant {
     pub plans: Vec<Option<Plan>>,
 }
 
-/// A run of a trial, with the indexes of its contender and its test.
+/// A run of a trial, with the indexes of its participant and its test.
 pub struct TrialRun {
     pub participant: usize,
     pub test: usize,
@@ -86,7 +86,7 @@ impl Turns {
         self.obstacle.map(|obstacle| obstacle.to_string())
     }
 
-    /// Runs the contenders' first tests in turns, then their second tests, and so on. Returns `None` if an
+    /// Runs the participants' first tests in turns, then their second tests, and so on. Returns `None` if an
     /// obstacle appeared, so that the trial must be repeated without short turns.
     pub fn run_trial(
         &mut self,
@@ -106,21 +106,21 @@ impl Turns {
             .map(|participant| participant.plans.len())
             .max();
         for test in 0..tests.unwrap_or(0) {
-            let mut contender_indexes = Vec::new();
+            let mut participant_indexes = Vec::new();
             let mut entrants = Vec::new();
             let mut entrant_labels = Vec::new();
             for (index, participant) in participants.iter().enumerate() {
                 if let Some(Some(plan)) = participant.plans.get(test) {
                     let plan = seeded(
                         plan,
-                        so_far.runs.len() + trial_runs.len() + contender_indexes.len(),
+                        so_far.runs.len() + trial_runs.len() + participant_indexes.len(),
                     );
                     entrants.push(Entrant {
                         session: participant.session,
                         plan,
                     });
                     entrant_labels.push(participant.labels.clone());
-                    contender_indexes.push(index);
+                    participant_indexes.push(index);
                 }
             }
             let rules = TurnRules {
@@ -141,7 +141,11 @@ impl Turns {
                     Ok(runs) => {
                         let runs = runs.into_iter();
                         trial_runs.extend(runs.map(|(index, run)| {
-                            labelled(contender_indexes[index], entrant_labels[index].clone(), run)
+                            labelled(
+                                participant_indexes[index],
+                                entrant_labels[index].clone(),
+                                run,
+                            )
                         }));
                         break;
                     }
@@ -154,7 +158,7 @@ impl Turns {
                     Err(Halt::Refused(index, error)) => {
                         let run = refused_run(&entrants.remove(index).plan, error);
                         trial_runs.push(labelled(
-                            contender_indexes.remove(index),
+                            participant_indexes.remove(index),
                             entrant_labels.remove(index),
                             run,
                         ));
@@ -193,7 +197,7 @@ impl Turns {
     }
 }
 
-/// Finds an obstacle to short turns in the plans alone. Each contender is given as its session and the
+/// Finds an obstacle to short turns in the plans alone. Each participant is given as its session and the
 /// footprints of its tests.
 pub fn obstacle(participants: &[(usize, &[Footprint])]) -> Option<Obstacle> {
     let tests = participants.iter().map(|(_, tests)| tests.len()).max()?;

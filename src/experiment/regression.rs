@@ -108,7 +108,7 @@ fn unjudged(row: &Comparison) -> String {
 
 /// Reports a longer outage or more lost writes. These may be zero, so the values are compared and not their ratio.
 fn worse_drill(row: &Comparison, limit: f64) -> Option<String> {
-    // Only the figures of a drill have a least value.
+    // Only a drill's figures have an offset.
     row.figure().ratio_offset()?;
     let Some((baseline, candidate)) = row.baseline_value.zip(row.candidate_value) else {
         return Some(unjudged(row));

@@ -293,8 +293,8 @@ impl GroupContext {
 
     /// Makes the pacer that says when operations fall due, if the group has a rate. A warm-up keeps to a profile's
     /// first rate.
-    pub fn pacer(&self, pass: &Pass, places: ThreadShare) -> Option<Pacer> {
-        Pacer::of(&self.group, pass.is_warmup, self.part(), places)
+    pub fn pacer(&self, pass: &Pass, thread_share: ThreadShare) -> Option<Pacer> {
+        Pacer::of(&self.group, pass.is_warmup, self.part(), thread_share)
     }
 
     /// Whether the group's operations are also counted by when they fell due.

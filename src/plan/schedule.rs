@@ -13,7 +13,7 @@ pub enum Schedule {
     /// Operations fall due at their recorded times, played `speed` times as fast.
     Recorded {
         speed: f64,
-        /// The mean rate that results. It is unknown if the whole recording has one timestamp.
+        /// The mean rate that results. It is `None` until the recording has been surveyed.
         mean_rate: Option<f64>,
     },
     /// Nothing ever falls due. The connections are only held open.

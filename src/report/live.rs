@@ -26,7 +26,7 @@ const SHORTEST_SAMPLE_SECONDS: f64 = 0.05;
 
 /// The ratio at the right end of the scale on which a comparison's interval is drawn. Its inverse is at the left end.
 const SCALE_END: f64 = 1.25;
-/// A comparison's interval is not put in figures while its ends are this many times apart.
+/// A comparison's interval is too wide to show while its high end is at least this many times its low end.
 const VAGUE_RANGE: f64 = 10.0;
 
 type StyledLine = Vec<(Tone, String)>;

@@ -59,7 +59,8 @@ pub struct Figures {
     pub turns: Option<u64>,
     pub warmup_seconds: Option<f64>,
     pub stages: Vec<Stage>,
-    /// What the receivers got. There is at most one entry of each kind.
+    /// What the receivers got: at most one entry of each kind, in the order messages, jobs, timestamps.
+    /// `waits` and `limited_deliveries` rely on that order.
     pub deliveries: Vec<Deliveries>,
     pub replay: Option<ReplayResult>,
     pub recall: Option<f64>,

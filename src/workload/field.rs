@@ -197,10 +197,10 @@ pub fn render(fields: &[TemplateField], draw: &Draw, sink: &mut impl Sink) {
             }
             TemplateField::Stamp { run_id } => {
                 let mut digits = [0; STAMP_BYTES];
-                let (mark_digits, time) = digits.split_at_mut(8);
+                let (run_id_digits, time) = digits.split_at_mut(8);
                 write_hex(
                     (run_id ^ u32::from(draw.ticket.is_warmup())).into(),
-                    mark_digits,
+                    run_id_digits,
                 );
                 write_hex(draw.start.since_zero().as_nanos(), time);
                 sink.put(&digits);

@@ -39,7 +39,7 @@ pub struct Pacer {
     gap: f64,
     /// This part's offset within a gap, which keeps parts from sending together.
     stagger: f64,
-    places: ThreadShare,
+    thread_share: ThreadShare,
     poisson: Option<SplitMix>,
     taken: u64,
     /// When the next arrival would fall if the rate were always its mean.
@@ -51,7 +51,12 @@ pub struct Pacer {
 
 impl Pacer {
     /// A share of a group's arrivals, if the group has a rate. A warm-up holds a profile's first rate.
-    pub fn of(group: &Group, is_warmup: bool, part: Part, places: ThreadShare) -> Option<Pacer> {
+    pub fn of(
+        group: &Group,
+        is_warmup: bool,
+        part: Part,
+        thread_share: ThreadShare,
+    ) -> Option<Pacer> {
         let schedule = &group.schedule;
         let per_second = schedule.mean_rate()?;
         let mut profile = schedule.profile().cloned();
@@ -62,20 +67,26 @@ impl Pacer {
             per_second,
             schedule.arrivals(),
             part,
-            places,
+            thread_share,
             group.data.seed,
         );
         Some(pacer.following(profile, per_second))
     }
 
     /// `rate` is that of the whole run, over all parts.
-    pub fn new(rate: f64, arrivals: Arrivals, part: Part, places: ThreadShare, seed: u64) -> Pacer {
-        let lane = places.own.start * u64::from(part.of) + part.index();
+    pub fn new(
+        rate: f64,
+        arrivals: Arrivals,
+        part: Part,
+        thread_share: ThreadShare,
+        seed: u64,
+    ) -> Pacer {
+        let lane = thread_share.own.start * u64::from(part.of) + part.index();
         let spacing = 1e9 / rate;
         let mut pacer = Pacer {
             gap: spacing * f64::from(part.of),
             stagger: spacing * part.index() as f64,
-            places,
+            thread_share,
             poisson: (arrivals == Arrivals::Poisson)
                 .then(|| SplitMix(SplitMix(seed ^ lane.rotate_left(48)).bits())),
             taken: 0,
@@ -104,7 +115,7 @@ impl Pacer {
 
     /// The mean gap between this thread's arrivals.
     fn thread_gap(&self) -> f64 {
-        self.gap * self.places.of as f64 / self.places.count() as f64
+        self.gap * self.thread_share.of as f64 / self.thread_share.count() as f64
     }
 
     fn schedule(&mut self) {
@@ -114,10 +125,12 @@ impl Pacer {
             }
             // Computed from the count, so that rounding errors do not accumulate.
             None => {
-                let round = self.taken / self.places.count();
-                let index = self.taken % self.places.count();
+                let round = self.taken / self.thread_share.count();
+                let index = self.taken % self.thread_share.count();
                 self.stagger
-                    + self.gap * (round * self.places.of + self.places.own.start + index) as f64
+                    + self.gap
+                        * (round * self.thread_share.of + self.thread_share.own.start + index)
+                            as f64
             }
         };
         self.place_in_time();
@@ -156,7 +169,7 @@ impl Pacer {
             }
             None => {
                 let arrivals = ((end - self.stagger) / self.gap).ceil() as u64;
-                self.places
+                self.thread_share
                     .among(arrivals)
                     .saturating_sub(self.taken)
                     .max(1)

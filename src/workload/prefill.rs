@@ -37,7 +37,7 @@ pub struct Prefill {
 
 impl Prefill {
     /// Whether both prefills write some key, and with different values.
-    fn spoils(&self, other: &Prefill) -> bool {
+    fn conflicts_with(&self, other: &Prefill) -> bool {
         let [ours, theirs] = [self, other].map(|prefill| prefill.plan.group(0));
         let key_shape = |writer: &GroupPlan| {
             let words = writer
@@ -368,7 +368,7 @@ impl KeyFamily {
     }
 }
 
-/// Returns a prefill for each family of keys that `plan` names, or for `__key__` if it names none.
+/// Returns a prefill for each family of keys that `group` names, or for `__key__` if it names none.
 pub fn plans(group: &GroupPlan, datasets: &Datasets) -> Result<Vec<Prefill>> {
     if !group.prefills() || group.replay().is_some() {
         return Ok(Vec::new());
@@ -456,9 +456,9 @@ pub fn check_apart(plan: &Plan, datasets: &Datasets) -> Result<()> {
     for group in plan.group_plans() {
         let name = group.shown_name();
         let prefills = plans(&group, datasets)?;
-        let is_spoilt =
-            |(_, theirs): &&(String, Prefill)| prefills.iter().any(|it| it.spoils(theirs));
-        if let Some((other, _)) = earlier.iter().find(is_spoilt) {
+        let conflicts =
+            |(_, theirs): &&(String, Prefill)| prefills.iter().any(|it| it.conflicts_with(theirs));
+        if let Some((other, _)) = earlier.iter().find(conflicts) {
             return Err(usage!(
                 "{other} and {name} would prefill the same keys with different values; give one its own {KEY_PREFIX}"
             ));

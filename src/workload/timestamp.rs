@@ -7,7 +7,7 @@ use crate::protocol::Value;
 use crate::system::clock::Instant;
 
 pub const TIMESTAMP_BYTES: usize = 40;
-const MARK_BYTES: usize = 8;
+const RUN_ID_BYTES: usize = 8;
 
 /// When an operation was due, and which one it was.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -28,9 +28,9 @@ impl Timestamp {
     #[inline]
     pub fn to_digits(self, run_id: u32) -> [u8; TIMESTAMP_BYTES] {
         let mut digits = [0; TIMESTAMP_BYTES];
-        let (mark_digits, rest) = digits.split_at_mut(MARK_BYTES);
+        let (run_id_digits, rest) = digits.split_at_mut(RUN_ID_BYTES);
         let (due, ticket) = rest.split_at_mut(16);
-        write_hex(run_id.into(), mark_digits);
+        write_hex(run_id.into(), run_id_digits);
         write_hex(self.due.since_zero().as_nanos(), due);
         write_hex(self.ticket.0, ticket);
         digits
@@ -38,11 +38,11 @@ impl Timestamp {
 
     /// Finds the first timestamp in the text that bears this run's id.
     pub fn find(text: &[u8], run_id: u32) -> Option<Timestamp> {
-        let mut mark_digits = [0; MARK_BYTES];
-        write_hex(run_id.into(), &mut mark_digits);
+        let mut run_id_digits = [0; RUN_ID_BYTES];
+        write_hex(run_id.into(), &mut run_id_digits);
         let mut starts = text.windows(TIMESTAMP_BYTES);
         starts.find_map(|digits| {
-            let digits = str::from_utf8(digits.strip_prefix(&mark_digits)?).ok()?;
+            let digits = str::from_utf8(digits.strip_prefix(&run_id_digits)?).ok()?;
             let both = u128::from_str_radix(digits, 16).ok()?;
             Some(Timestamp {
                 due: Instant::after_zero(Span((both >> 64) as u64)),

@@ -291,7 +291,7 @@ impl Observer for MemtierTicker {
 pub fn threshold_warnings(options: &MemtierOptions, run: &Run) -> Vec<String> {
     let misses = run.total.commands.iter().filter_map(|command| {
         let threshold = options.miss_threshold?;
-let (hits, misses) = (command.hits? as f64, command.misses? as f64);
+        let (hits, misses) = (command.hits? as f64, command.misses? as f64);
         let percent = 100.0 * misses / (hits + misses);
         (percent > threshold).then(|| {
             format!(

@@ -183,7 +183,6 @@ impl MemtierOptions {
                 .requests_per_connection()
                 .map(|each| in_operations(each) * connections),
             duration: self.test_time,
-
             reconnect_every: Some(in_operations(self.reconnect_interval))
                 .filter(|&every| every > 0),
             counts_by_connection: self.client_stats.is_some(),

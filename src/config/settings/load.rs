@@ -76,7 +76,7 @@ pub static SETTINGS: &[Setting] = &[
         WARMUP,
         Type::Time,
         "Load for this long first, without counting it; auto is until throughput, hit rate and memory settle",
-|builder, text| match names::normalize(text).as_str() {
+        |builder, text| match names::normalize(text).as_str() {
             "auto" => set(&mut builder.plan.warmup, Warmup::UNTIL_SETTLED),
             _ => set(&mut builder.plan.warmup, Warmup::of(text.parse()?)),
         },

@@ -70,7 +70,6 @@ fn draw_load(traffic: Traffic, shared: &Plan, roll: &mut impl FnMut(u64) -> u64)
     if let Traffic::Replay(recording, speed) = traffic {
         let replay = Replay {
             files: vec![recording.path.clone()],
-
             passes: Some(1),
             ..Replay::default()
         };

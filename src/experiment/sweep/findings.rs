@@ -261,10 +261,10 @@ fn lowest_p99(rivals: &[&CellRuns], has_rejected: bool) -> Option<String> {
         "everywhere"
     };
     let tail = |cell: &CellRuns| cell.p99().unwrap_or(f64::INFINITY);
-    let lowest_p99 = rivals.iter().min_by(|a, b| tail(a).total_cmp(&tail(b)))?;
-    let name = &lowest_p99.summary.name;
-    let labels = lowest_p99.label_text();
-    let figures = lowest_p99.figures();
+    let quickest = rivals.iter().min_by(|a, b| tail(a).total_cmp(&tail(b)))?;
+    let name = &quickest.summary.name;
+    let labels = quickest.label_text();
+    let figures = quickest.figures();
     let slowest = rivals.iter().max_by(|a, b| tail(a).total_cmp(&tail(b)))?;
     Some(format!(
         "{name} kept the rate {scope}, and had its lowest p99 at {labels}: {figures}. It was highest at {}: {}.",

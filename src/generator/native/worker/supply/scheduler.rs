@@ -88,7 +88,7 @@ impl Scheduler {
             }
         }
         // The rate is divided as the requests are: among the streams if there are several, or else the threads.
-        let places = match streams {
+        let thread_share = match streams {
             Streams::Shared => ThreadShare {
                 own: thread.range(thread.of.into()),
                 of: thread.of.into(),
@@ -98,7 +98,7 @@ impl Scheduler {
                 of: all_streams,
             },
         };
-        scheduler.pacer = context.pacer(&pass, places);
+        scheduler.pacer = context.pacer(&pass, thread_share);
         scheduler.live = scheduler
             .streams
             .iter()
