@@ -432,9 +432,12 @@ impl<'a> TestPair<'a> {
         }
         let [on_baseline, on_candidate] = self.failed_shares().map(|share| share * 100.0);
         if (on_baseline - on_candidate).abs() > FAILURE_GAP * 100.0 {
-            let advice = if self.all_samples().any(|sample| {
-                sample.run.is_some_and(Run::had_outage) && sample.plan.expects_outage()
-            }) {
+            let had_planned_outage = |sample: Measured| {
+                let had_outage =
+                    !sample.outages.is_empty() || sample.run.is_some_and(Run::had_outage);
+                had_outage && sample.plan.expects_outage()
+            };
+            let advice = if self.all_samples().any(had_planned_outage) {
                 ""
             } else {
                 ", so fix the failures first"

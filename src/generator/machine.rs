@@ -4,8 +4,8 @@ use crate::error::{Result, failed, usage};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::GroupContext;
-use crate::plan::setting::{CONNECTIONS, CPUS};
 use crate::plan::Plan;
+use crate::plan::setting::{CONNECTIONS, CPUS};
 use crate::results::figures::Environment;
 
 /// Files that a run needs besides its load connections.

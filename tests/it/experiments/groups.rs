@@ -1,7 +1,10 @@
 //! Groups and queues in each experiment, and in parts.
 
+use std::fs;
 use std::time::Duration;
 
+use respbench::internals::results::ResultFile;
+use respbench::internals::results::figures::Outage;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -138,4 +141,36 @@ fn the_parts_of_groups_stages_and_queues_add_up() {
         ["get", "xack"].map(|name| redis.client().calls(name)),
         [800, 200]
     );
+}
+
+#[test]
+fn a_groups_failures_in_a_planned_outage_are_nothing_to_fix() {
+    let folder = TempDir::new().unwrap();
+    let sound = respbench("run --embedded --group '-t get -n 100' --group '-t set -n 100'")
+        .json()
+        .run()
+        .succeeds()
+        .json();
+    for is_planned in [true, false] {
+        let mut struck: ResultFile = serde_json::from_value(sound.clone()).unwrap();
+        let run = &mut struck.runs[0];
+        if is_planned {
+            run.plan.drill.faults = vec!["1s:restart".parse().unwrap()];
+        }
+        let group = &mut run.by_group[0];
+        group.ledger.due += 50;
+        group.ledger.lost = 50;
+        group.outages = vec![Outage {
+            seconds: 0.5,
+            recovered: true,
+            ..Outage::default()
+        }];
+        let paths = ["sound.json", "struck.json"].map(|name| folder.path().join(name));
+        fs::write(&paths[0], sound.to_string()).unwrap();
+        fs::write(&paths[1], serde_json::to_string(&struck).unwrap()).unwrap();
+        let compared = respbench("compare").arg(&paths[0]).arg(&paths[1]);
+        let said = compared.json().run().json()["warnings"].to_string();
+        assert!(said.contains("the side that failed more"), "{said}");
+        assert_eq!(said.contains("fix the failures"), !is_planned, "{said}");
+    }
 }
