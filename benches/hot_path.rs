@@ -1,7 +1,5 @@
 //! What the generator spends on each request apart from the kernel: `cargo bench`.
 
-use respbench::internals::plan::Group;
-use respbench::internals::plan::Source;
 use std::hint::black_box;
 use std::sync::Arc;
 
@@ -11,7 +9,7 @@ use respbench::internals::dataset::Datasets;
 use respbench::internals::generator::native::driver::memory::{MemoryDriver, Peer, Wire};
 use respbench::internals::generator::native::worker::{Generated, Worker};
 use respbench::internals::generator::{GroupContext, Pass, assignments};
-use respbench::internals::plan::{Load, Operation, Plan, Protocol, Span};
+use respbench::internals::plan::{Group, Load, Operation, Plan, Protocol, Source, Span};
 use respbench::internals::protocol::Scanner;
 use respbench::internals::results::Latencies;
 use respbench::internals::system::clock::Instant;

@@ -2,8 +2,7 @@
 #![no_main]
 
 use respbench::internals::dataset::Datasets;
-use respbench::internals::plan::{Layout, Operation, Plan, Protocol, Sizes, line};
-use respbench::internals::plan::{Prepare, Source};
+use respbench::internals::plan::{Layout, Operation, Plan, Prepare, Protocol, Sizes, Source, line};
 use respbench::internals::protocol::encode;
 use respbench::internals::workload::{Draw, Hints, Outbox, Program, Ticket, prefill};
 

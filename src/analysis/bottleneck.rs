@@ -3,10 +3,9 @@
 use super::rate;
 use crate::plan::setting::{CONNECTIONS, PIPELINE, POOL, SPIN, TASKS, THREADS};
 use crate::plan::units::grouped;
-use crate::results::Figures;
-use crate::results::Measured;
 use crate::results::figures::{Bottleneck, Limit};
 use crate::results::server::{BusiestThread, ServerStats};
+use crate::results::{Figures, Measured};
 
 /// Above this share of a core, requests already queue for the thread.
 pub const BUSY_PERCENT: f64 = 80.0;

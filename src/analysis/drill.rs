@@ -5,10 +5,9 @@ use crate::plan::Span;
 use crate::plan::drill::STALL;
 use crate::plan::setting::AUDIT_WAIT;
 use crate::plan::units::grouped;
-use crate::results::Measured;
 use crate::results::audit::Recovery;
 use crate::results::figures::Outage;
-use crate::results::{ErrorKind, Ledger, Run};
+use crate::results::{ErrorKind, Ledger, Measured, Run};
 
 /// A p99 is normal up to this factor and margin above the usual one. The margin covers a machine's jitter.
 const HIGH_FACTOR: u64 = 2;

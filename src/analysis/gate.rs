@@ -1,17 +1,15 @@
 //! Holds runs to their requirements, and decides the exit code.
 
 use crate::error::Exit;
-use crate::plan::Dataset;
-use crate::plan::Requirement;
 use crate::plan::requirement::Metric;
 use crate::plan::setting::{AUDIT, DURATION, GROUP, RATE};
 use crate::plan::units::grouped;
-use crate::results::Measured;
+use crate::plan::{Dataset, Requirement};
 use crate::results::audit::Interruption;
 use crate::results::deliveries::Deliveries;
 use crate::results::figures::{Gate, Outage};
 use crate::results::latency::rank_of;
-use crate::results::{ErrorKind, Latencies, Run, Status};
+use crate::results::{ErrorKind, Latencies, Measured, Run, Status};
 
 /// Judges one requirement. An operation that failed, was lost or was unsent counts as infinitely slow.
 pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencies) -> Gate {

@@ -2,8 +2,7 @@
 
 use crate::plan::setting::{CONNECTIONS, CONSUMERS, RATE};
 use crate::plan::units::grouped;
-use crate::results::Measured;
-use crate::results::Run;
+use crate::results::{Measured, Run};
 
 /// The share of the jobs that may be waiting when the last is enqueued, besides one for each
 /// consumer and a few for chance.

@@ -1,7 +1,6 @@
 //! Whether a run kept its fixed rate. Warnings, searches and sweeps share this test.
 
-use crate::plan::Arrivals;
-use crate::plan::Schedule;
+use crate::plan::{Arrivals, Schedule};
 use crate::results::Measured;
 
 /// How many standard deviations of Poisson arrivals may be put down to chance.

@@ -1,10 +1,9 @@
 //! Compares our count of each command with the servers' own.
 
-use crate::generator::RunContext;
 use std::collections::BTreeMap;
 
 use crate::audit;
-use crate::generator::GroupContext;
+use crate::generator::{GroupContext, RunContext};
 use crate::plan::{Protocol, line};
 use crate::results::server::{Count, Reconciliation};
 use crate::results::totals::Totals;

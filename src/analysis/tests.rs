@@ -1,16 +1,12 @@
 //! Verdicts from INFO as each server spells it, and each warning from the run that earns it.
 
 use super::{bottleneck, warnings};
-use crate::plan::Group;
-use crate::plan::Source;
-use crate::plan::{Operation, Plan, Span};
-use crate::results::Figures;
-use crate::results::deliveries::Deliveries;
-use crate::results::deliveries::QueueResult;
+use crate::plan::{Group, Operation, Plan, Source, Span};
+use crate::results::deliveries::{Deliveries, QueueResult};
 use crate::results::figures::{CommandResult, Interval, Limit};
 use crate::results::replay::{ReplayResult, SkipReason, Skipped};
 use crate::results::server::{ServerFacts, ServerStats};
-use crate::results::{Code, Ledger, Run, Summary};
+use crate::results::{Code, Figures, Ledger, Run, Summary};
 use crate::system::clock::Instant;
 use crate::target::watch::{Fields, Process, Sample, ThreadTimes, change, product};
 

@@ -3,18 +3,16 @@
 use super::bottleneck::{BUSY_PERCENT, is_starved, was_paused};
 use super::failed_operations::{error_replies, lost_operations};
 use super::{drill, queue, rate};
-use crate::plan::Group;
 use crate::plan::setting::{
     AT, AUDIT, CLUSTER, CONNECTIONS, CPUS, DURATION, FAULT, KEYS, KEYSPACE, LOOP, PIPELINE,
     PREFILL, RATE, RECALL_PREFIX, REPLAY_ALL, REQUESTS, SETUP, SPEED, SPIN, START_AT, THREADS,
     VALUE_SIZE, VECTORS, VERIFY, WARMUP,
 };
 use crate::plan::units::grouped;
-use crate::plan::{Distribution, Layout, Span, Streams};
-use crate::results::Measured;
+use crate::plan::{Distribution, Group, Layout, Span, Streams};
 use crate::results::figures::{EventKind, Limit};
 use crate::results::replay::SkipReason;
-use crate::results::{Code, Run, Warning};
+use crate::results::{Code, Measured, Run, Warning};
 
 const HIGH_MISS_SHARE: f64 = 0.2;
 const SHORT_SECONDS: f64 = 0.5;

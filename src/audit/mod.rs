@@ -7,13 +7,13 @@ mod history;
 mod replicas;
 mod writer;
 
-use crate::error::{Result, failed};
 use std::sync::{Arc, Mutex};
 
 use counter::{CounterError, ShardCounter};
 use replicas::ReplicaStats;
 use writer::Writer;
 
+use crate::error::{Result, failed};
 use crate::plan::drill::Audit;
 use crate::plan::setting::AUDIT;
 use crate::plan::{Address, Layout, Span};

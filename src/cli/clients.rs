@@ -1,12 +1,12 @@
 //! `respbench clients` works like `respbench run`, but sends through a client library such as fred.
 
-use crate::error::{Exit, Result, usage};
 use clap::{ArgMatches, Command};
 
 use super::output::{files, with_output_flags};
 use super::{parts, run};
 use crate::config::flags::{with_flags_under, with_plan_flags};
 use crate::config::settings::Heading;
+use crate::error::{Exit, Result, usage};
 use crate::plan::clients::Trace;
 
 const EXAMPLES: &str = "\

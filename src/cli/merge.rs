@@ -1,6 +1,5 @@
 //! `respbench merge` joins the results of a run that was divided among machines with `--part`.
 
-use crate::error::{Exit, Result, usage};
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
@@ -12,6 +11,7 @@ use crate::analysis::merge::merge;
 use crate::cli::output;
 use crate::config::flags::values_of;
 use crate::config::request::{annotated, with_annotation_flags};
+use crate::error::{Exit, Result, usage};
 use crate::launch::saved_parts;
 use crate::report::streams;
 use crate::results::{Code, Status};

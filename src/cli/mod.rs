@@ -12,7 +12,6 @@ mod run;
 mod serve;
 mod traffic;
 
-use crate::error::{Exit, Result, usage};
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::path::Path;
@@ -21,6 +20,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use crate::compat;
 use crate::engine::Inputs;
+use crate::error::{Exit, Result, usage};
 use crate::report::streams;
 
 type CommandModule = (fn() -> Vec<Command>, fn(&str, &ArgMatches) -> Result<Exit>);

@@ -1,6 +1,5 @@
 //! The flags that say where results go.
 
-use crate::error::{Result, usage};
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
@@ -8,6 +7,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 use crate::config::flags::values_of;
 use crate::config::settings::Heading;
 use crate::engine::Inputs;
+use crate::error::{Result, usage};
 use crate::experiment::Runner;
 use crate::plan::setting::REPLAY;
 use crate::report::Format;

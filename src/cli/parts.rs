@@ -1,9 +1,9 @@
 //! The flags for dividing a run among many machines, and for watching it through Prometheus.
 
-use crate::error::{Error, Result, usage};
 use clap::{Arg, ArgMatches, Command};
 
 use crate::config::settings::Heading;
+use crate::error::{Error, Result, usage};
 use crate::launch::emit::{EmitOptions, Launcher};
 use crate::launch::prometheus;
 use crate::plan::{Part, units};

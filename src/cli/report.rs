@@ -8,8 +8,7 @@ use super::output::with_output_flags;
 use crate::cli::output;
 use crate::config::request::{annotated, with_annotation_flags};
 use crate::error::{Exit, Result};
-use crate::report::is_experiment;
-use crate::report::{file, streams, text};
+use crate::report::{file, is_experiment, streams, text};
 
 const EXAMPLES: &str = "Examples:
   respbench report result.json

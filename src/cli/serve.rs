@@ -1,6 +1,5 @@
 //! `respbench serve` runs the embedded server without generating any load.
 
-use crate::error::{Exit, Result, failed, usage};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,6 +7,7 @@ use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::iterator::Signals;
 
+use crate::error::{Exit, Result, failed, usage};
 use crate::plan::address::REDIS_PORT;
 use crate::plan::sizes::MAX_VALUE_BYTES;
 use crate::plan::{Address, Data, Embedded, units};

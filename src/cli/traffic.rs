@@ -1,6 +1,5 @@
 //! `respbench record` and `respbench learn`.
 
-use crate::error::{Exit, Result, failed, usage};
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
@@ -8,6 +7,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 use super::output::is_same_file;
 use crate::config::flags::values_of;
 use crate::config::request::{plan_for_recording, with_recording_flags};
+use crate::error::{Exit, Result, failed, usage};
 use crate::plan::load::MAX_REQUESTS;
 use crate::plan::units::{self, grouped};
 use crate::report::figures::{self, plural};

@@ -1,13 +1,13 @@
 //! The flags that respbench adds to every dialect (an imitation of another tool's command line), and helpers that the
 //! dialects share.
 
-use crate::error::{Exit, Result, usage};
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use super::spellings::Spellings;
 use crate::config::scenario;
 use crate::engine::{self, Inputs};
+use crate::error::{Exit, Result, usage};
 use crate::plan::{Plan, Span};
 use crate::report::streams::{err, print};
 use crate::report::{self, Format};

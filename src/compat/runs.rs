@@ -1,7 +1,6 @@
 //! Runs plans for a dialect (an imitation of another tool's command line), and tracks the exit code and the warnings
 //! already given.
 
-use crate::error::{Error, Exit, Result};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -9,6 +8,7 @@ use super::flags::RespbenchFlags;
 use super::spellings::Spellings;
 use crate::analysis::gate;
 use crate::engine::Inputs;
+use crate::error::{Error, Exit, Result};
 use crate::experiment::{Executor, Runner};
 use crate::plan::Plan;
 use crate::report::output::Outputs;

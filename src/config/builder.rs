@@ -1,23 +1,20 @@
 //! Settings are applied one by one to a [`PlanBuilder`]. Finishing it fills in the defaults and yields the plans.
 
-use crate::error::{Result, usage};
-use crate::plan::{
-    Arrivals, Clients, Data, Group, Preparations, Prepare, Profile, Rate, Schedule, Source,
-    Subscribers, Templates,
-};
 use std::collections::HashMap;
 use std::mem::take;
 use std::path::PathBuf;
 
 use crate::engine::Inputs;
+use crate::error::{Result, usage};
 use crate::plan::address::{MEMCACHE_PORT, REDIS_PORT, SENTINEL_PORT, Uri};
 use crate::plan::builtin::{self, BuiltinTest};
 use crate::plan::password::HIDDEN;
 use crate::plan::setting::*;
 use crate::plan::units::grouped;
 use crate::plan::{
-    Address, Layout, Operation, Plan, Protocol, QueueKind, Replay, Secret, Span, Spawn, Step,
-    Target, line, secrets,
+    Address, Arrivals, Clients, Data, Group, Layout, Operation, Plan, Preparations, Prepare,
+    Profile, Protocol, QueueKind, Rate, Replay, Schedule, Secret, Source, Span, Spawn, Step,
+    Subscribers, Target, Templates, line, secrets,
 };
 use crate::results::Code;
 use crate::target::spawn::{self, starts_memcached};

@@ -2,11 +2,9 @@
 
 use super::request::Request;
 use super::settings::SettingValue;
-use crate::plan::{Group, Warmup};
-
 use crate::error::Result;
-use crate::plan::Plan;
 use crate::plan::setting::SERVER_SETTING;
+use crate::plan::{Group, Plan, Warmup};
 use crate::target::spawn;
 
 /// One cell of a sweep, or one side of a comparison.

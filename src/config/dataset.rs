@@ -5,8 +5,7 @@ use crate::error::Result;
 use crate::plan::dataset::Vectors;
 use crate::plan::line::DataPlaceholder;
 use crate::plan::requirement::Metric;
-use crate::plan::{Dataset, Plan, Span, Streams};
-use crate::plan::{Group, Prepare, Schedule, Warmup};
+use crate::plan::{Dataset, Group, Plan, Prepare, Schedule, Span, Streams, Warmup};
 
 /// Adjusts each plan's dataset settings to its commands. `plans` come from one set of settings and have one group
 /// each. `seed` is the value of `--seed`, if it was given.

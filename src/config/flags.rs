@@ -1,12 +1,12 @@
 //! The settings as flags: declaring them, and reading what was typed.
 
-use crate::error::{Result, usage};
 use std::path::PathBuf;
 
 use clap::error::ContextKind;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use super::settings::{self, Arity, Heading, SettingValue, ValueType};
+use crate::error::{Result, usage};
 use crate::plan::line;
 use crate::plan::setting::*;
 

@@ -1,9 +1,6 @@
 //! Builds a plan from named groups (`--group` or `[[group]]`), which are workloads that run at the same time.
 //! Settings given outside any group are called outer settings, and serve as the groups' defaults.
 
-use crate::error::{Result, usage};
-use crate::plan::load::MAX_GROUPS;
-use crate::plan::{Group, GroupPlan};
 use std::path::PathBuf;
 
 use super::builder::PlanBuilder;
@@ -12,11 +9,11 @@ use super::layers::{self, Entry, EntryValue};
 use super::scenario::Scenario;
 use super::settings::SettingValue;
 use crate::engine::{self, Inputs};
+use crate::error::{Result, usage};
 use crate::experiment::sides::number_duplicates;
-use crate::plan::Requirement;
-use crate::plan::load::DEFAULT_DURATION;
+use crate::plan::load::{DEFAULT_DURATION, MAX_GROUPS};
 use crate::plan::setting::*;
-use crate::plan::{Plan, Span, names};
+use crate::plan::{Group, GroupPlan, Plan, Requirement, Span, names};
 use crate::traffic::Horizon;
 
 /// The groups' seeds differ by this much, so that they stay distinct when later phases and trials add to them.

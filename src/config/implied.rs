@@ -5,8 +5,10 @@ use crate::error::{Result, usage};
 use crate::plan::line::{self, Piece};
 use crate::plan::load::{DEFAULT_DURATION, MAX_RATE};
 use crate::plan::setting::*;
-use crate::plan::{GroupPlan, Prepare, Receivers, Schedule, Source};
-use crate::plan::{KeySpace, Listen, Operation, Plan, Profile, Queue, Sizes, Span, Step, builtin};
+use crate::plan::{
+    GroupPlan, KeySpace, Listen, Operation, Plan, Prepare, Profile, Queue, Receivers, Schedule,
+    Sizes, Source, Span, Step, builtin,
+};
 
 const DEFAULT_CHANNEL: &str = "respbench";
 const MESSAGE_BYTES: u64 = 32;

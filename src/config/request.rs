@@ -1,7 +1,5 @@
 //! What the user asked for with flags and scenario files, and the plans that follow from it.
 
-use crate::error::{Error, Result, usage};
-use crate::plan::Prepare;
 use std::collections::HashMap;
 use std::path::PathBuf;
 
@@ -13,8 +11,9 @@ use super::scenario::Scenario;
 use super::settings::{Heading, PlanBuilder, Setting, SettingValue};
 use super::{groups, layers, settings, suite};
 use crate::engine::{self, Inputs};
+use crate::error::{Error, Result, usage};
 use crate::plan::setting::*;
-use crate::plan::{Plan, Protocol, units};
+use crate::plan::{Plan, Prepare, Protocol, units};
 use crate::results::ResultFile;
 
 /// The settings that also apply to a result that was saved.

@@ -1,7 +1,5 @@
 //! Works out what the sides of a comparison are.
 
-use crate::error::{Error, Result, usage};
-use crate::plan::Prepare;
 use std::path::PathBuf;
 
 use super::contender::{Contender, warmed_alike};
@@ -10,11 +8,12 @@ use super::request::Request;
 use super::settings::{Arity, SettingValue};
 use super::vary::{self, OptionName, VariedOption};
 use crate::engine::Inputs;
+use crate::error::{Error, Result, usage};
 use crate::experiment::Labels;
 use crate::experiment::compare::Side;
 use crate::experiment::sides::number_duplicates;
 use crate::plan::setting::*;
-use crate::plan::{Plan, Secret, names};
+use crate::plan::{Plan, Prepare, Secret, names};
 
 /// Each of these flags names a server by itself, so several of them make several sides.
 const TARGET_FLAGS: [SettingId; 4] = [URI, SOCKET, SPAWN, EMBEDDED];

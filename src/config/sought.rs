@@ -6,10 +6,8 @@ use super::vary::{self, OptionName, VariedOption};
 use crate::error::{Result, usage};
 use crate::experiment::Labels;
 use crate::experiment::search::{FIRST_RATE, Sought, Subject};
-use crate::plan::Schedule;
-use crate::plan::Warmup;
 use crate::plan::setting::{FOR, GROUP, GROUP_SETTING, RAISE, RATE, VALUE_SIZE, WARMUP};
-use crate::plan::{Plan, Protocol, Span, names, units};
+use crate::plan::{Plan, Protocol, Schedule, Span, Warmup, names, units};
 use crate::results::answers::Unit;
 
 const MAX_SEARCHES: usize = 100;

@@ -1,11 +1,11 @@
 //! Combines the user's settings with `--suite`, which runs Redis's benchmark specifications from YAML files.
 
-use crate::error::{Result, usage};
 use std::path::PathBuf;
 
 use super::layers::{self, Entry};
 use super::settings::Heading;
 use crate::engine::Inputs;
+use crate::error::{Result, usage};
 use crate::plan::Plan;
 use crate::plan::setting::*;
 

@@ -1,10 +1,10 @@
 //! Reads text files as editors on any system save them.
 
-use crate::error::{Result, usage};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use crate::error::{Result, usage};
 use crate::system::text::decode;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;

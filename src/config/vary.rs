@@ -1,13 +1,12 @@
 //! Parses `--vary option=a,b,c`, and builds the grid of all combinations when several options are varied.
 
-use crate::error::Error;
-use crate::error::{Result, usage};
 use std::fmt;
 
 use crate::config::contender::{Contender, warmed_alike};
 use crate::config::request::Request;
 use crate::config::settings;
 use crate::config::settings::{Setting, SettingValue, ValueType};
+use crate::error::{Error, Result, usage};
 use crate::experiment::Labels;
 use crate::experiment::sides::number_duplicates;
 use crate::experiment::sweep::{MAX_CELLS, SweepPoint};

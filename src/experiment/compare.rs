@@ -8,9 +8,8 @@ use super::sides::{judge, match_tests, nothing_in_common, number_duplicates};
 use super::{Executor, Labels, SIDE, balanced_order, cores, refused_run, run_labelled, with_trial};
 use crate::engine::turns::Footprint;
 use crate::error::{Result, usage};
-use crate::plan::Group;
 use crate::plan::setting::{ONLY, SUITE};
-use crate::plan::{Plan, Span};
+use crate::plan::{Group, Plan, Span};
 use crate::results::answers::{Procedure, Stop};
 use crate::results::{Comparison, ResultFile, Run};
 

@@ -2,9 +2,8 @@
 //! share one in some trials and not in others.
 
 use crate::generator::machine::{self, DEFAULT_THREADS};
-use crate::plan::Group;
 use crate::plan::units::plural;
-use crate::plan::{Plan, Spawn};
+use crate::plan::{Group, Plan, Spawn};
 use crate::results::Run;
 use crate::system::source::Pipes;
 use crate::target::spawn;

@@ -1,6 +1,5 @@
 //! Compares one test on the baseline and on one candidate, figure by figure.
 
-use crate::results::Measured;
 use std::collections::BTreeSet;
 
 use super::cores::Crowding;
@@ -16,7 +15,7 @@ use crate::plan::{Group, Protocol};
 use crate::report::figures;
 use crate::results::answers::{Figure, Verdict};
 use crate::results::replay::ReplayResult;
-use crate::results::{Code, Comparison, Ledger, Run, Warning};
+use crate::results::{Code, Comparison, Ledger, Measured, Run, Warning};
 use crate::system::source::Pipes;
 
 /// How far the sides' shares of failed operations may differ before their speeds cannot be compared.

@@ -2,17 +2,14 @@
 
 use std::rc::Rc;
 
-use super::Executor;
-use super::Labels;
+use super::{Executor, Labels};
 use crate::engine::turns::{self, Entrant, Halt, TurnRules};
 use crate::engine::{Inputs, Session};
 use crate::error::{Exit, Result};
-use crate::plan::Span;
-use crate::plan::{Embedded, Plan};
+use crate::plan::{Embedded, Plan, Span};
 use crate::report::output::Outputs;
 use crate::report::{streams, text};
-use crate::results::Phase;
-use crate::results::{Observer, ResultFile, Run};
+use crate::results::{Observer, Phase, ResultFile, Run};
 use crate::system::Interrupt;
 use crate::system::clock::{Clock, Instant};
 

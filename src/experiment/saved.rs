@@ -1,6 +1,5 @@
 //! Comparisons of results that were saved.
 
-use crate::error::{Result, usage};
 use std::path::Path;
 
 use super::compare::paired_rules;
@@ -8,6 +7,7 @@ use super::pair::VerdictRules;
 use super::setup::setup_changes;
 use super::sides::{judge, nothing_in_common, number_duplicates};
 use super::{SIDE, TRIAL};
+use crate::error::{Result, usage};
 use crate::plan::setting::JSON;
 use crate::report::file;
 use crate::results::answers::{Procedure, Stop};

@@ -1,10 +1,10 @@
 //! Finds differences in how two runs were set up.
 
-use crate::results::saved::SavedPlan;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::analysis::merge::flatten;
 use crate::results::Run;
+use crate::results::saved::SavedPlan;
 
 /// Describes each difference between the plans and machines of two runs, apart from which server they were
 /// aimed at.

@@ -1,10 +1,10 @@
 //! Compares each candidate's runs with the baseline's. The runs may be new or read from a file.
 
-use crate::error::{Error, usage};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::pair::{TestPair, VerdictRules};
 use super::{SIDE, TRIAL};
+use crate::error::{Error, usage};
 use crate::results::answers::{Difference, Figure};
 use crate::results::{Code, Comparison, ResultFile, Run, Warning};
 use crate::system::source::Pipes;

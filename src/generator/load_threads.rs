@@ -1,12 +1,12 @@
 //! The threads that send load, and the few messages between them and the coordinator.
 
-use crate::error::{Result, failed};
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::{Ending, Outcome, Pass, Slice};
+use crate::error::{Result, failed};
 use crate::plan::Span;
 use crate::plan::setting::THREADS;
 use crate::results::Warning;

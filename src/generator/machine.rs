@@ -1,9 +1,9 @@
 //! The machine that generates the load: what it is, its cores, and its limit on open files.
 
-use crate::error::{Result, failed, usage};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::GroupContext;
+use crate::error::{Result, failed, usage};
 use crate::plan::Plan;
 use crate::plan::setting::{CONNECTIONS, CPUS};
 use crate::results::figures::Environment;

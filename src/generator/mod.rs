@@ -14,7 +14,6 @@ mod outcome;
 mod pass;
 mod pause;
 
-use crate::error::Result;
 use std::sync::Arc;
 
 pub use assignment::{Assignment, assignments};
@@ -26,6 +25,7 @@ pub use outcome::{Downtime, Outcome};
 pub use pass::{BRIEF_DRAIN, Pass, SLICE, Slice, TICK};
 pub use pause::Pauses;
 
+use crate::error::Result;
 use crate::plan::Generator;
 
 /// The threads that send a group's load. If pinned, they skip the first `threads_before` cores.

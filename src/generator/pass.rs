@@ -1,7 +1,6 @@
 //! What a generator is asked to do, and what it hands back.
 
-use crate::plan::GroupPlan;
-use crate::plan::{Arrivals, Span};
+use crate::plan::{Arrivals, GroupPlan, Span};
 use crate::results::recorder::Recorder;
 use crate::system::clock::Instant;
 

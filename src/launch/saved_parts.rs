@@ -1,12 +1,12 @@
 //! Reads the results that the parts of a distributed run saved, from files or from logs.
 
-use crate::error::{Result, usage};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
 use super::logs;
 use crate::analysis::merge::SavedPart;
+use crate::error::{Result, usage};
 use crate::report::file;
 
 const STDIN: &str = "-";

@@ -1,6 +1,5 @@
 //! Where a server listens, and the URIs that say so.
 
-use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -9,6 +8,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::{Protocol, Secret, Tls, names, password, units};
+use crate::error::{Error, Result, usage};
 use crate::plan::setting::URI;
 
 pub const REDIS_PORT: u16 = 6379;

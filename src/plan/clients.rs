@@ -1,6 +1,5 @@
 //! Which client library sends the load, and how it is set up.
 
-use crate::error::{Error, Result, usage};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
@@ -12,6 +11,7 @@ use url::Url;
 use super::names;
 use super::units::grouped;
 use crate::choices;
+use crate::error::{Error, Result, usage};
 
 pub const MAX_TASKS: u64 = 1_000_000;
 pub const MAX_POOL: u64 = 10_000;

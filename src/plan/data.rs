@@ -1,12 +1,12 @@
 //! The keys and values that a group's operations use.
 
-use crate::error::{Error, Result, usage};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
 use super::{DataType, Dataset, KeySpace, Sizes, Span, names, units};
 use crate::choices;
+use crate::error::{Error, Result, usage};
 
 /// What fills the placeholders of a group's commands, and what its prefill writes.
 #[derive(Debug, Clone, PartialEq)]

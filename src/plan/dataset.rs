@@ -1,6 +1,5 @@
 //! The user's own data: a file of rows, and vectors to index and to search for.
 
-use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -10,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Distribution, units};
 use crate::choices;
+use crate::error::{Error, Result, usage};
 
 pub const MAX_DIMENSIONS: u64 = 65_536;
 /// The most numbers in one file of vectors. That many take 8 GiB.

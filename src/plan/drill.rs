@@ -1,6 +1,5 @@
 //! What a run does to its servers on purpose, and the audit that shows what became of their writes.
 
-use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::str::FromStr;
 
@@ -9,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Span, names, units};
 use crate::choices;
+use crate::error::{Error, Result, usage};
 
 /// A reply that takes this long is an outage.
 pub const STALL: Span = Span::millis(100);

@@ -1,10 +1,10 @@
 //! Commands that are sent beside the load, at a time or at intervals.
 
-use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::str::FromStr;
 
 use super::{Span, line};
+use crate::error::{Error, Result, usage};
 
 /// An event may not repeat faster, since each sending opens a connection and is listed in the result.
 const SHORTEST_PERIOD: Span = Span::millis(10);

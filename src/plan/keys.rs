@@ -1,6 +1,5 @@
 //! Key spaces: which ids exist, and how often each is drawn.
 
-use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::str::FromStr;
 
@@ -8,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{DataType, Sizes, names, units};
+use crate::error::{Error, Result, usage};
 
 pub const MAX_KEYS: u64 = 1_000_000_000_000;
 const DEFAULT_ZIPF_EXPONENT: f64 = 0.99;

@@ -2,10 +2,10 @@
 //!
 //! Placeholders are found in the text as typed, so `\x5f_key__` in double quotes is literal.
 
-use crate::error::{Result, usage};
 use std::ops::Range;
 
 use super::names;
+use crate::error::{Result, usage};
 
 const COLUMN: &str = "__field:";
 

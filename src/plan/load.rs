@@ -1,12 +1,12 @@
 //! A group's connections, threads and length, the warm-up, and the parts that a run can be divided into.
 
-use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
 use super::{Profile, Span, units};
 use crate::choices;
+use crate::error::{Error, Result, usage};
 
 pub const DEFAULT_DURATION: Span = Span::seconds(3);
 /// How long a warm-up waits for things to settle.

@@ -1,11 +1,11 @@
 //! Operations and their steps, as the user writes them.
 
-use crate::error::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::line::DataPlaceholder;
 use super::{Span, line};
+use crate::error::Result;
 
 /// What is counted and timed: one command, or a sequence on one connection.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,10 +1,10 @@
 //! Steps and ramps of a rate or of a number of connections: `5k for 10s, 5k..20k for 10s`.
 
-use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::str::FromStr;
 
 use super::{Span, units};
+use crate::error::{Error, Result, usage};
 
 pub const MAX_STAGES: usize = 1000;
 

@@ -1,11 +1,11 @@
 //! Limits that a run must keep, such as `p99<1ms`.
 
-use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::str::FromStr;
 
 use super::drill::STALL;
 use super::{Span, names, units};
+use crate::error::{Error, Result, usage};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Requirement {

@@ -1,10 +1,10 @@
 //! The sizes of values.
 
-use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::str::FromStr;
 
 use super::units;
+use crate::error::{Error, Result, usage};
 
 pub const MAX_VALUE_BYTES: u64 = 512 << 20;
 pub const MAX_WEIGHT: u64 = 1_000_000_000;

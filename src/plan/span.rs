@@ -1,6 +1,5 @@
 //! Lengths of time.
 
-use crate::error::{Error, Result, usage};
 use std::fmt;
 use std::ops::{Add, Div, Mul, Sub};
 use std::str::FromStr;
@@ -10,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::units::{decimal, split_unit};
+use crate::error::{Error, Result, usage};
 
 const LONGEST_SECONDS: f64 = 10.0 * 365.0 * 86_400.0;
 

@@ -1,6 +1,5 @@
 //! Where results go: the terminal, files and pipes. No result is lost.
 
-use crate::error::{Error, Result, usage};
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, IsTerminal, Write};
@@ -11,6 +10,7 @@ use std::time::{Duration, Instant};
 use super::live::Live;
 use super::streams::{check_stdout, err, error, is_stdout_open, out, write_stdout};
 use super::{Format, file, text};
+use crate::error::{Error, Result, usage};
 use crate::report;
 use crate::results::{Code, Observer, Progress, ResultFile, Run, Status};
 

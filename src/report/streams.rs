@@ -1,11 +1,11 @@
 //! Writing to stdout and stderr. No write panics, whatever became of the reader.
 
-use crate::error::{Exit, Result, failed};
 use std::io::{self, ErrorKind, Write};
 use std::sync::OnceLock;
 
 use anstyle::AnsiColor;
 
+use crate::error::{Exit, Result, failed};
 use crate::plan::password::HIDDEN;
 use crate::report;
 

@@ -1,12 +1,11 @@
 //! What experiments conclude from several runs.
 
-use super::Measured;
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Latencies, Run, Summary};
+use super::{Latencies, Measured, Run, Summary};
 use crate::choices;
 use crate::plan::{Span, units};
 

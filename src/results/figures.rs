@@ -1,6 +1,5 @@
 //! What was measured of one group, or of all a run's groups together.
 
-use crate::error::Result;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -18,6 +17,7 @@ pub use super::timeline::{Interval, IntervalCommand, add_depths};
 pub use super::verdict::{Bottleneck, Gate, Limit};
 use super::{Code, ErrorKind, Latencies, Ledger, Summary, Warning};
 use crate::choices;
+use crate::error::Result;
 
 /// Ends the first line of a failure whose other lines are from a server's log.
 pub const LOG_FOLLOWS: &str = "; its log ends:";

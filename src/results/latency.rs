@@ -1,6 +1,5 @@
 //! Latency histograms, and the percentiles read from them.
 
-use crate::error::{Result, usage};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use hdrhistogram::Histogram;
@@ -8,6 +7,7 @@ use hdrhistogram::serialization::{Deserializer, Serializer, V2DeflateSerializer}
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::error::{Result, usage};
 use crate::plan::Span;
 
 const DIGITS: u8 = 3;

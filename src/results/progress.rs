@@ -2,8 +2,7 @@
 
 use super::{Latencies, Ledger};
 use crate::choices;
-use crate::plan::Group;
-use crate::plan::Plan;
+use crate::plan::{Group, Plan};
 
 choices!(Phase {
     Connect = "connect",

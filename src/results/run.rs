@@ -1,14 +1,12 @@
 //! The result of one run: the total of its load, the figures of each group, and what happened to the servers.
 
-use crate::plan::Clients;
 use std::collections::BTreeMap;
 
 use super::audit::{AuditResult, Recovery};
 use super::figures::{EventResult, Figures, Status};
-
 use super::server::{Reconciliation, ServerStats};
 use super::{Summary, Warning};
-use crate::plan::{Group, GroupPlan, Load, Plan, Span};
+use crate::plan::{Clients, Group, GroupPlan, Load, Plan, Span};
 
 /// `saved::SavedRun` is the form in which a run is saved, and documents its fields.
 #[derive(Debug, Clone, Default, PartialEq)]

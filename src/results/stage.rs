@@ -1,10 +1,10 @@
 //! The figures of one stage of a run whose rate or connections change.
 
-use crate::error::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Latencies, Summary};
+use crate::error::Result;
 
 /// The figures of one stage of a run. A new stage begins wherever any group's profile begins one.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -14,7 +14,6 @@ pub mod service;
 mod sockets;
 mod store;
 
-use crate::error::{Result, failed};
 use std::io;
 use std::thread::{self, JoinHandle};
 
@@ -22,6 +21,7 @@ use mio::Waker;
 use service::Service;
 use sockets::EventLoop;
 
+use crate::error::{Result, failed};
 use crate::plan::{Address, Embedded};
 
 #[derive(Debug, Clone, PartialEq)]

@@ -1,6 +1,5 @@
 //! Turns a signal such as SIGINT into a request to stop and keep what was measured.
 
-use crate::error::{Error, Result, failed};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -8,6 +7,7 @@ use std::time::Duration;
 
 use super::clock::Clock;
 use super::signals;
+use crate::error::{Error, Result, failed};
 use crate::plan::Span;
 
 const POLL_PERIOD: Duration = Duration::from_millis(20);

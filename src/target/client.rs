@@ -1,6 +1,5 @@
 //! A blocking connection, for everything that is not load.
 
-use crate::error::{Error, Result, failed};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -13,6 +12,7 @@ use super::own_address::check_is_ours;
 use super::tls;
 use super::tls::TlsConnector;
 use super::topology::{Endpoint, Node, resolve};
+use crate::error::{Error, Result, failed};
 use crate::plan::setting::{CERT, EMBEDDED, KEY, SPAWN, TLS};
 use crate::plan::{Address, Protocol, Span, Target};
 use crate::protocol::{Kind, Scanner, Value, encode};

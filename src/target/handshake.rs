@@ -1,8 +1,8 @@
 //! How a connection is set up, and what it means when a server turns one away.
 
-use crate::error::{Result, usage};
 use std::path::Path;
 
+use crate::error::{Result, usage};
 use crate::plan::setting::{CLUSTER, CONNECTIONS, DB, ON_CONNECT, PASSWORD, RESP3, USER};
 use crate::plan::target::is_subscription;
 use crate::plan::{Layout, Protocol, ReadFrom, Secret, Target, line};

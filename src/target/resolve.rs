@@ -1,11 +1,10 @@
 //! Turns host names into addresses, and notices when a name has moved, as in a managed failover.
 
-use crate::error::{Result, failed};
 use std::net::IpAddr;
 
 use super::client::{SIDE_TIMEOUT, dial};
-use super::topology::resolve;
-use super::topology::{Endpoint, Topology};
+use super::topology::{Endpoint, Topology, resolve};
+use crate::error::{Result, failed};
 use crate::plan::Address;
 
 /// Whether the host is a name rather than an IP address, so that it may resolve differently later.

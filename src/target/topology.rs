@@ -1,9 +1,9 @@
 //! The servers of a target, and which of them holds which keys.
 
-use crate::error::{Result, failed};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
+use crate::error::{Result, failed};
 use crate::plan::{Address, ReadFrom};
 use crate::workload::Program;
 use crate::workload::placement::{Ring, hash_tag, slot};

@@ -1,8 +1,7 @@
 //! How far into a recording a run can get, so that a long recording is not read further than that.
 
 use super::sift::Envelope;
-use crate::plan::GroupPlan;
-use crate::plan::{Replay, Span};
+use crate::plan::{GroupPlan, Replay, Span};
 
 /// The furthest point of a recording that a run can reach, as a count of operations and as a time.
 #[derive(Debug, Clone, Copy, PartialEq)]

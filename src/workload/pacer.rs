@@ -1,12 +1,11 @@
 //! When operations fall due at a fixed rate. A backlog is only a cursor that stays behind.
 
-use crate::plan::Group;
 use std::ops::Range;
 
 use rand_distr::{Distribution, Exp1, Poisson};
 
 use super::random::SplitMix;
-use crate::plan::{Arrivals, Part, Profile, Span};
+use crate::plan::{Arrivals, Group, Part, Profile, Span};
 
 /// One thread's share of a part's arrivals, which are dealt to the threads in rounds of `of`. `own` is the range of
 /// this thread's positions in each round, and is never empty.

@@ -1,19 +1,18 @@
 //! A prefill is an ordinary plan: it walks a key space once, writing each key that the workload names.
 
-use crate::error::{Result, usage};
-use crate::plan::GroupPlan;
-use crate::plan::{Group, Source, Templates};
 use std::collections::{BTreeMap, HashMap};
 
 use super::commands::{Needs, Property};
 use super::compile::ParsedStep;
 use super::compile::fields::key_space;
 use crate::dataset::Datasets;
+use crate::error::{Result, usage};
 use crate::plan::builtin::{self, ELEMENT_PREFIX};
 use crate::plan::line::{self, DataPlaceholder, Piece, Word};
 use crate::plan::setting::{ELEMENTS, KEY_PREFIX, KEYS, PREFILL, PREFILL_TYPE};
 use crate::plan::{
-    Data, DataType, Dataset, Distribution, KeySpace, Load, OnError, Operation, Plan, Protocol, Step,
+    Data, DataType, Dataset, Distribution, Group, GroupPlan, KeySpace, Load, OnError, Operation,
+    Plan, Protocol, Source, Step, Templates,
 };
 
 /// The most elements, and about the most bytes, that one operation writes.

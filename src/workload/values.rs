@@ -1,12 +1,12 @@
 //! The bytes of values. Text is a slice of one shared pool; random bytes are made as they are sent.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use rand::Rng;
 
 use super::random::{SplitMix, below};
 use crate::plan::{Contents, Data, Sizes};
-use std::ops::Range;
 
 /// How many places a value may start at in the pool, when values differ.
 const STARTS: usize = 1 << 20;

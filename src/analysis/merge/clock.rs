@@ -1,9 +1,9 @@
 //! Puts the parts on one clock, and finds how long they ran together.
 
-use crate::error::{Result, usage};
 use std::ops::Range;
 
 use super::number_of;
+use crate::error::{Result, usage};
 use crate::plan::setting::{DURATION, START_AT};
 use crate::results::{Code, Measured, Warning};
 

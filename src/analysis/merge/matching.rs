@@ -1,14 +1,14 @@
 //! Sorts saved runs into tests, and refuses those that are not parts of one run.
 
-use crate::error::{Result, usage};
-use crate::results::saved::SavedPlan;
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
 use super::SavedPart;
+use crate::error::{Result, usage};
 use crate::plan::setting::{JSON, PART};
 use crate::plan::{Io, Plan};
+use crate::results::saved::SavedPlan;
 use crate::results::{Ledger, Run};
 
 /// Far above any real count, and low enough that adding two cannot overflow.

@@ -8,8 +8,6 @@ mod quote;
 mod reconcile;
 mod timeline;
 
-use crate::error::{Result, usage};
-use crate::results::{Figures, Measured};
 use std::collections::{BTreeMap, BTreeSet};
 
 use clock::Alignment;
@@ -17,12 +15,12 @@ pub use matching::flatten;
 use quote::{name_parts, quote, quoted_notes, quoted_warnings};
 
 use super::gate;
+use crate::error::{Result, usage};
 use crate::plan::Plan;
-
 use crate::results::figures::{Bottleneck, Environment, Limit, Outage, join_outages};
 use crate::results::stage::Stage;
 use crate::results::totals::Totals;
-use crate::results::{Code, ResultFile, Run, Status, Warning};
+use crate::results::{Code, Figures, Measured, ResultFile, Run, Status, Warning};
 
 /// The saved result of one part.
 #[derive(Debug, Clone)]

@@ -1,8 +1,8 @@
 //! Lays the parts' timelines over each other.
 
-use crate::error::Result;
 use std::collections::BTreeMap;
 
+use crate::error::Result;
 use crate::results::figures::{Interval, IntervalCommand, add_depths};
 use crate::results::totals::{Totals, add_by_name, add_optional};
 use crate::results::{Measured, Summary};

@@ -2,7 +2,6 @@
 
 mod compare;
 
-use crate::error::{Exit, Result, usage};
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use super::output::{runner, with_output_flags};
@@ -14,6 +13,7 @@ use crate::config::scenario;
 use crate::config::settings::Heading;
 use crate::config::sought::{self, Range};
 use crate::config::vary::{self, VariedOption};
+use crate::error::{Exit, Result, usage};
 use crate::experiment::method::{Method, TurnChoice};
 use crate::experiment::stats::MAX_TRIALS;
 use crate::experiment::{explain, search, sweep};

@@ -5,7 +5,6 @@ mod output;
 mod probe;
 mod suite;
 
-use crate::error::{Error, Exit, Result, usage};
 use std::ffi::OsString;
 use std::io::Read;
 
@@ -18,6 +17,7 @@ use super::runs::DialectRunner;
 use super::spellings::Spellings;
 use crate::dataset::Datasets;
 use crate::engine::Inputs;
+use crate::error::{Error, Exit, Result, usage};
 use crate::plan::sizes::MAX_VALUE_BYTES;
 use crate::plan::{Plan, setting};
 use crate::report::streams::{err, out};

@@ -1,11 +1,11 @@
 //! The flags of redis-benchmark and valkey-benchmark, parsed as those tools parse them: a value is always a separate
 //! argument, and the first argument that is not a flag starts the command.
 
-use crate::error::{Error, Result, usage};
 use std::ffi::OsString;
 
 use super::Flavour;
 use crate::compat::flags::{FlagHelp, RESPBENCH_FLAGS, RespbenchFlags, applicable};
+use crate::error::{Error, Result, usage};
 use crate::plan::address::{REDIS_PORT, Uri, bare_host};
 use crate::plan::keys::MAX_KEYS;
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};

@@ -1,10 +1,10 @@
 //! Asks what redis-benchmark asks before its first test: the cluster's nodes, and each server's persistence settings.
 
-use crate::error::{Error, Result, failed};
 use std::io::ErrorKind;
 
 use super::Flavour;
 use crate::compat::flags::warn;
+use crate::error::{Error, Result, failed};
 use crate::plan::{Address, Plan, ReadFrom, Target};
 use crate::protocol::Value;
 use crate::report::escape_controls;

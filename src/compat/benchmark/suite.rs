@@ -9,8 +9,10 @@ use crate::error::{Result, usage};
 use crate::plan::builtin::TESTS;
 use crate::plan::line::{self, Piece, Word};
 use crate::plan::password::HIDDEN;
-use crate::plan::{Distribution, KeySpace, OnError, Operation, Plan, Sizes, Step, names, units};
-use crate::plan::{Group, Prepare, Schedule, Source, Warmup};
+use crate::plan::{
+    Distribution, Group, KeySpace, OnError, Operation, Plan, Prepare, Schedule, Sizes, Source,
+    Step, Warmup, names, units,
+};
 
 const RANDOM: &str = "__rand_int__";
 /// valkey-benchmark's placeholders that keep one value through a sequence of commands, each with the name of its key

@@ -5,9 +5,8 @@ use super::monitor::MonitorPlaceholder;
 use super::options::{CustomCommand, MemtierOptions};
 use crate::compat::template::{self, id};
 use crate::error::{Result, usage};
-use crate::plan::Templates;
 use crate::plan::line::{Piece, Word};
-use crate::plan::{Data, Operation, Pick, Step};
+use crate::plan::{Data, Operation, Pick, Step, Templates};
 use crate::workload::placement::hash_tag;
 
 pub const NEEDS_SCAN: &str =

@@ -1,6 +1,5 @@
 //! `--data-import`: a file of keys and values, and `--data-verify`, which reads them back.
 
-use crate::error::{Error, Result, usage};
 use std::collections::{HashMap, HashSet};
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -8,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::options::MemtierOptions;
 use super::translate::SET;
 use crate::dataset::{self, Datasets};
+use crate::error::{Error, Result, usage};
 use crate::plan::Plan;
 use crate::protocol::{Value, parse_number, preview};
 use crate::report::streams::err;

@@ -12,7 +12,6 @@ mod text;
 mod translate;
 mod usage;
 
-use crate::error::{Exit, Result, failed, usage};
 use std::ffi::OsString;
 use std::net::ToSocketAddrs;
 use std::path::PathBuf;
@@ -28,6 +27,7 @@ use super::flags;
 use super::runs::{DialectRunner, Screen};
 use super::spellings::Spellings;
 use crate::engine::Inputs;
+use crate::error::{Exit, Result, failed, usage};
 use crate::plan::{Address, Plan, setting};
 use crate::report::streams::{err, error, out};
 use crate::report::{escape_controls, file};

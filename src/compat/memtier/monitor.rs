@@ -1,12 +1,11 @@
 //! `--monitor-input`: the lines of a MONITOR log as commands, without their times and clients.
 
-use crate::error::{Result, usage};
-use crate::plan::Templates;
 use std::path::Path;
 
 use crate::compat::template;
+use crate::error::{Result, usage};
 use crate::plan::units::grouped;
-use crate::plan::{Operation, Order, Step};
+use crate::plan::{Operation, Order, Step, Templates};
 use crate::system::source::Pipes;
 use crate::traffic::read::{MonitorLine, monitor_lines};
 use crate::traffic::stands_alone;

@@ -1,12 +1,12 @@
 //! Parses memtier_benchmark's flags into options.
 
-use crate::error::{Result, usage};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::monitor::MonitorLines;
 use super::usage::{STRAY, in_order, instead_of};
 use crate::compat::flags::RespbenchFlags;
+use crate::error::{Result, usage};
 use crate::plan::address::{REDIS_PORT, Uri, bare_host};
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
 use crate::plan::sizes::MAX_WEIGHT;

@@ -3,12 +3,10 @@
 use super::options::{CustomCommand, KeyOrder, MemtierOptions, Requests};
 use crate::compat::template::{self, id};
 use crate::error::{Result, usage};
-use crate::plan::{Arrivals, Rate, Schedule, Source, Templates};
-
 use crate::plan::profile::MAX_STAGES;
 use crate::plan::{
-    Address, Contents, Data, Distribution, KeySpace, Load, Operation, Order, Plan, Profile,
-    Protocol, Sizes, Span, Step, Streams,
+    Address, Arrivals, Contents, Data, Distribution, KeySpace, Load, Operation, Order, Plan,
+    Profile, Protocol, Rate, Schedule, Sizes, Source, Span, Step, Streams, Templates,
 };
 
 pub const SET: &str = "SET";

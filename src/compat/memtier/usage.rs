@@ -1,11 +1,11 @@
 //! memtier_benchmark's flags. As with getopt, a long flag may be cut to any unambiguous prefix.
 
-use crate::error::{Error, Result};
 use std::ffi::OsString;
 
 use clap::parser::ValueSource;
 
 use crate::compat::flags::{self, FlagHelp, RESPBENCH_FLAGS};
+use crate::error::{Error, Result};
 
 const TARGET: &[FlagHelp] = &[
     ("-h -s --host --server", "HOST", "Host (default localhost)"),

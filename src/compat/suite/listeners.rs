@@ -1,13 +1,14 @@
 //! Stands in for the two programs of Redis's benchmark suite that only receive, `bcast-listener` and
 //! `pubsub-sub-bench`, with groups of idle connections.
 
-use crate::error::{Result, usage};
-use crate::plan::{Group, Schedule, Source};
 use std::collections::BTreeMap;
 
 use super::file::Tool;
+use crate::error::{Result, usage};
 use crate::plan::setting::SPAWN;
-use crate::plan::{Data, KeySpace, Load, Operation, Part, Plan, Protocol, line, units};
+use crate::plan::{
+    Data, Group, KeySpace, Load, Operation, Part, Plan, Protocol, Schedule, Source, line, units,
+};
 
 const MAX_CHANNELS_EACH: u64 = 10_000;
 

@@ -4,7 +4,6 @@ pub mod file;
 mod listeners;
 pub mod translate;
 
-use crate::error::{Error, Result, usage};
 use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -12,6 +11,7 @@ use std::path::{Path, PathBuf};
 use wildmatch::WildMatch;
 
 use crate::config::suite::SuiteContext;
+use crate::error::{Error, Result, usage};
 use crate::plan::Plan;
 use crate::plan::setting::{ONLY, SUITE};
 use crate::system::text;

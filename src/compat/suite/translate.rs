@@ -1,6 +1,5 @@
 //! Turns a specification from Redis's benchmark suite into a plan for the target that the user named.
 
-use crate::error::{Result, usage};
 use std::ffi::OsString;
 use std::sync::Arc;
 
@@ -9,6 +8,7 @@ use super::listeners;
 use crate::compat::memtier::{MemtierOptions, Requests};
 use crate::config::suite::SuiteContext;
 use crate::engine;
+use crate::error::{Result, usage};
 use crate::experiment::sides::number_duplicates;
 use crate::plan::load::DEFAULT_DURATION;
 use crate::plan::setting::{CLUSTER, SPAWN};

@@ -3,8 +3,7 @@
 use super::document::Field;
 use super::misplaced;
 use crate::config::builder::{Lua, parse_command};
-use crate::config::settings;
-use crate::config::text;
+use crate::config::{settings, text};
 use crate::error::{Result, usage};
 use crate::plan::line::{self, Piece};
 use crate::plan::{Operation, Pause, Pick, Step, names, units};

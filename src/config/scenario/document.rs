@@ -1,6 +1,5 @@
 //! Reads a TOML document as fields that remember their line, for error messages.
 
-use crate::error::{Error, Result, usage};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -8,6 +7,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::config::text;
+use crate::error::{Error, Result, usage};
 use crate::plan::names;
 
 pub struct Document {

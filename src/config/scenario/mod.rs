@@ -4,7 +4,6 @@ mod commands;
 mod document;
 mod print;
 
-use crate::error::{Error, Result, usage};
 use std::path::Path;
 
 use document::{Document, Field, refuse_repeats};
@@ -15,6 +14,7 @@ use super::layers::{Entry, EntryValue};
 use super::settings;
 use super::settings::{Arity, Setting};
 use crate::engine::Inputs;
+use crate::error::{Error, Result, usage};
 use crate::plan::setting::*;
 use crate::plan::{names, units};
 use crate::report::Format;

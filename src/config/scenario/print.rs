@@ -1,16 +1,15 @@
 //! Writes plans as a scenario that reads back as the same plans.
 
-use crate::plan::{Group, GroupPlan, Prepare};
 use std::collections::BTreeMap;
 
 use super::{KEYSPACE_SETTINGS, VERSION};
 use crate::config::builder::implies_prefill;
 use crate::config::settings;
-use crate::config::settings::Heading;
-use crate::config::settings::{Arity, Setting};
+use crate::config::settings::{Arity, Heading, Setting};
 use crate::plan::setting::*;
-use crate::plan::{KeySpace, Operation, Plan, Step, builtin, line};
-use crate::plan::{Listen, Pause};
+use crate::plan::{
+    Group, GroupPlan, KeySpace, Listen, Operation, Pause, Plan, Prepare, Step, builtin, line,
+};
 
 /// These settings are printed even at their defaults, since a later version may change the defaults.
 const ALWAYS_PRINTED: [SettingId; 7] = [

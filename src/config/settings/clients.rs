@@ -5,8 +5,7 @@ use super::Heading::Clients as Library;
 use super::{PlanBuilder, Setting, ValueType as Type, each, optional, set, unshown};
 use crate::config::builder::{parse_command, random_seed};
 use crate::error::Result;
-use crate::plan::clients::MAX_QUEUED;
-use crate::plan::clients::{self, MAX_POOL, MAX_TASKS, on_or_off};
+use crate::plan::clients::{self, MAX_POOL, MAX_QUEUED, MAX_TASKS, on_or_off};
 use crate::plan::setting::*;
 use crate::plan::{Clients, Distribution, GroupPlan, ReadFrom, units};
 

@@ -1,10 +1,10 @@
 //! The settings for data files and for vector search.
 
-use crate::error::{Result, usage};
 use std::path::PathBuf;
 
 use super::Heading::{Dataset, Vectors};
 use super::{PlanBuilder, Setting, ValueType as Type, each, nonempty, optional, set};
+use crate::error::{Result, usage};
 use crate::plan::dataset::{LINK_COUNTS, MAX_EF, MAX_NUMBERS, MAX_TOP, Quantisation};
 use crate::plan::load::MAX_REQUESTS;
 use crate::plan::setting::*;

@@ -8,8 +8,7 @@ use super::{
 use crate::error::Result;
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
 use crate::plan::setting::*;
-use crate::plan::{Profile, names, units};
-use crate::plan::{Rate, Schedule, Warmup};
+use crate::plan::{Profile, Rate, Schedule, Warmup, names, units};
 use crate::results::Code;
 
 pub static SETTINGS: &[Setting] = &[

@@ -12,7 +12,6 @@ mod suite;
 mod target;
 mod workload;
 
-use crate::error::{Error, Result, usage};
 use std::fmt;
 
 use clap::{Arg, ArgAction, ValueHint};
@@ -20,6 +19,7 @@ pub use workload::weight;
 
 pub use super::builder::PlanBuilder;
 use super::text::looks_like_uri;
+use crate::error::{Error, Result, usage};
 use crate::plan::dataset::Vectors;
 use crate::plan::setting::*;
 use crate::plan::{GroupPlan, names};

@@ -2,10 +2,9 @@
 
 use super::Heading::Receivers;
 use super::{Arity, Setting, ValueType as Type, each, nonempty, one, optional, push, set, unshown};
-use crate::plan::Listen;
 use crate::plan::load::MAX_CONNECTIONS;
 use crate::plan::setting::*;
-use crate::plan::{Span, units};
+use crate::plan::{Listen, Span, units};
 
 pub static SETTINGS: &[Setting] = &[
     Setting::new(

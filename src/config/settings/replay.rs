@@ -3,10 +3,9 @@
 use super::Heading::Replay;
 use super::{Arity, PlanBuilder, Setting, ValueType as Type, each, nonempty, one, push, set};
 use crate::error::{Result, usage};
-use crate::plan::Schedule;
 use crate::plan::load::MAX_REQUESTS;
 use crate::plan::setting::*;
-use crate::plan::{GroupPlan, names, units};
+use crate::plan::{GroupPlan, Schedule, names, units};
 
 const SPEEDS: std::ops::RangeInclusive<f64> = 1e-6..=1e6;
 

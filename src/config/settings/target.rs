@@ -1,6 +1,5 @@
 //! The settings that say which servers take the load, and how to reach them.
 
-use crate::error::{Error, Result, usage};
 use std::path::{Path, PathBuf};
 
 use super::Heading::{Target, Tls};
@@ -10,6 +9,7 @@ use super::{
 };
 use crate::config::text;
 use crate::engine::Inputs;
+use crate::error::{Error, Result, usage};
 use crate::plan::address::{Uri, bare_host};
 use crate::plan::drill::MAX_REPLICAS;
 use crate::plan::password::HIDDEN;

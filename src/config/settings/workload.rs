@@ -1,7 +1,5 @@
 //! The settings that say what is sent: commands, their keys and their values.
 
-use crate::error::Result;
-use crate::plan::Source;
 use std::path::Path;
 
 use super::Heading::{Data, Workload};
@@ -11,10 +9,11 @@ use super::{
 };
 use crate::config::builder::{Lua, parse_command};
 use crate::config::text;
+use crate::error::Result;
 use crate::plan::keys::MAX_KEYS;
 use crate::plan::setting::*;
 use crate::plan::sizes::MAX_WEIGHT;
-use crate::plan::{Event, Operation, builtin, units};
+use crate::plan::{Event, Operation, Source, builtin, units};
 
 /// Commands from a later layer, such as flags after a scenario file, cancel these settings. The run's name is among
 /// them, since it described the old commands.

@@ -5,9 +5,8 @@ use crate::experiment::stats::median;
 use crate::experiment::words::{rate, time};
 use crate::plan::setting::TRIALS;
 use crate::plan::{Plan, line};
-use crate::results::Measured;
 use crate::results::answers::{Level, Share};
-use crate::results::{Explanation, Run};
+use crate::results::{Explanation, Measured, Run};
 
 const PARTS: [&str; 5] = [
     "client and socket",

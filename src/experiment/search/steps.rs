@@ -3,8 +3,7 @@
 use super::ladder::{Ladder, Rounding};
 use super::{Bounds, FIRST_RATE, Sought};
 use crate::plan::load::{self, DEFAULT_DURATION};
-use crate::plan::{Arrivals, Group, Requirement, Span};
-use crate::plan::{Rate, Schedule, Source};
+use crate::plan::{Arrivals, Group, Rate, Requirement, Schedule, Source, Span};
 use crate::results::answers::Unit;
 
 /// The factor between one rate and the next, until a step has passed and a step has failed.

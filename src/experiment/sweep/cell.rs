@@ -3,10 +3,9 @@
 use super::SweepPoint;
 use crate::analysis::{gate, rate};
 use crate::experiment::cores::Crowding;
-use crate::experiment::hits;
 use crate::experiment::recall::Recall;
 use crate::experiment::stats::{Estimate, RISK};
-use crate::experiment::words;
+use crate::experiment::{hits, words};
 use crate::plan::Plan;
 use crate::report::figures;
 use crate::results::answers::{Cell, Figure, GroupFigures};

@@ -1,9 +1,9 @@
 //! Ranks a sweep's cells, and says what stands out.
 
-use crate::error::Result;
 use std::collections::BTreeMap;
 
 use super::cell::CellRuns;
+use crate::error::Result;
 use crate::experiment::hits::hits_less;
 use crate::experiment::recall::recalls_less;
 use crate::experiment::stats::{Estimate, RISK, StandardError};

@@ -1,10 +1,10 @@
 //! Writes the Kubernetes manifest for `--emit kubernetes`: an Indexed Job with one pod for each part of the run.
 
-use crate::error::{Result, usage};
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::arguments::PassedFlag;
 use super::{Launch, Start, shell};
+use crate::error::{Result, usage};
 
 const SCENARIO_FOLDER: &str = "/etc/respbench/scenario";
 const TLS_FOLDER: &str = "/etc/respbench/tls";

@@ -4,7 +4,6 @@ mod arguments;
 mod kubernetes;
 mod shell;
 
-use crate::error::{Result, usage};
 use std::path::PathBuf;
 
 use arguments::PassedFlag;
@@ -14,6 +13,7 @@ use crate::choices;
 use crate::config::request::Request;
 use crate::config::settings::SettingValue;
 use crate::config::start;
+use crate::error::{Result, usage};
 use crate::plan::setting::*;
 use crate::plan::{Address, Io, Plan, Span, Target};
 use crate::report::{Format, streams};

@@ -2,7 +2,6 @@
 
 mod metrics;
 
-use crate::error::{Result, usage};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -11,6 +10,7 @@ use std::time::Duration;
 
 use metrics::Metrics;
 
+use crate::error::{Result, usage};
 use crate::plan::Address;
 use crate::report::streams;
 use crate::results::{Observer, Progress};

@@ -17,12 +17,12 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-use crate::error::{Error, Result, usage};
 use std::fmt::Arguments;
 
 use super::Plan;
 use super::load::MAX_GROUPS;
 use super::setting::*;
+use crate::error::{Error, Result, usage};
 
 /// Refuses with the message of the first rule that is broken.
 fn first_broken(rules: &[(bool, Arguments)]) -> Result<()> {

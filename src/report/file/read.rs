@@ -9,8 +9,7 @@ use serde_json::Value;
 
 use crate::error::{Error, Result, usage};
 use crate::plan::setting::JSON;
-use crate::report::escape_controls;
-use crate::report::is_experiment;
+use crate::report::{escape_controls, is_experiment};
 use crate::results::{FORMAT, Latencies, ResultFile, Run, Summary, VERSION};
 use crate::system::text;
 

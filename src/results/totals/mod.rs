@@ -5,12 +5,12 @@
 mod deliveries;
 mod saved;
 
-use super::deliveries::Deliveries;
-pub use deliveries::DeliveryTotals;
-
 use std::collections::HashMap;
 
+pub use deliveries::DeliveryTotals;
+
 use super::dataset::Neighbours;
+use super::deliveries::Deliveries;
 use super::figures::Verification;
 use super::recorder::{Errors, Recorder, Tally};
 use super::replay::ReplayResult;

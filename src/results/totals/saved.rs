@@ -1,13 +1,12 @@
 //! Totals as a result file holds them, and back.
 
-use crate::error::{Result, usage};
-use crate::results::Figures;
 use std::cmp::Reverse;
 
 use super::{DeliveryTotals, RowTotals, Totals};
+use crate::error::{Result, usage};
 use crate::results::deliveries::Deliveries;
 use crate::results::figures::{CommandResult, ErrorGroup, Interval, IntervalCommand, NodeResult};
-use crate::results::{Latencies, Ledger};
+use crate::results::{Figures, Latencies, Ledger};
 
 /// The last few replies of a run say nothing about its rate.
 const SHORTEST_RATED_SECONDS: f64 = 0.1;

@@ -1,9 +1,9 @@
 //! Asks Sentinels for a primary, its replicas and each other.
 
-use crate::error::{Result, failed};
 use std::time::Duration;
 
 use super::nodes::address_of;
+use crate::error::{Result, failed};
 use crate::plan::setting::{SENTINEL_PASSWORD, SENTINEL_USER};
 use crate::plan::{Address, Layout, Protocol, Target};
 use crate::protocol::Value;

@@ -1,6 +1,5 @@
 //! Turns the text of `--spawn` into the arguments of one private server.
 
-use crate::error::Result;
 use std::path::Path;
 
 use super::configuration::Configuration;
@@ -10,6 +9,7 @@ use super::program::{
     FOLDER_PLACEHOLDER, LOOPBACK, PORT_PLACEHOLDER, SOCKET_PLACEHOLDER, ServerKind, find_server,
     has_address, mentions, refuse,
 };
+use crate::error::Result;
 use crate::plan::setting::{CLUSTER, SPAWN, SPAWN_NODES, SPAWN_REPLICAS};
 use crate::plan::{Address, Layout, Secret, Spawn, Target, secrets};
 use crate::system::source::Pipes;

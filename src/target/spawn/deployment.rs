@@ -1,6 +1,5 @@
 //! Starts a deployment's servers, and waits until they are ready.
 
-use crate::error::{Error, Result, failed, usage};
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::net::{Ipv4Addr, TcpListener};
@@ -14,11 +13,10 @@ use super::process_group::ProcessGroup;
 use super::program::ServerKind;
 use super::waiting::{WaitLimit, try_greeting};
 use super::{cluster, replication, sentinel};
-
+use crate::error::{Error, Result, failed, usage};
 use crate::plan::setting::SPAWN;
 use crate::plan::{Address, Layout, Protocol, Secret, Spawn, Target, secrets};
 use crate::results::figures::LOG_FOLLOWS;
-
 use crate::system::source::Pipes;
 use crate::workload::placement::tag_of_slot;
 

@@ -1,10 +1,10 @@
 //! Rewrites the paths in a `--spawn` command, so that the server can run in a temporary folder.
 
-use crate::error::{Result, usage};
 use std::path::Path;
 
 use super::configuration::Configuration;
 use super::program::{FOLDER_PLACEHOLDER, ServerKind, find_server, is_shell_line, refuse};
+use crate::error::{Result, usage};
 use crate::plan::setting::SPAWN;
 use crate::system::source::Pipes;
 

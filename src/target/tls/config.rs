@@ -1,6 +1,5 @@
 //! Builds the TLS configuration from the files that a target names.
 
-use crate::error::{Error, Result, usage};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,6 +12,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme, version};
 
 use super::{TlsConnector, ciphers};
+use crate::error::{Error, Result, usage};
 use crate::plan::setting::{CACERT, CACERTDIR, CERT, INSECURE, KEY, SettingId};
 use crate::plan::{self, Layout, Target};
 

@@ -3,7 +3,6 @@
 mod ciphers;
 mod config;
 
-use crate::error::{Result, usage};
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
@@ -14,6 +13,7 @@ use rustls::{
     Error,
 };
 
+use crate::error::{Result, usage};
 use crate::plan::Address;
 use crate::plan::setting::{CACERT, CERT, INSECURE, KEY, SNI, TLS};
 use crate::workload::Outbox;

@@ -7,7 +7,6 @@ mod popularity;
 mod print;
 mod spaces;
 
-use crate::error::{Result, usage};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -19,6 +18,7 @@ use spaces::LearntSpace;
 
 use super::horizon::Horizon;
 use super::survey::Recordings;
+use crate::error::{Result, usage};
 use crate::plan::units::grouped;
 use crate::plan::{Plan, Replay, Span};
 

@@ -4,9 +4,6 @@ mod pass;
 mod program;
 mod setup;
 
-use crate::error::{Result, usage};
-use crate::plan::GroupPlan;
-use crate::plan::{Group, Schedule, Source};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -19,8 +16,11 @@ use super::feed::{self, Dealer, Feed};
 use super::horizon::Horizon;
 use super::prefill::{self, Created};
 use super::survey::{Recordings, Survey};
+use crate::error::{Result, usage};
 use crate::plan::setting::DB;
-use crate::plan::{Layout, Load, OnError, Plan, Protocol, Replay, Span};
+use crate::plan::{
+    Group, GroupPlan, Layout, Load, OnError, Plan, Protocol, Replay, Schedule, Source, Span,
+};
 use crate::system::{Interrupt, lock};
 use crate::workload::Program;
 

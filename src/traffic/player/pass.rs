@@ -1,10 +1,9 @@
 //! One pass of a replay, the warm-up or the measured part: which operations it sends, and when each is due.
 
-use crate::plan::{Group, Schedule};
 use foldhash::HashSet;
 
 use super::setup::{ReplaySetup, append, append_failure, are_keys_apart};
-use crate::plan::{Part, Span};
+use crate::plan::{Group, Part, Schedule, Span};
 use crate::results::replay::SkipReason;
 use crate::traffic::error::RecordingError;
 use crate::traffic::feed::{Dealer, Encoded, Fate, Unread};

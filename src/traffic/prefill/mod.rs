@@ -2,7 +2,6 @@
 
 mod demands;
 
-use crate::plan::GroupPlan;
 use demands::{Demand, Demands, keys_of, reads};
 use foldhash::HashMap;
 
@@ -15,7 +14,7 @@ use super::note::{KeyContents, key_id};
 use super::read::{OwnedWords, hash};
 use super::sift::{Envelope, Form, Visitor};
 use super::survey::Survey;
-use crate::plan::{Data, DataType, Protocol, Sizes, Span};
+use crate::plan::{Data, DataType, GroupPlan, Protocol, Sizes, Span};
 use crate::results::replay::SkipReason;
 use crate::workload::commands::{Needs, Property, WordRole};
 use crate::workload::random::mix;

@@ -10,7 +10,6 @@ mod stream;
 mod tests;
 mod trace;
 
-use crate::error::{Result, usage};
 use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
@@ -19,6 +18,7 @@ pub use file::{FileFacts, RecordingFile};
 pub use stamps::Stamps;
 
 use super::error::RecordingError;
+use crate::error::{Result, usage};
 use crate::plan::Span;
 use crate::system::source::{self, Pipes};
 

@@ -1,6 +1,5 @@
 //! Each format reads back as it was written, however it is saved, cut or damaged.
 
-use crate::error::{Result, usage};
 use std::io::Write;
 
 use proptest::collection::vec;
@@ -8,6 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::{RecordingReader, monitor};
+use crate::error::{Result, usage};
 use crate::plan::{Protocol, Span};
 use crate::protocol::encode;
 use crate::traffic::error::RecordingError;

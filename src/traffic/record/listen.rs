@@ -1,7 +1,6 @@
 //! Reads one node's MONITOR as fast as it comes. Whatever is not read stays in the server's memory, so
 //! falling behind ends the recording.
 
-use crate::error::{Result, failed};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -10,6 +9,7 @@ use std::time::Duration;
 
 use super::backlog;
 use super::early_end::EarlyEnd;
+use crate::error::{Result, failed};
 use crate::plan::Span;
 use crate::protocol::parse_number;
 use crate::system::clock::Clock;

@@ -8,7 +8,6 @@ mod log;
 mod mask;
 mod mask_numbers;
 
-use crate::error::{Error, Result, failed};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,6 +19,7 @@ use listen::{Heard, ListenerState, unix_now};
 use log::{Log, RecordedNode};
 
 use super::note::Note;
+use crate::error::{Error, Result, failed};
 use crate::plan::{Layout, Plan, ReadFrom, Span};
 use crate::system::Interrupt;
 use crate::system::clock::Clock;

@@ -3,7 +3,6 @@
 mod remarks;
 mod tally;
 
-use crate::plan::GroupPlan;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -22,7 +21,7 @@ use super::read::{FileFacts, RecordingReader};
 use super::sift::{EARLIEST_REAL_DATE, Permissions, Scripts, Sifter, Visitor};
 use super::tape::Tape;
 use crate::error::Result;
-use crate::plan::{Load, Replay, Span, Target};
+use crate::plan::{GroupPlan, Load, Replay, Span, Target};
 use crate::results::replay::SkipReason;
 use crate::system::lock;
 use crate::system::source::{self, Pipes};

@@ -1,13 +1,12 @@
 //! Gives the placeholders of data files and vectors their rows.
 
-use crate::plan::GroupPlan;
 use std::sync::Arc;
 
 use super::ParsedStep;
 use crate::dataset::{Loaded, VectorData};
 use crate::plan::builtin::ELEMENT_PREFIX;
 use crate::plan::line::{DataPlaceholder, Piece};
-use crate::plan::{KeySpace, Streams};
+use crate::plan::{GroupPlan, KeySpace, Streams};
 use crate::workload::commands::Access;
 use crate::workload::error::CommandError;
 use crate::workload::field::TemplateField;

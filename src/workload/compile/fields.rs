@@ -1,7 +1,5 @@
 //! Gives each placeholder its source of numbers or bytes.
 
-use crate::plan::Group;
-use crate::plan::GroupPlan;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -10,7 +8,7 @@ use super::dataset::OperationRows;
 use crate::dataset::Loaded;
 use crate::plan::builtin::ELEMENT_PREFIX;
 use crate::plan::line::Piece;
-use crate::plan::{Data, KeySpace, Operation, Sizes, Span, names};
+use crate::plan::{Data, Group, GroupPlan, KeySpace, Operation, Sizes, Span, names};
 use crate::workload::commands::{Lookup, runs_script};
 use crate::workload::error::CommandError;
 use crate::workload::field::{STAMP_BYTES, TemplateField, ValueField};

@@ -8,9 +8,6 @@ mod recorded;
 mod rows;
 mod rules;
 
-use crate::error::{Error, Result, usage};
-use crate::plan::GroupPlan;
-use crate::plan::{Source, Templates};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,16 +18,18 @@ pub use recorded::ReplayedKind;
 use super::commands::{self, Access, CommandInfo, Lookup, Property, Traits};
 use super::error::CommandError;
 use super::field::{Draw, Saved, TemplateField, to_bytes};
-use super::program::Check;
-use super::program::{CompiledOperation, CompiledStep, Program, Save};
+use super::program::{Check, CompiledOperation, CompiledStep, Program, Save};
 use super::random::Dice;
 use super::template::{TILE_BYTES, Template};
 use super::values::Values;
 use super::wire;
 use crate::dataset::Datasets;
+use crate::error::{Error, Result, usage};
 use crate::plan::line::{self, Piece, Word};
-use crate::plan::queue;
-use crate::plan::{Operation, Order, Pick, Protocol, Span, Step, Streams, names};
+use crate::plan::{
+    GroupPlan, Operation, Order, Pick, Protocol, Source, Span, Step, Streams, Templates, names,
+    queue,
+};
 use crate::protocol::encode;
 
 /// The most that the copies of all commands' bytes may take, however large the mix.

@@ -2,11 +2,9 @@
 
 use super::ParsedStep;
 use crate::error::{Result, usage};
-use crate::plan::GroupPlan;
-use crate::plan::Subscribers;
 use crate::plan::line::{self, Piece};
 use crate::plan::setting::{GROUP, PIPELINE, RATE};
-use crate::plan::{Listen, Span};
+use crate::plan::{GroupPlan, Listen, Span, Subscribers};
 use crate::workload::error::CommandError;
 use crate::workload::field::{TemplateField, to_bytes};
 use crate::workload::program::{CompiledStep, Program};

@@ -2,20 +2,17 @@
 
 use super::ParsedStep;
 use crate::error::{Result, usage};
-use crate::plan::GroupPlan;
 use crate::plan::line::{self, Piece, Word};
 use crate::plan::setting::{DB, EXPIRY, FLUSH, PREFILL, VALUE_SIZE, VERIFY};
-use crate::plan::{Layout, Protocol, Span, Streams};
+use crate::plan::{GroupPlan, Layout, Protocol, Span, Streams};
 use crate::protocol::{parse_number, preview};
 use crate::system::clock::Instant;
 use crate::workload::commands::{self, Effect, Property};
 use crate::workload::error::CommandError;
-use crate::workload::field::to_bytes;
-use crate::workload::field::{Draw, STAMP_BYTES, TemplateField};
+use crate::workload::field::{Draw, STAMP_BYTES, TemplateField, to_bytes};
 use crate::workload::memcache::MAX_MEMCACHE_TTL;
 use crate::workload::placement::{hash_tag, slot};
-use crate::workload::program::Check;
-use crate::workload::program::{CompiledStep, Program};
+use crate::workload::program::{Check, CompiledStep, Program};
 use crate::workload::random::Ticket;
 
 /// How many operations to draw when looking for keys that land on different nodes.

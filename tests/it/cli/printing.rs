@@ -1,13 +1,12 @@
 //! `--print-plan` prints a scenario that reads back as the same plans.
 
-use respbench::internals::plan::Source;
-use respbench::internals::results::saved::SavedPlan;
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use respbench::internals::config::scenario::print;
-use respbench::internals::plan::{Operation, Plan, Step, line};
+use respbench::internals::plan::{Operation, Plan, Source, Step, line};
+use respbench::internals::results::saved::SavedPlan;
 use serde_json::Value;
 
 use super::{FIXTURE, File, plans, scenario};

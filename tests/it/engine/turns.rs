@@ -1,13 +1,12 @@
 //! A prepared run that takes turns, through the library.
 
-use respbench::internals::plan::Source;
-use respbench::internals::plan::{Group, Load, Schedule};
 use std::time::Instant;
 
-use respbench::internals::engine::Inputs;
-use respbench::internals::engine::Session;
+use respbench::internals::engine::{Inputs, Session};
 use respbench::internals::plan::clients::Library;
-use respbench::internals::plan::{Address, Clients, Operation, Plan, Span};
+use respbench::internals::plan::{
+    Address, Clients, Group, Load, Operation, Plan, Schedule, Source, Span,
+};
 use respbench::internals::system::Interrupt;
 
 use super::*;

@@ -1,4 +1,3 @@
-use respbench::internals::results::Figures;
 use std::time::Duration;
 
 use respbench::internals::experiment::compare::{self, Question, Side};
@@ -6,7 +5,7 @@ use respbench::internals::experiment::saved;
 use respbench::internals::plan::Plan;
 use respbench::internals::results::answers::Verdict::{Better, Inconclusive, Same, Worse};
 use respbench::internals::results::figures::Limit;
-use respbench::internals::results::{Code, ResultFile, Run, Status};
+use respbench::internals::results::{Code, Figures, ResultFile, Run, Status};
 use tempfile::TempDir;
 
 use super::assert_near;

@@ -1,9 +1,8 @@
-use respbench::internals::plan::Prepare;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use respbench::internals::experiment::explain;
-use respbench::internals::plan::Plan;
+use respbench::internals::plan::{Plan, Prepare};
 use respbench::internals::results::answers::Level;
 use respbench::internals::results::{Explanation, ResultFile, Run};
 

@@ -1,7 +1,5 @@
 //! A lab whose runs are computed.
 
-use respbench::internals::plan::Source;
-use respbench::internals::results::Figures;
 use std::time::Duration;
 
 use respbench::internals::analysis::gate;
@@ -10,8 +8,8 @@ use respbench::internals::engine::turns::{Entrant, Halt, Obstacle, TurnRules};
 use respbench::internals::error::Result;
 use respbench::internals::experiment::method::Method;
 use respbench::internals::experiment::{Executor, Labels};
-use respbench::internals::plan::{Operation, Plan, Span};
-use respbench::internals::results::{Latencies, Ledger, ResultFile, Run, Status};
+use respbench::internals::plan::{Operation, Plan, Source, Span};
+use respbench::internals::results::{Figures, Latencies, Ledger, ResultFile, Run, Status};
 use respbench::internals::system::clock::Instant;
 
 pub struct Model<F> {

@@ -1,5 +1,3 @@
-use respbench::internals::plan::Schedule;
-use respbench::internals::results::Figures;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -7,10 +5,10 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use respbench::internals::error::Exit;
 use respbench::internals::experiment::search::{self, Bounds, Subject};
-use respbench::internals::plan::Plan;
+use respbench::internals::plan::{Plan, Schedule};
 use respbench::internals::results::deliveries::{Deliveries, PubSub};
 use respbench::internals::results::figures::Limit;
-use respbench::internals::results::{Run, Search, Status};
+use respbench::internals::results::{Figures, Run, Search, Status};
 
 use super::model::{Model, plan, refused, served};
 use crate::support::{Action, Mock, Port, respbench};

@@ -7,9 +7,8 @@ use respbench::internals::experiment::pair::VerdictRules;
 use respbench::internals::experiment::sides::judge;
 use respbench::internals::experiment::stats::{Estimate, RISK};
 use respbench::internals::experiment::{SIDE, TRIAL, balanced_order};
-use respbench::internals::results::Figures;
 use respbench::internals::results::answers::Verdict;
-use respbench::internals::results::{Comparison, ResultFile, Run};
+use respbench::internals::results::{Comparison, Figures, ResultFile, Run};
 use respbench::internals::system::source::Pipes;
 
 const COMPARISONS: usize = 2000;

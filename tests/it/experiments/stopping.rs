@@ -7,11 +7,9 @@ use respbench::internals::engine::turns::Obstacle;
 use respbench::internals::experiment::compare::{self, Question, Side};
 use respbench::internals::experiment::method::{Method, TurnChoice};
 use respbench::internals::experiment::saved;
-use respbench::internals::plan::Schedule;
-use respbench::internals::plan::{Plan, Span};
-use respbench::internals::results::Figures;
+use respbench::internals::plan::{Plan, Schedule, Span};
 use respbench::internals::results::answers::{Stop, Verdict};
-use respbench::internals::results::{Code, ResultFile, Run, Status, Warning};
+use respbench::internals::results::{Code, Figures, ResultFile, Run, Status, Warning};
 
 use super::compare::{at_speed, sides, within};
 use super::model::{Model, served, trials};

@@ -1,6 +1,5 @@
 use respbench::internals::experiment::sweep::{self, SweepPoint};
-use respbench::internals::plan::Schedule;
-use respbench::internals::plan::{Plan, Span, Spawn};
+use respbench::internals::plan::{Plan, Schedule, Span, Spawn};
 use respbench::internals::results::answers::Axis;
 use respbench::internals::results::{ResultFile, Run};
 use rustix::process::Signal;

@@ -1,17 +1,14 @@
 //! What `merge` computes, refuses and warns of, on parts made by hand.
 
-use respbench::internals::plan::Plan;
-use respbench::internals::plan::{Prepare, Schedule};
-use respbench::internals::results::Figures;
 use std::fs;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use respbench::internals::plan::{Part, Span};
+use respbench::internals::plan::{Part, Plan, Prepare, Schedule, Span};
 use respbench::internals::results::figures::{Limit, Outage};
 use respbench::internals::results::server::{Count, Reconciliation, ServerStats};
-use respbench::internals::results::{Code, Latencies, Run, Status, Warning};
+use respbench::internals::results::{Code, Figures, Latencies, Run, Status, Warning};
 use tempfile::TempDir;
 
 use super::saved::{EPOCH, even_parts, json, merged, part, try_merging};

@@ -1,12 +1,10 @@
 //! Parts made by hand, whose merged figures are known exactly.
 
 use respbench::internals::analysis::merge::{SavedPart, merge};
-use respbench::internals::plan::Source;
-use respbench::internals::plan::{Operation, Part, Plan, Span};
+use respbench::internals::plan::{Operation, Part, Plan, Source, Span};
 use respbench::internals::report::{self, Format};
-use respbench::internals::results::Figures;
 use respbench::internals::results::figures::{CommandResult, Environment, Interval};
-use respbench::internals::results::{Latencies, Ledger, ResultFile, Run};
+use respbench::internals::results::{Figures, Latencies, Ledger, ResultFile, Run};
 
 pub const EPOCH: f64 = 1_700_000_000.0;
 

@@ -6,8 +6,7 @@ use hdrhistogram::Histogram;
 use hdrhistogram::serialization::Deserializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
 use respbench::internals::report::{Format, file, text};
-use respbench::internals::results::Figures;
-use respbench::internals::results::{ResultFile, Run};
+use respbench::internals::results::{Figures, ResultFile, Run};
 use serde_json::{Value, json};
 
 use super::samples::{self, healthy, hopeless, verbatim};

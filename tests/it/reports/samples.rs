@@ -1,22 +1,17 @@
 //! Made-up results with known figures, which between them fill every part of a report.
 
-use respbench::internals::analysis::gate;
-use respbench::internals::plan::Group;
-use respbench::internals::plan::{Schedule, Source};
-use respbench::internals::results::Figures;
-use respbench::internals::results::deliveries::Deliveries;
-use respbench::internals::results::deliveries::PubSub;
 use std::collections::BTreeMap;
 
-use respbench::internals::plan::{Operation, Plan, Replay};
+use respbench::internals::analysis::gate;
+use respbench::internals::plan::{Group, Operation, Plan, Replay, Schedule, Source};
 use respbench::internals::results::answers::*;
 use respbench::internals::results::audit::*;
-use respbench::internals::results::deliveries::{QueueInterval, QueueResult};
+use respbench::internals::results::deliveries::{Deliveries, PubSub, QueueInterval, QueueResult};
 use respbench::internals::results::figures::*;
 use respbench::internals::results::replay::{ReplayResult, SkipReason, Skipped};
 use respbench::internals::results::server::*;
 use respbench::internals::results::stage::Stage;
-use respbench::internals::results::{Code, Latencies, Ledger, ResultFile, Run, Warning};
+use respbench::internals::results::{Code, Figures, Latencies, Ledger, ResultFile, Run, Warning};
 
 /// One operation at each of 1 to 1000 times `step` nanoseconds.
 fn ramp(step: u64) -> Latencies {

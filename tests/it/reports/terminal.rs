@@ -1,10 +1,8 @@
 //! The report for people at a terminal.
 
-use respbench::internals::plan::Embedded;
-use respbench::internals::plan::Schedule;
-use respbench::internals::results::Figures;
+use respbench::internals::plan::{Embedded, Schedule};
 use respbench::internals::results::server::ServerFacts;
-use respbench::internals::results::{Code, ResultFile, Run, Status, Warning};
+use respbench::internals::results::{Code, Figures, ResultFile, Run, Status, Warning};
 use unicode_width::UnicodeWidthStr;
 
 use super::report;

@@ -1,7 +1,5 @@
 //! Closing and dropping a driver while the kernel still holds its sends and receives.
 
-use crate::plan::Group;
-use crate::plan::Source;
 use std::io::{ErrorKind, Read};
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -11,7 +9,7 @@ use super::*;
 use crate::dataset::Datasets;
 use crate::generator::native::worker::Generated;
 use crate::generator::{GroupContext, Pass, assignments};
-use crate::plan::{Address, Load, Operation, Plan, Sizes, Span};
+use crate::plan::{Address, Group, Load, Operation, Plan, Sizes, Source, Span};
 use crate::target::topology::{Endpoint, Topology};
 use crate::workload::{Hints, Program};
 

@@ -2,9 +2,8 @@
 
 use super::connection::{Awaited, Connection};
 use crate::generator::GroupContext;
-use crate::plan::Subscribers;
 use crate::plan::line::{self, Piece};
-use crate::plan::{KeySpace, Listen, Protocol, Schedule};
+use crate::plan::{KeySpace, Listen, Protocol, Schedule, Subscribers};
 use crate::protocol::encode;
 use crate::system::clock::Instant;
 use crate::target::handshake::handshake;

@@ -5,9 +5,6 @@ mod faults;
 mod timing;
 mod turns;
 
-use crate::generator::RunContext;
-use crate::plan::Source;
-use crate::plan::{Arrivals, Group, Schedule};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -18,8 +15,10 @@ use super::{Generated, Supply};
 use crate::dataset::Datasets;
 use crate::generator::meter::Meter;
 use crate::generator::native::driver::memory::{MemoryDriver, Peer, Wire};
-use crate::generator::{GroupContext, Outcome, Pass, assignments};
-use crate::plan::{Address, Layout, Load, Operation, Plan, Protocol, Span};
+use crate::generator::{GroupContext, Outcome, Pass, RunContext, assignments};
+use crate::plan::{
+    Address, Arrivals, Group, Layout, Load, Operation, Plan, Protocol, Schedule, Source, Span,
+};
 use crate::protocol::Scanner;
 use crate::results::totals::Totals;
 use crate::results::{Latencies, Ledger};
