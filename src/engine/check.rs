@@ -8,8 +8,8 @@ use crate::plan::requirement::Metric;
 use crate::plan::setting::GROUP;
 use crate::plan::{GroupPlan, Layout, Plan, Requirement};
 use crate::target::{spawn, tls};
-use crate::workload::{CompiledStep, Hints, Program};
-use crate::{traffic, workload};
+use crate::traffic;
+use crate::workload::{self, CompiledStep, Hints, Program};
 
 pub fn check(plan: &Plan, inputs: &Inputs) -> Result<()> {
     if plan.obstacle().is_some() {

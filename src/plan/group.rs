@@ -7,7 +7,7 @@ use super::line::{self, DataPlaceholder, Piece};
 use super::load::DEFAULT_DURATION;
 use super::requirement::Metric;
 use super::{
-    Clients, Data, Listen, Load, Login, Operation, Preparations, Prepare, Profile, Queue,
+    Clients, Data, Listen, Load, Login, Operation, Preload, Preparations, Prepare, Profile, Queue,
     Receivers, Replay, Requirement, Schedule, Source, Span, Step, Subscribers,
 };
 
@@ -60,6 +60,24 @@ impl Generator {
 
     pub fn is_library(&self) -> bool {
         matches!(self, Generator::Library(_))
+    }
+}
+
+impl From<&Preload> for Group {
+    fn from(preload: &Preload) -> Group {
+        let Preload {
+            load,
+            schedule,
+            source,
+            data,
+        } = preload.clone();
+        Group {
+            load,
+            schedule,
+            source,
+            data,
+            ..Group::default()
+        }
     }
 }
 

@@ -49,7 +49,7 @@ pub use load::{Io, Load, OnError, Part, Replies, Warmup};
 pub use operation::{Operation, Pause, Pick, Step};
 pub use password::Secret;
 pub use preparation_steps::PreparationStep;
-pub use prepare::{Preparations, Prepare};
+pub use prepare::{Preload, Preparations, Prepare};
 pub use profile::Profile;
 pub use queue::{Queue, QueueKind};
 pub use requirement::Requirement;

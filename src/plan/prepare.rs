@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Group;
+use super::{Data, Load, Schedule, Source};
 
 /// One kind of preparation. `engine/prepare/` carries each out.
 #[derive(Debug, Clone, PartialEq)]
@@ -22,7 +22,7 @@ pub enum Prepare {
     /// Gives a spawned server these settings, or compares them with those of any other server.
     Configure(Vec<(String, String)>),
     /// Sends a load that is not measured.
-    Preload(Box<Group>),
+    Preload(Box<Preload>),
     /// Sends a benchmark specification's `init_commands`, which may be many and binary.
     InitCommands(Arc<Vec<Vec<Vec<u8>>>>),
     /// Reports how many keys the servers hold, and fails the run if another number was expected.
@@ -33,6 +33,16 @@ pub enum Prepare {
     Vectors,
     /// Waits until the replicas hold what the preparations before this one wrote.
     AwaitReplicas,
+}
+
+/// A load that fills a server before a benchmark specification is measured. It is no `Group`, since a group
+/// holds preparations and the two modules would import each other.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Preload {
+    pub load: Load,
+    pub schedule: Schedule,
+    pub source: Source,
+    pub data: Data,
 }
 
 /// Preparations are carried out in this order. Within one rank, the plan's come first, and then each group's.

@@ -27,7 +27,7 @@ impl Plan {
             match prepare {
                 Prepare::Preload(preload) => phases.push(Plan {
                     name: format!("{} preload", self.name),
-                    groups: vec![Group::clone(preload)],
+                    groups: vec![Group::from(&**preload)],
                     group_defaults: None,
                     warmup: Warmup::default(),
                     ..measured.clone()

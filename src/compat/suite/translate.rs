@@ -13,7 +13,7 @@ use crate::experiment::sides::number_duplicates;
 use crate::plan::load::DEFAULT_DURATION;
 use crate::plan::setting::{CLUSTER, SPAWN};
 use crate::plan::{
-    Group, Layout, Load, Plan, Prepare, Protocol, Span, Specification, Step, Target, line,
+    Group, Layout, Load, Plan, Preload, Prepare, Protocol, Span, Specification, Step, Target, line,
 };
 use crate::traffic::reconfigures;
 
@@ -297,10 +297,18 @@ fn runnable_plan(name: &str, contents: &SpecificationBody, run: SuiteContext) ->
     if let Some(preload) = preload {
         let alone = base.group(0).plan_for("preload", preload.clone());
         engine::check(&alone, run.inputs)?;
-        plan.prepare.add(Prepare::Preload(Box::new(Group {
-            name: String::new(),
-            login: None,
-            ..preload
+        let Group {
+            load,
+            schedule,
+            source,
+            data,
+            ..
+        } = preload;
+        plan.prepare.add(Prepare::Preload(Box::new(Preload {
+            load,
+            schedule,
+            source,
+            data,
         })));
     }
     plan.prepare

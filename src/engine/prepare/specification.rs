@@ -6,7 +6,7 @@ use super::{NotMeasurable, Preparation, SLOW_STEP_TIMEOUT};
 use crate::engine::side_commands::{SideCommands, Words};
 use crate::error::{Result, failed};
 use crate::plan::units::{grouped, plural};
-use crate::plan::{Group, Plan, Prepare, line};
+use crate::plan::{Group, Plan, Preload, Prepare, line};
 use crate::results::{Code, Warning};
 use crate::system::memory;
 use crate::target::client::Client;
@@ -43,7 +43,7 @@ impl Preparation<'_> {
         let mut names: BTreeSet<_> = self.plan().groups.iter().flat_map(sent_by).collect();
         for prepare in self.plan().prepare.iter() {
             match prepare {
-                Prepare::Preload(preload) => names.extend(sent_by(preload)),
+                Prepare::Preload(preload) => names.extend(sent_by(&Group::from(&**preload))),
                 Prepare::InitCommands(commands) => {
                     for words in commands.iter() {
                         names.insert(String::from_utf8_lossy(&words[0]).to_uppercase());
@@ -102,10 +102,10 @@ impl Preparation<'_> {
         Ok(None)
     }
 
-    pub(super) fn preload(&mut self, preload: &Group) -> Result<()> {
+    pub(super) fn preload(&mut self, preload: &Preload) -> Result<()> {
         let plan = Plan {
             target: self.plan().target.clone(),
-            ..Plan::of(preload.clone())
+            ..Plan::of(preload.into())
         };
         let (record, _) = self.send_unmeasured(&plan, preload.load.requests)?;
         let name = &self.run.name;
