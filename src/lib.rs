@@ -93,7 +93,7 @@ pub mod internals {
             pub use crate::experiment::pair::VerdictRules;
         }
         pub mod regression {
-            pub use crate::experiment::regression::gate;
+            pub use crate::experiment::regression::{Limit, gate};
         }
         pub mod saved {
             pub use crate::experiment::saved::compare;
@@ -126,8 +126,9 @@ pub mod internals {
     }
     pub mod plan {
         pub use crate::plan::{
-            Address, Clients, Distribution, Embedded, Group, Layout, Load, Operation, Part, Plan,
-            Prepare, Protocol, Replay, Schedule, Sizes, Source, Span, Spawn, Step,
+            Address, Clients, Distribution, Embedded, Group, LatencyClock, Layout, Load, Operation,
+            Part, Plan, Prepare, Protocol, Replay, Schedule, Sizes, Source, Span, Spawn,
+            Specification, Step,
         };
         pub mod builtin {
             pub use crate::plan::builtin::TESTS;

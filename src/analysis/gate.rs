@@ -1,5 +1,8 @@
 //! Holds runs to their requirements, and decides the exit code.
 
+use std::borrow::Cow;
+
+use super::own_delay;
 use crate::error::Exit;
 use crate::plan::requirement::Metric;
 use crate::plan::setting::{AUDIT, DURATION, GROUP, RATE};
@@ -11,29 +14,99 @@ use crate::results::figures::{Gate, Outage};
 use crate::results::latency::rank_of;
 use crate::results::{ErrorKind, Latencies, Measured, Run, Status};
 
+/// The operations or the deliveries that a limit is judged on.
+struct Samples<'a> {
+    latencies: Cow<'a, Latencies>,
+    /// How many there should have been.
+    due: u64,
+    succeeded: u64,
+    are_deliveries: bool,
+    /// Whether the generator fell behind its schedule, so that its own delays count.
+    includes_generator: bool,
+}
+
+impl<'a> Samples<'a> {
+    fn of(requirement: &Requirement, measured: Measured, latencies: &'a Latencies) -> Samples<'a> {
+        let includes_generator =
+            requirement.metric.is_latency() && own_delay::fell_behind(measured);
+        let deliveries = deliveries(requirement, measured);
+        let are_deliveries = deliveries.is_some();
+        let (latencies, succeeded, due) = match deliveries {
+            Some((delivered, succeeded, due)) => (Cow::Owned(delivered), succeeded, due),
+            None if includes_generator => {
+                let seen = measured.seen_latencies().unwrap_or_default();
+                (Cow::Owned(seen), measured.ledger.ok, measured.ledger.due)
+            }
+            None => (
+                Cow::Borrowed(latencies),
+                measured.ledger.ok,
+                measured.ledger.due,
+            ),
+        };
+        // Only a run in turns leaves successes out of its latencies.
+        let has_left_out = measured.counted_turns.is_some() && !latencies.is_empty();
+        Samples {
+            succeeded: if has_left_out {
+                succeeded
+            } else {
+                latencies.len()
+            },
+            latencies,
+            due,
+            are_deliveries,
+            includes_generator,
+        }
+    }
+
+    fn failed(&self) -> u64 {
+        self.due.saturating_sub(self.succeeded)
+    }
+
+    /// The number of latencies, with the failures as infinite ones. Where successes were left out, the failures keep
+    /// their share.
+    fn count(&self) -> u64 {
+        let kept = self.latencies.len();
+        if kept >= self.succeeded {
+            return self.due;
+        }
+        let failures =
+            (u128::from(self.failed()) * u128::from(kept)).div_ceil(self.succeeded.into());
+        kept.saturating_add(failures as u64)
+    }
+}
+
 /// Judges one requirement. An operation that failed, was lost or was unsent counts as infinitely slow.
 pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencies) -> Gate {
     let ledger = &measured.ledger;
-    let deliveries = deliveries(requirement, measured);
-    let (latencies, due) = deliveries
-        .as_ref()
-        .map_or((latencies, ledger.due), |(delivered, due)| {
-            (delivered, *due)
-        });
-    let failed = due.saturating_sub(latencies.len());
+    let samples = Samples::of(requirement, measured, latencies);
+    let (latencies, due, failed) = (&samples.latencies, samples.due, samples.failed());
+    // A delivery is timed from when it was sent, and a generator that fell behind sent it late.
+    let lag = |of_lag: &dyn Fn(&Latencies) -> Option<f64>| {
+        let lags = Latencies::decode(&measured.send_lag_histogram, &measured.send_lag_us).ok();
+        let lags = lags.filter(|_| samples.are_deliveries && samples.includes_generator);
+        lags.and_then(|lags| of_lag(&lags)).unwrap_or(0.0)
+    };
     let writes = measured.checked_writes();
     let lacks_fault =
         requirement.metric.is_drill_metric() && measured.run.is_some_and(Run::has_failed_fault);
     let value = match requirement.metric {
+        Metric::Memory => measured
+            .run
+            .and_then(Run::memory_bytes)
+            .map(|bytes| bytes as f64),
         _ if due == 0 && !(requirement.metric.is_drill_metric() && writes.is_some()) => None,
         _ if lacks_fault => None,
         Metric::Percentile(percentile) => Some(
             latencies
-                .at_rank(rank_of(percentile, due))
-                .map_or(f64::INFINITY, |time| time.as_nanos() as f64),
+                .at_rank(rank_of(percentile, samples.count()))
+                .map_or(f64::INFINITY, |time| time.as_nanos() as f64)
+                + lag(&|lags| Some(lags.percentile(percentile)?.as_nanos() as f64)),
         ),
         Metric::Mean if failed > 0 => Some(f64::INFINITY),
-        Metric::Mean => latencies.mean(),
+        Metric::Mean => latencies.mean().map(|mean| mean + lag(&Latencies::mean)),
+        Metric::ServerCpu => measured
+            .run
+            .and_then(|run| Some(run.server_cpu_us_per_op? * 1e3)),
         Metric::Ops => measured.ops_per_second,
         Metric::ErrorShare => Some(share_of(failed_operations(measured), measured)),
         Metric::ErrorCount => Some(failures(measured) as f64),
@@ -55,7 +128,7 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
     };
     let is_met = value.is_some_and(|value| requirement.is_met_by(value));
     let doubt = if is_met {
-        doubt(requirement, measured, due)
+        doubt(requirement, measured, samples.count())
     } else {
         None
     };
@@ -63,7 +136,17 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
     let in_words = match (value, requirement.metric) {
         _ if let Some(doubt) = doubt => format!("unknown, as {doubt}"),
         _ if lacks_fault => "unknown, as a fault was not carried out".into(),
+        (None, Metric::ServerCpu)
+            if measured.server().is_some_and(|it| it.cpu_percent.is_some()) && ledger.ok > 0 =>
+        {
+            "unknown, as the server also worked for other clients".into()
+        }
+        (None, Metric::ServerCpu | Metric::Memory) if ledger.ok > 0 => {
+            "unknown, as the server does not tell it".into()
+        }
         (None, _) => "unknown".into(),
+        (Some(nanos), Metric::ServerCpu) => format!("{:.3} µs an operation", nanos / 1e3),
+        (Some(bytes), Metric::Memory) => format!("{:.1} MiB", bytes / 1024.0 / 1024.0),
         (Some(f64::INFINITY), Metric::Outage) => "it outlasted the run".into(),
         (Some(nanos), Metric::Outage) => format!("{:.3} s", nanos / 1e9),
         (Some(most), Metric::LostWrites) => match writes.filter(|writes| writes.unchecked > 0) {
@@ -75,7 +158,7 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
             None => grouped(most as u64),
         },
         (Some(f64::INFINITY), _) => {
-            let fate = if deliveries.is_some() {
+            let fate = if samples.are_deliveries {
                 "were not delivered"
             } else {
                 "did not succeed"
@@ -84,6 +167,14 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
                 "infinite, as {} of {} {fate}",
                 grouped(failed),
                 grouped(due)
+            )
+        }
+        (Some(nanos), Metric::Percentile(_) | Metric::Mean)
+            if samples.includes_generator && own_delay::is_notable(measured) =>
+        {
+            format!(
+                "{:.3} ms, with the delays of a generator that fell behind",
+                nanos / 1e6
             )
         }
         (Some(nanos), Metric::Percentile(_) | Metric::Mean) => format!("{:.3} ms", nanos / 1e6),
@@ -140,16 +231,17 @@ fn doubt(requirement: &Requirement, measured: Measured, samples: u64) -> Option<
     })
 }
 
-/// Adds the verdicts of a run's named groups to its total. Outages and lost writes are the whole run's, so limits on those are judged once, here.
+/// Adds the verdicts of a run's named groups to its total. Outages, lost writes and the servers' figures are the whole
+/// run's, so limits on those are judged once, here.
 pub fn gather_groups(run: &mut Run) {
-    let mut drill_limits: Vec<Requirement> = Vec::new();
+    let mut whole_run_limits: Vec<Requirement> = Vec::new();
     for (figures, group) in run.by_group.iter_mut().zip(&run.plan.groups) {
         figures
             .requirements
             .retain(|gate| match gate.requirement.parse::<Requirement>() {
-                Ok(required) if required.metric.is_drill_metric() => {
-                    if !drill_limits.contains(&required) {
-                        drill_limits.push(required);
+                Ok(required) if required.metric.is_of_whole_run() => {
+                    if !whole_run_limits.contains(&required) {
+                        whole_run_limits.push(required);
                     }
                     false
                 }
@@ -161,15 +253,15 @@ pub fn gather_groups(run: &mut Run) {
         });
         run.total.requirements.extend(named);
     }
-    for required in drill_limits {
+    for required in whole_run_limits {
         let gate = check(&required, run.measured_total(), &Latencies::default());
         run.total.requirements.push(gate);
     }
 }
 
-/// For a limit on the latency of deliveries, returns their latencies and how many deliveries were expected. With a
+/// For a limit on the latency of deliveries, returns their latencies, how many came and how many were expected. With a
 /// queue, every limit on latency is such a limit.
-fn deliveries(requirement: &Requirement, measured: Measured) -> Option<(Latencies, u64)> {
+fn deliveries(requirement: &Requirement, measured: Measured) -> Option<(Latencies, u64, u64)> {
     let ledger = &measured.ledger;
     if !requirement.metric.is_latency() {
         return None;
@@ -193,6 +285,7 @@ fn deliveries(requirement: &Requirement, measured: Measured) -> Option<(Latencie
     let (histogram, summary) = deliveries.latencies();
     Some((
         Latencies::decode(histogram, summary).unwrap_or_default(),
+        deliveries.delivered(),
         due,
     ))
 }

@@ -5,7 +5,7 @@ pub mod drill;
 mod failed_operations;
 pub mod gate;
 pub mod merge;
-mod own_delay;
+pub mod own_delay;
 mod prefill;
 pub mod queue;
 pub mod rate;
@@ -17,7 +17,6 @@ pub mod warming;
 mod warnings;
 
 pub use bottleneck::bottleneck;
-pub use own_delay::{replies_waited, reply_wait, sends_lagged};
 pub use prefill::prefill_evicted;
 pub use reconcile::{CountEvidence, GroupCounts, reconcile};
 pub use stages::stages;

@@ -1,14 +1,20 @@
 //! How much of a run's latency is the generator's own: replies that waited for it, and sends that it made late.
 
-use crate::plan::setting::{CONNECTIONS, CPUS, RATE, SPIN, THREADS};
-use crate::results::{Latencies, Run};
+use super::rate;
+use crate::plan::LatencyClock;
+use crate::plan::setting::{CONNECTIONS, RATE, SPIN, THREADS};
+use crate::results::{Latencies, Measured, Run};
 
 const FEWEST_SAMPLES: u64 = 20;
 /// Any program takes about this long to wake, so a shorter wait is not reported.
 const USUAL_WAIT_MICROS: f64 = 20.0;
 /// A send may be this late without a stall behind it.
 const USUAL_LAG_MICROS: f64 = 100.0;
-/// A delay is reported only if it makes up more than this share of the latency.
+/// A generator that makes one send in ten this late has fallen behind.
+const LATE_SEND_MICROS: f64 = 1000.0;
+/// The seen latency is worth showing once it is this many times the latency.
+const NOTABLE_RATIO: f64 = 1.25;
+/// A wait is reported only if it makes up more than this share of the latency.
 const NOTABLE_SHARE: f64 = 0.1;
 
 /// The median time in microseconds that a reply waited to be read, over the samples of all threads.
@@ -21,7 +27,11 @@ pub fn reply_wait<'a>(threads: impl Iterator<Item = &'a Latencies>) -> Option<f6
     all.summary().p50
 }
 
+/// A note for when replies lay unread, and the clock that timed them counts that.
 pub fn replies_waited(run: &Run) -> Option<String> {
+    if run.total.latency_clock == Some(LatencyClock::Kernel) {
+        return None;
+    }
     let wait = run.total.environment.reply_wait_us?;
     let latency = run.total.latency_us.p50?;
     let advice = match run.measured_total().rate() {
@@ -37,23 +47,28 @@ pub fn replies_waited(run: &Run) -> Option<String> {
     })
 }
 
-/// A note for when late sends raised p99. A stall that is too rare for the `late-sends` warning can still do that.
-pub fn sends_lagged(run: &Run) -> Option<String> {
-    let lag = run.total.send_lag_us.p99?;
-    let latency = run.total.latency_us.p99?;
-    let service = run.total.service_time_us.p99?;
-    let linger = run.plan.total_load().linger.as_micros();
-    let raised = latency - service - linger;
-    // If the lag explains less than half of the rise, operations waited for a connection, which is the server's doing.
-    let is_due_to_lag = lag - linger > raised / 2.0;
-    (is_due_to_lag && raised > USUAL_LAG_MICROS && raised > NOTABLE_SHARE * latency).then(|| {
-        format!(
-            "The generator sent one in a hundred operations {:.2} ms late or more, which raises p99 from about {:.2} ms. \
-             To leave that out, give it idle cores with {CPUS}, or more {THREADS}.",
-            lag / 1e3,
-            (service + linger) / 1e3
-        )
+/// Whether the generator made so many sends late that the server did not get the load as it was scheduled.
+pub fn sends_were_late(measured: Measured) -> bool {
+    let figures = measured.send_lag_us.p90.zip(measured.seen_latency().p90);
+    figures.is_some_and(|(lag, latency)| {
+        let unplanned = lag - measured.load().linger.as_micros();
+        unplanned > LATE_SEND_MICROS && unplanned > latency / 4.0
     })
+}
+
+/// Whether the schedule was not kept. The server may then have had an easier load than was asked for, so limits are
+/// judged on the latency that includes the generator's delays.
+pub fn fell_behind(measured: Measured) -> bool {
+    measured.seen_latency_us.max.is_some()
+        && (sends_were_late(measured) || !rate::was_kept(measured))
+}
+
+/// Whether the latency that the generator saw is much higher than the server's own, at p50 or p99.
+pub fn is_notable(measured: Measured) -> bool {
+    let (seen, own) = (&measured.seen_latency_us, &measured.latency_us);
+    let pairs = [seen.p50.zip(own.p50), seen.p99.zip(own.p99)];
+    (pairs.into_iter().flatten())
+        .any(|(seen, own)| seen - own > USUAL_LAG_MICROS && seen > NOTABLE_RATIO * own)
 }
 
 #[cfg(test)]
@@ -78,28 +93,19 @@ mod tests {
     }
 
     #[test]
-    fn a_tail_of_our_own_late_sends_is_told() {
-        let note = |latency, service, lag, linger| {
+    fn the_generators_delays_are_notable_once_they_add_a_quarter_and_more_than_waking_takes() {
+        let is_notable = |own, seen| {
             let mut run = Run::default();
-            (run.total.latency_us.p99, run.total.service_time_us.p99) =
-                (Some(latency), Some(service));
-            (run.total.send_lag_us.p99, run.plan.groups[0].load.linger) =
-                (Some(lag), Span::micros(linger));
-            sends_lagged(&run)
+            (run.total.latency_us.p99, run.total.seen_latency_us.p99) = (Some(own), Some(seen));
+            is_notable(run.measured_total())
         };
-        let told = note(2750.0, 2020.0, 1200.0, 0).unwrap();
-        assert!(
-            told.contains("1.20 ms late") && told.contains("about 2.02 ms"),
-            "{told}"
-        );
-        let (slight, waking) = (note(2200.0, 2020.0, 1200.0, 0), note(120.0, 50.0, 70.0, 0));
-        let (backlog, lingering) = (
-            note(950e3, 300.0, 1200.0, 0),
-            note(1100.0, 50.0, 1050.0, 1000),
-        );
         assert_eq!(
-            [slight, waking, backlog, lingering],
-            [None, None, None, None]
+            [
+                is_notable(100.0, 530.0),
+                is_notable(50.0, 120.0),
+                is_notable(2020.0, 2200.0)
+            ],
+            [true, false, false]
         );
     }
 }

@@ -47,9 +47,9 @@ pub fn was_kept(measured: Measured) -> bool {
     // server's, differs in that it delays the median by half the overrun. Testing for a third
     // leaves a margin.
     let median_wait = measured
-        .latency_us
+        .seen_latency()
         .p50
-        .zip(measured.latency_us.min)
+        .zip(measured.seen_latency().min)
         .map(|(median, least)| (median - least) / 1e6);
     let is_slow_ending = median_wait.is_some_and(|wait| 3.0 * wait < overrun)
         && measured
@@ -64,7 +64,7 @@ pub fn was_kept(measured: Measured) -> bool {
         0.0
     };
     ledger.unsent as f64 <= just_due
-        && (overrun <= in_seconds(measured.latency_us.p10) || is_slow_ending)
+        && (overrun <= in_seconds(measured.seen_latency().p10) || is_slow_ending)
 }
 
 /// The share of the offered rate that was served. The last reply's own delay is no backlog.
@@ -76,7 +76,7 @@ pub fn share_served(measured: Measured) -> f64 {
         return least;
     }
     let sent = 1.0 - measured.ledger.unsent as f64 / measured.ledger.due.max(1) as f64;
-    let busy = measured.seconds.unwrap_or(0.0) - in_seconds(measured.latency_us.p10);
+    let busy = measured.seconds.unwrap_or(0.0) - in_seconds(measured.seen_latency().p10);
     match measured.time_limit() {
         Some(limit) if busy > limit.as_seconds() => sent * limit.as_seconds() / busy,
         _ => sent,

@@ -2,14 +2,14 @@
 
 use super::bottleneck::{BUSY_PERCENT, is_starved, was_paused};
 use super::failed_operations::{error_replies, lost_operations};
-use super::{drill, queue, rate};
+use super::{drill, own_delay, queue, rate};
 use crate::plan::setting::{
     AT, AUDIT, CLUSTER, CONNECTIONS, CPUS, DURATION, FAULT, KEYS, KEYSPACE, LOOP, PIPELINE,
     PREFILL, RATE, RECALL_PREFIX, REPLAY_ALL, REQUESTS, SETUP, SPEED, SPIN, START_AT, THREADS,
     VALUE_SIZE, VECTORS, VERIFY, WARMUP,
 };
 use crate::plan::units::grouped;
-use crate::plan::{Distribution, Group, Layout, Span, Streams};
+use crate::plan::{Distribution, Group, LatencyClock, Layout, Span, Streams};
 use crate::results::figures::{EventKind, Limit};
 use crate::results::replay::SkipReason;
 use crate::results::{Code, Measured, Run, Warning};
@@ -167,8 +167,12 @@ fn generator_paused(run: &Run) -> Option<String> {
         return None;
     }
     let pause = run.total.environment.longest_pause_seconds?;
+    let effect = match run.measured_total().rate() {
+        Some(_) => "in which the server had no load, and which counts in the seen latency",
+        None => "which counts in latency and throughput through no fault of the server",
+    };
     Some(format!(
-        "The generator was paused for {pause:.2} s, which counts in latency and throughput through no fault of the server. \
+        "The generator was paused for {pause:.2} s, {effect}. \
          Run again where nothing stops, suspends or throttles it."
     ))
 }
@@ -217,8 +221,13 @@ fn rate_not_met(measured: Measured) -> Option<String> {
     } else {
         ""
     };
+    let latency = if own_delay::is_notable(measured) {
+        "The seen latency"
+    } else {
+        "Latency"
+    };
     Some(format!(
-        "Asked for {mean}{} a second and got {}, with {} never sent. Latency includes the growing backlog; {advice}.",
+        "Asked for {mean}{} a second and got {}, with {} never sent. {latency} includes the growing backlog; {advice}.",
         grouped(rate.round() as u64),
         grouped(measured.ops_per_second.unwrap_or(0.0).round() as u64),
         grouped(measured.ledger.unsent)
@@ -226,15 +235,19 @@ fn rate_not_met(measured: Measured) -> Option<String> {
 }
 
 fn late_sends(measured: Measured) -> Option<String> {
-    let (lag, latency) = (measured.send_lag_us.p90?, measured.latency_us.p90?);
+    let lag = measured.send_lag_us.p90?;
     let advice = if measured.load().spin {
         format!("add {THREADS}, or give it cores of its own with {CPUS}")
     } else {
         format!("try {SPIN}, or add {THREADS}")
     };
-    let unplanned = lag - measured.load().linger.as_micros();
-    (unplanned > 1000.0 && unplanned > latency / 4.0 && rate::was_kept(measured))
-        .then(|| format!("The generator sent one in ten operations over {:.1} ms late, which counts in their latency; {advice}.", lag / 1e3))
+    (own_delay::sends_were_late(measured) && rate::was_kept(measured)).then(|| {
+        format!(
+            "The generator sent one in ten operations over {:.1} ms late, so the server did not get the load as it was \
+             scheduled. Limits are judged on the seen latency; {advice}.",
+            lag / 1e3
+        )
+    })
 }
 
 fn client_bound(run: &Run) -> Option<String> {
@@ -273,9 +286,13 @@ fn busy_machine(run: &Run) -> Option<String> {
         return None;
     }
     let is_covered = client_bound(run).is_some() || run.plan.target.embedded.is_some();
+    let effect = match run.total.latency_clock {
+        Some(LatencyClock::Kernel) => "which makes its load uneven",
+        _ => "which counts in its latencies",
+    };
     (!is_covered && run.total.seconds >= Some(SHORT_SECONDS)).then(|| {
         format!(
-            "The generator waited for a core {waited:.0}% of the time, which counts in its latencies. \
+            "The generator waited for a core {waited:.0}% of the time, {effect}. \
              Stop other work on this machine, or keep it apart with {CPUS}."
         )
     })

@@ -20,7 +20,7 @@ Examples:
   respbench compare -p 6379 --tasks 10000 --pool 15 --vary library=raw,fred,redis-rs,redis-rs-bb8";
 
 /// Help hides these flags of `run`, since they do not apply to a client library.
-const ENGINE_ONLY: [&str; 17] = [
+const ENGINE_ONLY: [&str; 18] = [
     "queue",
     "consumers",
     "work",
@@ -31,6 +31,7 @@ const ENGINE_ONLY: [&str; 17] = [
     "window",
     "io",
     "spin",
+    "latency-clock",
     "linger",
     "idle",
     "reconnect-every",

@@ -370,7 +370,7 @@ fn add_outer_limits(plans: &mut [Plan], limits: &[Requirement], inputs: &Inputs)
     for limit in limits {
         let (mut is_judged, mut refusal) = (false, None);
         for (plan, group_limits) in plans.iter_mut().zip(&group_limits) {
-            if !limit.metric.is_drill_metric()
+            if !limit.metric.is_of_whole_run()
                 && group_limits.iter().any(|other| other.limits_same_as(limit))
             {
                 continue;

@@ -5,6 +5,7 @@ use std::sync::mpsc::Sender;
 
 use super::contexts::Contexts;
 use super::timeline::Timeline;
+use super::turn_log::{TurnLog, TurnSum};
 use crate::error::{Result, failed};
 use crate::generator::load_threads::{Connected, Finished, LoadThreads, ThreadReport, Turn};
 use crate::generator::{self, Ending, GroupContext, Pass, machine};
@@ -37,6 +38,8 @@ pub struct TurnLength {
     pub time: Span,
     /// The turn is extended until it lasts this many times an operation's latency.
     pub latencies: u64,
+    /// The start of the turn, whose latencies are not yet steady.
+    pub lead_in: Span,
 }
 
 impl TurnLength {
@@ -44,7 +47,11 @@ impl TurnLength {
     pub const ENTIRE_PASS: TurnLength = TurnLength::of(Span::FOREVER);
 
     pub const fn of(time: Span) -> TurnLength {
-        TurnLength { time, latencies: 0 }
+        TurnLength {
+            time,
+            latencies: 0,
+            lead_in: Span::ZERO,
+        }
     }
 }
 
@@ -54,6 +61,11 @@ pub struct OpenPass {
     turns: u64,
     /// Whether the pass is to end early, with its next turn.
     is_cut: bool,
+    /// How much longer the pass is to become, with its next turn.
+    to_add: Span,
+    pub log: TurnLog,
+    /// The median service time in the latest turn, of the group where it was longest.
+    latest_round_trip: Option<Span>,
     timeline: Timeline,
     finished: Vec<Option<Finished>>,
     /// The phase that is reported to observers.
@@ -69,6 +81,8 @@ pub struct PassRecord {
     pub start: Instant,
     pub end: Instant,
     pub turns: u64,
+    /// The turns by whether they count, if the pass was cut into short ones.
+    pub log: Option<TurnLog>,
     pub timeline: Timeline,
     pub threads: Vec<Finished>,
 }
@@ -173,6 +187,9 @@ impl Coordinator {
             pass,
             turns: 0,
             is_cut: false,
+            to_add: Span::ZERO,
+            log: TurnLog::default(),
+            latest_round_trip: None,
             timeline: Timeline::new(&self.contexts.all, self.thread_contexts.clone()),
             finished: self.thread_contexts.iter().map(|_| None).collect(),
             phase,
@@ -194,7 +211,10 @@ impl Coordinator {
             until: began + length.time,
             latencies: length.latencies,
             ends_pass: open.is_cut,
+            lead_in: length.lead_in,
+            lengthens_pass: std::mem::take(&mut open.to_add),
         };
+        open.timeline.turn = (length != TurnLength::ENTIRE_PASS).then(TurnSum::default);
         open.turns += 1;
         let mut is_working = vec![false; self.thread_contexts.len()];
         self.give_turns(open, turn, &mut is_working);
@@ -235,8 +255,18 @@ impl Coordinator {
                 open.show(&recent, run.clock.now(), observer);
             }
         }
-        if length != TurnLength::ENTIRE_PASS {
+        if let Some(mut turn) = open.timeline.turn.take() {
             run.clock.stop_at(rests_at);
+            turn.spans.push(began..rests_at.max(began));
+            let senders = self
+                .contexts
+                .groups()
+                .zip(&turn.groups)
+                .filter(|(context, _)| context.is_sender());
+            let round_trips =
+                senders.filter_map(|(_, group)| group.steady.service_times.percentile(50.0));
+            open.latest_round_trip = round_trips.max();
+            open.log.add(turn);
         }
     }
 
@@ -247,7 +277,17 @@ impl Coordinator {
                 *is_working = true;
                 let context = &self.contexts.all[self.thread_contexts[thread]];
                 let begins = turn.begins.map(|pass| context.limit_pass(pass));
-                self.threads.give_turn(thread, Turn { begins, ..turn });
+                // A thread that only receives may never have a round trip to wait for.
+                let sends = context.is_sender() && !context.group.schedule.is_idle();
+                let latencies = if sends { turn.latencies } else { 0 };
+                self.threads.give_turn(
+                    thread,
+                    Turn {
+                        begins,
+                        latencies,
+                        ..turn
+                    },
+                );
             }
         }
     }
@@ -289,6 +329,24 @@ impl OpenPass {
         self.is_cut = true;
     }
 
+    /// Makes the pass last this much longer.
+    pub fn lengthen(&mut self, by: Span) {
+        self.to_add = self.to_add + by;
+        self.log.made_up = self.log.made_up + by;
+        for pass in &mut self.passes {
+            pass.lengthen(by);
+        }
+    }
+
+    pub fn latest_round_trip(&self) -> Option<Span> {
+        self.latest_round_trip
+    }
+
+    /// Whether every thread still has some of the pass before it.
+    pub fn is_under_way_on_all_threads(&self) -> bool {
+        self.finished.iter().all(Option::is_none)
+    }
+
     pub fn is_cut(&self) -> bool {
         self.is_cut
     }
@@ -297,8 +355,10 @@ impl OpenPass {
         self.finished.iter().all(Option::is_some)
     }
 
-    pub fn into_record(self, end: Instant) -> PassRecord {
+    pub fn into_record(mut self, end: Instant) -> PassRecord {
+        self.log.close();
         PassRecord {
+            log: (!self.log.is_empty()).then_some(self.log),
             start: self.pass.start,
             end,
             turns: self.turns,

@@ -20,6 +20,7 @@ mod side_commands;
 #[cfg(test)]
 mod simulation;
 mod timeline;
+mod turn_log;
 pub mod turns;
 
 pub use check::{check, check_group, check_limit, place_keys_alike};

@@ -21,6 +21,7 @@ use crate::results::{ErrorKind, Observer, Phase, Run};
 use crate::system::Interrupt;
 use crate::system::clock::{Clock, Instant};
 use crate::system::side_task::SideTask;
+use crate::target::Servers;
 use crate::target::spawn::Spawned;
 use crate::target::watch::{Sampling, Snapshot, Watch};
 
@@ -56,8 +57,61 @@ impl PreparedRun {
 
     /// Sends for `length` or to the end of the pass, and returns when the replies are in.
     pub fn take_turn(&mut self, length: TurnLength, observer: &mut dyn Observer) {
-        let active = self.active.take();
-        self.active = active.and_then(|active| active.take_turn(length, &mut self.run, observer));
+        self.begin_pass(length, observer);
+        self.send_turn(length, observer);
+        self.close_pass();
+    }
+
+    /// Begins the next pass, unless one is under way. `length` is that of its first turn.
+    pub(super) fn begin_pass(&mut self, length: TurnLength, observer: &mut dyn Observer) {
+        self.active = self
+            .active
+            .take()
+            .map(|active| active.begin_pass(length, observer));
+    }
+
+    /// Takes a turn, and leaves the pass open even if it is over, so that a ruling on the turn can follow.
+    pub(super) fn send_turn(&mut self, length: TurnLength, observer: &mut dyn Observer) {
+        if let Some(active) = &mut self.active {
+            active.send_turn(length, observer);
+        }
+    }
+
+    /// Closes the pass if it is over. After the measured pass, the run is over too.
+    pub(super) fn close_pass(&mut self) {
+        self.active = self
+            .active
+            .take()
+            .and_then(|active| active.close_pass(&mut self.run));
+    }
+
+    /// The warm-up or the measured pass, if one has begun and is not yet closed.
+    pub(super) fn open_pass(&mut self) -> Option<&mut OpenPass> {
+        match &mut self.active.as_mut()?.state {
+            RunState::WarmingUp(open, _) | RunState::Measuring(open, ..) => Some(open),
+            RunState::Ready(_) | RunState::WarmedUp(_) => None,
+        }
+    }
+
+    pub(super) fn servers(&self) -> Option<Arc<Servers>> {
+        Some(
+            self.active
+                .as_ref()?
+                .coordinator
+                .contexts
+                .run
+                .servers
+                .clone(),
+        )
+    }
+
+    /// The kernel's ids of the threads that send the load and read its replies.
+    pub(super) fn thread_ids(&self) -> impl Iterator<Item = u32> {
+        let threads = self
+            .active
+            .iter()
+            .flat_map(|active| active.coordinator.connected());
+        threads.flat_map(|(_, connected)| connected.thread_ids.iter().copied())
     }
 
     /// The phase of the run's next turn, and how much of that phase has passed. Returns `None` when the run is over.
@@ -157,16 +211,9 @@ impl ActiveRun {
         })
     }
 
-    /// Takes one turn. If that ends the run, this fills in `run` and returns `None`.
-    fn take_turn(
-        self,
-        length: TurnLength,
-        run: &mut Run,
-        observer: &mut dyn Observer,
-    ) -> Option<ActiveRun> {
-        let mut active = self.open_pass(length, observer);
-        let context = active.coordinator.contexts.run.clone();
-        match &mut active.state {
+    fn send_turn(&mut self, length: TurnLength, observer: &mut dyn Observer) {
+        let context = self.coordinator.contexts.run.clone();
+        match &mut self.state {
             RunState::WarmingUp(open, watch)
                 if context.plan.warmup.until_settled && !open.is_cut() =>
             {
@@ -174,21 +221,21 @@ impl ActiveRun {
                     time: length.time.min(SLICE),
                     ..length
                 };
-                active.coordinator.take_turn(open, slice, observer);
-                let memory = &mut active.warmup_memory;
+                self.coordinator.take_turn(open, slice, observer);
+                let memory = &mut self.warmup_memory;
                 if open.slices().len() >= memory.len() {
                     let now = total_memory(&watch.snapshot());
                     memory.resize(open.slices().len() + 1, now);
-                    active.measurement.unsettled = warming::unsettled(open.slices(), memory);
-                    if active.measurement.unsettled.is_none() && !open.slices().is_empty() {
+                    self.measurement.unsettled = warming::unsettled(open.slices(), memory);
+                    if self.measurement.unsettled.is_none() && !open.slices().is_empty() {
                         open.cut();
                     }
                 }
             }
-            RunState::WarmingUp(open, _) => active.coordinator.take_turn(open, length, observer),
+            RunState::WarmingUp(open, _) => self.coordinator.take_turn(open, length, observer),
             RunState::Measuring(open, sampler, _) => {
-                active.coordinator.take_turn(open, length, observer);
-                let snapshots = &mut active.measurement.snapshots;
+                self.coordinator.take_turn(open, length, observer);
+                let snapshots = &mut self.measurement.snapshots;
                 let seconds = (context.clock.now() - open.start()).div_floor(Span::SECOND);
                 if let Sampler::BetweenTurns(watch) = sampler
                     && seconds >= snapshots.len() as u64
@@ -199,11 +246,10 @@ impl ActiveRun {
             }
             RunState::Ready(_) | RunState::WarmedUp(_) => {}
         }
-        active.close_pass(run)
     }
 
     /// Begins the next pass, unless one is under way.
-    fn open_pass(mut self, length: TurnLength, observer: &mut dyn Observer) -> ActiveRun {
+    fn begin_pass(mut self, length: TurnLength, observer: &mut dyn Observer) -> ActiveRun {
         let context = &self.coordinator.contexts.run;
         let plan = &context.plan;
         let clock = &context.clock;
@@ -237,8 +283,7 @@ impl ActiveRun {
         };
         measurement.started_at =
             Some(Clock::SYSTEM.unix_seconds(Clock::SYSTEM.now() + (start - clock.now())));
-        measurement.takes_turns = length != TurnLength::ENTIRE_PASS;
-        let sampler = if measurement.takes_turns {
+        let sampler = if length != TurnLength::ENTIRE_PASS {
             Sampler::BetweenTurns(watch)
         } else {
             Sampler::Thread(watch.every_second(start))

@@ -20,7 +20,7 @@ use crate::target::spawn::Spawned;
 /// Reuses a private server and prefilled keys for as long as successive plans ask for the same
 /// ones.
 pub struct Session {
-    interrupt: Interrupt,
+    pub(super) interrupt: Interrupt,
     pub(super) inputs: Inputs,
     private_server: Option<PrivateServer>,
     contents: ServerContents,
@@ -95,6 +95,19 @@ impl Session {
 
     pub(super) fn spawned(&self) -> Option<&Arc<Spawned>> {
         self.private_server.as_ref()?.spawned()
+    }
+
+    /// Stops any spawned servers and their children, until they are thawed.
+    pub(super) fn freeze(&self) {
+        if let Some(spawned) = self.spawned() {
+            spawned.freeze();
+        }
+    }
+
+    pub(super) fn thaw(&self) {
+        if let Some(spawned) = self.spawned() {
+            spawned.thaw();
+        }
     }
 
     /// Prepares the servers and connects. Gives `None` if there is nothing to measure, because the test is unsupported, or a signal came.

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::turn_log::TurnSum;
 use crate::generator::{GroupContext, Pass, SLICE, Slice};
 use crate::plan::{Source, Span};
 use crate::results::course::Course;
@@ -22,6 +23,8 @@ pub struct Timeline {
     pub named: Vec<TimeSeries>,
     /// For each of the plan's groups, its operations counted by when they fell due.
     pub courses: Vec<Course>,
+    /// What has been reported of the present turn, if the run takes turns.
+    pub turn: Option<TurnSum>,
     contexts: Vec<Arc<GroupContext>>,
     /// For each context, empty totals that give its rows and say which figures it can know.
     templates: Vec<Totals>,
@@ -87,6 +90,7 @@ impl Timeline {
                 .map(|index| TimeSeries::new(of_group(contexts, &empty, index).sum()))
                 .collect(),
             courses: vec![Course::default(); plan.groups.len()],
+            turn: None,
             contexts: contexts.to_vec(),
             templates,
             empty,
@@ -120,7 +124,7 @@ impl Timeline {
     }
 
     pub fn add(&mut self, thread: usize, slice: Slice) {
-        self.frontiers[thread] = slice.index + 1;
+        self.frontiers[thread] = slice.index + u64::from(!slice.is_partial);
         let group = self.thread_contexts[thread];
         let context = &self.contexts[group];
         let topology = context.topology();
@@ -128,11 +132,21 @@ impl Timeline {
             .open
             .entry(slice.index)
             .or_insert_with(|| self.empty.clone());
-        for recorder in slice.recorders {
+        let lead_in = slice.lead_in.into_iter().map(|recorder| (recorder, false));
+        for (recorder, is_steady) in lead_in.chain(slice.recorders.into_iter().map(|it| (it, true)))
+        {
             self.courses[context.index].add(&recorder.course);
             let totals = self.templates[group]
                 .with(recorder, |node| topology.nodes[node].address.to_string());
-            open[group].add(&as_counted(context, totals));
+            let totals = as_counted(context, totals);
+            open[group].add(&totals);
+            if let Some(turn) = &mut self.turn {
+                let turn = turn.group(context.index);
+                turn.ok += totals.ledger.ok;
+                if is_steady {
+                    turn.steady.add(&totals);
+                }
+            }
         }
     }
 

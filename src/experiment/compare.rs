@@ -3,15 +3,17 @@
 use super::looks::{self, Look};
 use super::method::{self, Method, Participant, TrialRun, Turns};
 use super::pair::VerdictRules;
-use super::regression::{self, Standing};
+use super::regression::{self, Limit, Standing};
 use super::sides::{judge, match_tests, nothing_in_common, number_duplicates};
-use super::{Executor, Labels, SIDE, balanced_order, cores, refused_run, run_labelled, with_trial};
+use super::{
+    Executor, Labels, SIDE, balanced_order, commands, cores, refused_run, run_labelled, with_trial,
+};
 use crate::engine::turns::Footprint;
 use crate::error::{Result, usage};
 use crate::plan::setting::{ONLY, SUITE};
 use crate::plan::{Group, Plan, Span};
 use crate::results::answers::{Procedure, Stop};
-use crate::results::{Comparison, ResultFile, Run};
+use crate::results::{Code, Comparison, ResultFile, Run, Warning};
 
 pub const TOLERANCE: f64 = 0.03;
 /// The default time to spend on each test.
@@ -39,8 +41,8 @@ pub struct Side {
 pub struct Question {
     /// Sides that differ by less than this share count as the same.
     pub tolerance: f64,
-    /// How much worse a gate allows a figure to be.
-    pub limit: Option<f64>,
+    /// The regression gate, if there is one.
+    pub limit: Option<Limit>,
 }
 
 /// A comparison in progress.
@@ -168,13 +170,18 @@ impl<'a> Trials<'a> {
             .any(|run| run.is_skipped() && run.labels.get(SIDE) == Some(baseline))
         {
             latest.comparisons.clear();
+            latest.command_comparisons.clear();
             latest.procedure = None;
         }
         suite.runs.extend(latest.runs);
         suite.comparisons.extend(latest.comparisons);
+        suite.command_comparisons.extend(latest.command_comparisons);
+        let is_repeat = |new: &Warning, old: &Warning| {
+            old == new || (old.code, new.code) == (Code::DisturbedTurns, Code::DisturbedTurns)
+        };
         latest
             .warnings
-            .retain(|warning| !suite.warnings.contains(warning));
+            .retain(|new| !suite.warnings.iter().any(|old| is_repeat(new, old)));
         suite.warnings.extend(latest.warnings);
         latest.differences.retain(|new| {
             suite
@@ -203,12 +210,19 @@ impl<'a> Trials<'a> {
     fn record(&mut self, planned: Option<usize>) {
         let runs = self.earlier.runs.len();
         let rows = self.earlier.comparisons.len();
+        let command_rows = self.earlier.command_comparisons.len();
         let planned = if self.other_tests == 0 { planned } else { None };
         self.file.runs.splice(..0, self.earlier.runs.drain(..));
         self.file
             .comparisons
             .splice(..0, self.earlier.comparisons.drain(..));
+        self.file
+            .command_comparisons
+            .splice(..0, self.earlier.command_comparisons.drain(..));
         self.executor.record(&self.file, planned);
+        self.earlier
+            .command_comparisons
+            .extend(self.file.command_comparisons.drain(..command_rows));
         self.earlier.runs.extend(self.file.runs.drain(..runs));
         self.earlier
             .comparisons
@@ -242,8 +256,9 @@ impl<'a> Trials<'a> {
                 &executor.inputs().pipes,
             );
         }
+        method::agree_on_clocks(sides.iter_mut().map(|side| &mut side.plans[..]));
         let mut turns = Turns::new(method.turn);
-        let footprint = |plan| Footprint::of(plan, &executor.inputs().datasets);
+        let footprint = |plan| Footprint::of(plan, executor.inputs());
         let footprints: Vec<Vec<_>> = sides
             .iter()
             .map(|side| side.plans.iter().map(footprint).collect())
@@ -262,9 +277,8 @@ impl<'a> Trials<'a> {
         let is_brief = turns.are_short()
             && method.trials.is_none()
             && plans().all(|plan| !plan.has_requirements())
-            && plans()
-                .flat_map(|plan| &plan.groups)
-                .any(|group| group.load.requests.is_none() && group.load.duration.is_none());
+            && plans().any(|plan| plan.groups.iter().all(has_no_length))
+            && plans().all(|plan| !plan.has_replay() && !plan.has_profile());
         Ok(Trials {
             is_brief,
             executor,
@@ -286,9 +300,9 @@ impl<'a> Trials<'a> {
         labels.insert(SIDE.into(), self.sides[side].name.clone());
         let sized = |plan: &Plan| {
             let mut plan = plan.clone();
-            for Group { load, .. } in &mut plan.groups {
-                if self.is_brief && load.requests.is_none() {
-                    load.duration.get_or_insert(BRIEF_RUN);
+            for group in &mut plan.groups {
+                if self.is_brief && has_no_length(group) {
+                    group.load.duration = Some(BRIEF_RUN);
                 }
             }
             Some(plan)
@@ -367,6 +381,13 @@ impl<'a> Trials<'a> {
             stopped: self.stop,
             has_gate: self.question.limit.is_some(),
             whole_runs_because: self.turns.reason(),
+            gated: (self
+                .question
+                .limit
+                .iter()
+                .flat_map(|limit| limit.figures.named()))
+            .map(|figure| figure.name().into())
+            .collect(),
         };
         let names: Vec<_> = self.sides.iter().map(|side| side.name.clone()).collect();
         judge(
@@ -396,9 +417,38 @@ impl<'a> Trials<'a> {
         if has_usual_trials && method::is_spent(budget, spent, self.trials_done) {
             return Some(Stop::Budget);
         }
-        let is_decided = |row| is_decided(row, self.question.limit);
-        (is_looking && self.file.comparisons.iter().all(is_decided)).then_some(Stop::Decided)
+        is_looking.then(|| self.early_stop()).flatten()
     }
+
+    /// Tells whether every candidate is decided, or has surely failed the gate.
+    fn early_stop(&self) -> Option<Stop> {
+        let (rows, limit) = (&self.file.comparisons, self.question.limit);
+        let samples = || self.file.runs.iter().flat_map(Run::groups);
+        let open_commands = self
+            .file
+            .command_comparisons
+            .iter()
+            .filter(|row| !commands::is_settled(row, samples()));
+        let open = rows.iter().filter(|row| !is_decided(row, rows, limit));
+        let mut open = open.chain(open_commands).peekable();
+        if open.peek().is_none() {
+            return Some(Stop::Decided);
+        }
+        let failing: Vec<_> = rows
+            .iter()
+            .filter(|row| limit.is_some_and(|limit| limit.is_surely_failed_by(row, rows)))
+            .collect();
+        open.all(|row| {
+            failing
+                .iter()
+                .any(|failed| failed.candidate == row.candidate)
+        })
+        .then_some(Stop::GateFailed)
+    }
+}
+
+fn has_no_length(group: &Group) -> bool {
+    group.load.requests.is_none() && group.load.duration.is_none()
 }
 
 /// Whether nothing is wrong with these runs, except that one has too few operations.
@@ -436,13 +486,15 @@ pub(super) fn paired_rules(procedure: &Procedure, trials: u32, tolerance: f64) -
         tolerance,
         paired: true,
         look,
-        has_gate: procedure.has_gate,
+        gate: procedure
+            .has_gate
+            .then(|| procedure.gated.join(",").parse().unwrap_or_default()),
         other_tests: 0,
     }
 }
 
 /// Whether a row is settled, so that more trials would add nothing that was asked for.
-fn is_decided(row: &Comparison, limit: Option<f64>) -> bool {
+fn is_decided(row: &Comparison, all: &[Comparison], limit: Option<Limit>) -> bool {
     // If a trial lacks the figure, more trials will never give it a ratio.
     let Some(ratio) = row.ratio else { return true };
     let Some((low, high)) = row.low.zip(row.high) else {
@@ -452,11 +504,11 @@ fn is_decided(row: &Comparison, limit: Option<f64>) -> bool {
     // A difference must also be measured closely: "from 1% to 80% slower" is a verdict, but no answer.
     let is_precise = (high / ratio).ln() <= row.tolerance.max(ratio.ln().abs() / 2.0);
     let differs = (low > 1.0 || high < 1.0) && is_precise;
-    let settles_gate = !row.figure().is_gated()
-        || limit.is_none_or(|limit| match regression::standing(row, limit) {
-            Standing::Cleared => true,
-            Standing::Past(_) => is_precise,
-            Standing::Doubtful(_) | Standing::Unjudged => false,
-        });
+    let limit = limit.filter(|limit| limit.judges(row, all));
+    let settles_gate = limit.is_none_or(|limit| match regression::standing(row, limit.worse) {
+        Standing::Cleared => true,
+        Standing::Past(_) => is_precise,
+        Standing::Doubtful(_) | Standing::Unjudged => false,
+    });
     settles_gate && (!row.main || is_same || differs)
 }

@@ -25,6 +25,14 @@ pub fn separate<'a>(plans: impl IntoIterator<Item = &'a mut Plan>, pipes: &Pipes
     }
 }
 
+/// Whether the group's threads can share a core with others. They mostly sleep, and their latency leaves out any wait
+/// for the core.
+fn is_light(group: &Group) -> bool {
+    let is_slow = |rate| rate <= machine::RATE_PER_THREAD / 2.0;
+    group.schedule.is_idle()
+        || (group.schedule.highest_rate().is_some_and(is_slow) && !group.generator.is_library())
+}
+
 /// The threads that all the servers of a deployment were asked to run.
 fn server_threads(spawn: &Spawn, pipes: &Pipes) -> usize {
     spawn::threads_asked(&spawn.command, pipes)
@@ -79,8 +87,8 @@ impl Crowding {
 
 impl Cores {
     /// Divides the machine's cores. Returns `None` if any plan names its cores or uses a server that
-    /// respbench does not start, or if there is not a core for each thread of the generator and of the
-    /// servers.
+    /// respbench does not start, or if there is not a core for each busy thread of the generator and of
+    /// the servers.
     pub fn choose<'a>(plans: impl Iterator<Item = &'a Plan>, pipes: &Pipes) -> Option<Cores> {
         Cores::among(plans, &machine::allowed_cpus(), pipes)
     }
@@ -109,19 +117,16 @@ impl Cores {
             } else {
                 DEFAULT_THREADS.min(cpus.len() / 2)
             };
-            let threads = |default_threads: usize| -> usize {
+            let threads = |default_threads: &dyn Fn(&Group) -> usize| -> usize {
                 let group_threads = |group: &Group| {
                     let with_companion = 1 + usize::from(group.receivers.is_some());
-                    with_companion
-                        * group
-                            .load
-                            .threads
-                            .map_or(default_threads, |threads| threads as usize)
+                    let given = group.load.threads.map(|threads| threads as usize);
+                    with_companion * given.unwrap_or(default_threads(group))
                 };
                 plan.groups.iter().map(group_threads).sum()
             };
-            generator_wants = generator_wants.max(threads(default_threads));
-            generator_needs = generator_needs.max(threads(1));
+            generator_wants = generator_wants.max(threads(&|_| default_threads));
+            generator_needs = generator_needs.max(threads(&|group| usize::from(!is_light(group))));
             for_servers = for_servers.max(server_threads(spawn, pipes));
         }
         let for_generator = generator_wants.min(cpus.len().saturating_sub(for_servers));

@@ -4,7 +4,7 @@ use super::{Executor, Labels, refused_run, seeded};
 use crate::engine::turns::{self, Entrant, Footprint, Halt, Obstacle, TurnRules};
 use crate::error::Result;
 use crate::plan::setting::TURN;
-use crate::plan::{Plan, Span};
+use crate::plan::{LatencyClock, Plan, Span};
 use crate::results::{Code, ResultFile, Run, Warning};
 
 /// A time budget allows at most this many trials. Trials that take milliseconds would otherwise fill the
@@ -111,10 +111,17 @@ impl Turns {
             let mut entrant_labels = Vec::new();
             for (index, participant) in participants.iter().enumerate() {
                 if let Some(Some(plan)) = participant.plans.get(test) {
-                    let plan = seeded(
-                        plan,
-                        so_far.runs.len() + trial_runs.len() + participant_indexes.len(),
-                    );
+                    // Sides get the same arrivals and keys, unless one would find what another left in their server.
+                    let shares_server = |other: &&Entrant| match plan.target.is_private() {
+                        true => other.session == participant.session,
+                        false => plan
+                            .target
+                            .addresses
+                            .iter()
+                            .any(|it| other.plan.target.addresses.contains(it)),
+                    };
+                    let neighbours = entrants.iter().filter(shares_server).count();
+                    let plan = seeded(plan, so_far.runs.len() + trial_runs.len() + neighbours);
                     entrants.push(Entrant {
                         session: participant.session,
                         plan,
@@ -194,6 +201,26 @@ impl Turns {
         );
         (length.as_micros() < latency * turns::ROUND_TRIPS as f64 / 2.0)
             .then(|| Warning::new(Code::ShortTurns, message))
+    }
+}
+
+/// Gives the same test of every side the same clock for its latency: the generator's, unless all can have the kernel's.
+pub fn agree_on_clocks<'a>(sides: impl IntoIterator<Item = &'a mut [Plan]>) {
+    let mut sides: Vec<_> = sides.into_iter().collect();
+    for test in 0..sides.iter().map(|plans| plans.len()).max().unwrap_or(0) {
+        let mut plans: Vec<_> = sides
+            .iter_mut()
+            .filter_map(|plans| plans.get_mut(test))
+            .collect();
+        if plans
+            .iter()
+            .any(|plan| plan.latency_clock() == LatencyClock::Generator)
+        {
+            let groups = plans.iter_mut().flat_map(|plan| &mut plan.groups);
+            for group in groups.filter(|group| group.schedule.is_paced()) {
+                group.load.latency_clock = LatencyClock::Generator;
+            }
+        }
     }
 }
 

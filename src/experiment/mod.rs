@@ -2,9 +2,12 @@
 //!
 //! Each reaches servers only through an [`Executor`], so that its logic also runs against a model.
 
+mod commands;
 pub mod compare;
 mod cores;
+mod disturbances;
 pub mod explain;
+pub mod gated;
 mod hits;
 mod looks;
 pub mod method;
@@ -19,6 +22,7 @@ mod setup;
 pub mod sides;
 pub mod stats;
 pub mod sweep;
+mod tails;
 mod words;
 
 use std::collections::BTreeMap;

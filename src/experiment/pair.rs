@@ -3,27 +3,32 @@
 use std::collections::BTreeSet;
 
 use super::cores::Crowding;
+use super::gated::Gated;
 use super::hits::{HIT_GAP, HitSource, hits_less, is_explained_by_fewer_writes};
 use super::looks::Look;
 use super::recall::{Recall, recalls_less};
 use super::setup::setup_changes;
 use super::stats::{Estimate, RISK, median};
-use super::words;
+use super::{tails, words};
 use crate::analysis::gate;
 use crate::plan::setting::{FOR, REQUIRE, TRIALS};
 use crate::plan::{Group, Protocol};
 use crate::report::figures;
 use crate::results::answers::{Figure, Verdict};
 use crate::results::replay::ReplayResult;
-use crate::results::{Code, Comparison, Ledger, Measured, Run, Warning};
+use crate::results::{Code, Comparison, Latencies, Ledger, Measured, Run, Summary, Warning};
 use crate::system::source::Pipes;
 
 /// How far the sides' shares of failed operations may differ before their speeds cannot be compared.
 pub const FAILURE_GAP: f64 = 0.001;
 
-/// The share of a test's risk of a wrong verdict that goes to its primary figures. The other figures divide
-/// the rest.
+/// The shares of a test's risk of a wrong verdict that go to its primary figures, to the server's CPU time and to the
+/// commands of a mix, where it has those. The other figures divide the rest.
 const PRIMARY_SHARE: f64 = 0.6;
+const CPU_SHARE: f64 = 0.2;
+pub(super) const COMMANDS_SHARE: f64 = 0.1;
+/// In short turns it matters little which side started first, so that effect is fitted only from this many trials on.
+const TRIALS_TO_FIT_ORDER_IN_TURNS: usize = 10;
 
 /// The rules by which a comparison reaches its verdicts.
 #[derive(Debug, Clone, Copy, Default)]
@@ -33,10 +38,17 @@ pub struct VerdictRules {
     /// Whether the sides took turns, so that trials with the same number ran side by side.
     pub paired: bool,
     pub look: Look,
-    /// Whether the figures that a gate watches could also stop the trials.
-    pub has_gate: bool,
+    /// The figures that a gate watches, if there is one. They can also stop the trials.
+    pub gate: Option<Gated>,
     /// The number of tests that are judged separately but share the same risk, as in a suite.
     pub other_tests: usize,
+}
+
+impl VerdictRules {
+    /// The risk of a wrong verdict that each of `pairs` pairs may take.
+    pub(super) fn risk_of_pair(self, pairs: usize) -> f64 {
+        RISK / (pairs.max(1) * (1 + self.other_tests)) as f64
+    }
 }
 
 /// The trials of one test on two sides. In every array of two, the baseline comes first and the candidate
@@ -96,9 +108,10 @@ impl<'a> TestPair<'a> {
 
     fn read(&self, figure: Figure, sample: Measured, hit_source: HitSource) -> Option<f64> {
         match figure {
-            Figure::Throughput => sample.ops_per_second,
-            Figure::P50 => sample.latency_us.p50,
-            Figure::P99 => sample.latency_us.p99,
+            Figure::Throughput => sample.judged_throughput(),
+            Figure::P50 => self.latency(sample).p50,
+            Figure::P99 => self.latency(sample).p99,
+            Figure::ServerTime => None,
             Figure::QueueP99 | Figure::DeliveryP50 | Figure::DeliveryP99
                 if sample.is_of_several_groups() =>
             {
@@ -120,6 +133,21 @@ impl<'a> TestPair<'a> {
             Figure::ServerCpu => sample.run?.server_cpu_us_per_op,
             Figure::Outage => sample.run?.outage_seconds(),
             Figure::LostWrites => sample.run?.lost_writes(),
+        }
+    }
+
+    /// Whether one clock timed all the samples. Saved results may differ in that.
+    pub(super) fn has_one_clock(&self) -> bool {
+        let clock_of = |sample: Measured| sample.seen_latency_us.max.and(sample.latency_clock);
+        let first = self.all_samples().next().and_then(clock_of);
+        self.all_samples().all(|sample| clock_of(sample) == first)
+    }
+
+    /// The latency that the sides are compared by. Every clock gives the seen latency alike.
+    fn latency<'s>(&self, sample: Measured<'s>) -> &'s Summary {
+        match self.has_one_clock() {
+            true => &sample.figures.latency_us,
+            false => sample.figures.seen_latency(),
         }
     }
 
@@ -175,7 +203,7 @@ impl<'a> TestPair<'a> {
         self.samples[0].len().min(self.samples[1].len())
     }
 
-    fn all_samples(&self) -> impl Iterator<Item = Measured<'a>> {
+    pub(super) fn all_samples(&self) -> impl Iterator<Item = Measured<'a>> {
         self.samples.iter().flatten().copied()
     }
 
@@ -249,10 +277,9 @@ impl<'a> TestPair<'a> {
     }
 
     /// Whether the comparison is chiefly about this figure. That is throughput, unless both sides were
-    /// given the same rate, when it is latency.
+    /// given a rate, when it is latency.
     fn is_primary(&self, figure: Figure) -> bool {
-        let rate = self.all_samples().next().and_then(|sample| sample.rate());
-        if rate.is_none() || self.all_samples().any(|sample| sample.rate() != rate) {
+        if self.trials() == 0 || self.all_samples().any(|sample| sample.rate().is_none()) {
             figure == Figure::Throughput
         } else if self
             .all_samples()
@@ -289,42 +316,82 @@ impl<'a> TestPair<'a> {
                 || (self.trials() > 0 && self.all_samples().all(is_measured))
         };
         let figures: Vec<_> = Figure::ALL.iter().copied().filter(has_row).collect();
+        let fixed_share = |figure: Figure| match figure {
+            _ if self.is_primary(figure) => Some(PRIMARY_SHARE),
+            Figure::ServerCpu => Some(CPU_SHARE),
+            _ => None,
+        };
+        let mut rest = 1.0 - PRIMARY_SHARE;
+        if figures.contains(&Figure::ServerCpu) {
+            rest -= CPU_SHARE;
+        }
+        if !self.commands().is_empty() {
+            rest -= COMMANDS_SHARE;
+        }
         let row = |&figure: &Figure| {
             let is_primary = self.is_primary(figure);
             let sharing_risk = figures
                 .iter()
-                .filter(|&&other| self.is_primary(other) == is_primary)
-                .count();
-            let share = if is_primary {
-                PRIMARY_SHARE
-            } else {
-                1.0 - PRIMARY_SHARE
-            } / sharing_risk as f64;
+                .filter(|&&other| fixed_share(other) == fixed_share(figure));
+            let share = fixed_share(figure).unwrap_or(rest) / sharing_risk.count() as f64;
             // Only a figure that can stop the trials is looked at more than once.
-            let can_stop = is_primary || (rules.has_gate && figure.is_gated());
+            let can_stop = is_primary || rules.gate.is_some_and(|gated| gated.includes(figure));
             let looks = if can_stop {
                 rules.look.share_of_risk()
             } else {
                 1.0
             };
-            self.compare(
-                figure,
-                RISK * share * looks / (pairs.max(1) * (1 + rules.other_tests)) as f64,
-                rules,
-            )
+            let risk = rules.risk_of_pair(pairs) * share * looks;
+            let of_each_trial = || self.values(|sample| self.read(figure, sample, hit_source));
+            let values = self
+                .pooled_tails(figure, risk)
+                .unwrap_or_else(of_each_trial);
+            self.compare(figure, values, risk, rules)
         };
         figures.iter().map(row).collect()
     }
 
-    fn compare(&self, figure: Figure, risk: f64, rules: VerdictRules) -> Comparison {
-        let hit_source = HitSource::of(self.all_samples());
-        // A trial without the figure voids the metric; dropping it would flatter the side that failed.
-        let [baseline, candidate] = self.samples.each_ref().map(|samples| {
+    /// Reads a figure from each trial. A trial without it voids the row; dropping it would flatter the side that failed.
+    pub(super) fn values(&self, read: impl Fn(Measured<'a>) -> Option<f64>) -> [Vec<f64>; 2] {
+        let of_side = |samples: &Vec<Measured<'a>>| {
             samples
                 .iter()
-                .map(|sample| self.read(figure, *sample, hit_source).unwrap_or(f64::NAN))
-                .collect::<Vec<_>>()
-        });
+                .map(|sample| read(*sample).unwrap_or(f64::NAN))
+                .collect()
+        };
+        self.samples.each_ref().map(of_side)
+    }
+
+    /// For a p99 of loads on a schedule that took turns, the values that stand for each side's trials pooled.
+    fn pooled_tails(&self, figure: Figure, risk: f64) -> Option<[Vec<f64>; 2]> {
+        let latencies = |sample: &Measured| {
+            let (histogram, summary) = match figure {
+                _ if sample.rate().is_none() || sample.counted_turns.is_none() => return None,
+                Figure::P99 => (sample.histogram.as_str(), &sample.latency_us),
+                Figure::QueueP99 => sample.waits()?,
+                Figure::DeliveryP99 => sample
+                    .messages()
+                    .map(|it| (it.histogram.as_str(), &it.latency_us))?,
+                _ => return None,
+            };
+            Latencies::decode(histogram, summary).ok()
+        };
+        let of_side = |samples: &[Measured]| {
+            let trials: Vec<_> = samples.iter().map(latencies).collect::<Option<_>>()?;
+            tails::can_be_pooled(&trials).then(|| tails::pseudo_values(&trials, risk))?
+        };
+        self.has_one_clock()
+            .then(|| Some([of_side(&self.samples[0])?, of_side(&self.samples[1])?]))?
+    }
+
+    /// Makes the row of a figure from its value in each trial.
+    pub(super) fn compare(
+        &self,
+        figure: Figure,
+        [baseline, candidate]: [Vec<f64>; 2],
+        risk: f64,
+        rules: VerdictRules,
+    ) -> Comparison {
         // Zero has no ratio. Adding a small amount to every value still gives a verdict, though that ratio
         // is not shown.
         let has_zero = baseline.iter().chain(&candidate).any(|&value| value == 0.0);
@@ -339,7 +406,12 @@ impl<'a> TestPair<'a> {
                 .map(|value| value + offset.unwrap_or(0.0))
                 .collect::<Vec<_>>()
         });
-        let ratio = if rules.paired {
+        let took_turns = self
+            .all_samples()
+            .all(|sample| sample.counted_turns.is_some());
+        let ratio = if rules.paired && took_turns && self.trials() < TRIALS_TO_FIT_ORDER_IN_TURNS {
+            Estimate::paired_ratio(&on_baseline, &on_candidate)
+        } else if rules.paired {
             Estimate::crossover_ratio(&on_baseline, &on_candidate, &self.gaps)
         } else {
             Estimate::unpaired_ratio(&on_baseline, &on_candidate)
@@ -398,6 +470,7 @@ impl<'a> TestPair<'a> {
             baseline_failed: (self.trials() > 0).then_some(baseline_failed),
             candidate_failed: (self.trials() > 0).then_some(candidate_failed),
             group: self.group.clone(),
+            command: None,
             main: self.is_primary(figure),
             withheld: !is_fair && verdict.is_some(),
             candidate_hits_less: match figure {
@@ -470,6 +543,13 @@ impl<'a> TestPair<'a> {
                 figures::recall(on_candidate.mean)
             );
             warnings.push(Warning::new(Code::UnequalRecall, message));
+        }
+        if !self.has_one_clock() && self.all_samples().all(|sample| sample.rate().is_some()) {
+            let message = format!(
+                "the replies of {baseline} and {candidate} were not timed by the same clock, so their seen latency is \
+                 compared, which includes the generator's delays; run both again to compare the servers' own"
+            );
+            warnings.push(Warning::new(Code::DifferentPlans, message));
         }
         if let Some(first) = self.samples[0].first().and_then(|first| first.run)
             && !rules.paired

@@ -1,5 +1,6 @@
 //! The gate for CI: whether a comparison shows the candidate to be worse than a limit allows.
 
+use super::gated::Gated;
 use super::pair::FAILURE_GAP;
 use super::words;
 use crate::plan::setting::BUDGET;
@@ -17,6 +18,58 @@ pub struct Limit {
     pub worse: f64,
     /// Whether the gate also fails when a figure's interval only reaches past the limit.
     pub fails_if_unsure: bool,
+    pub figures: Gated,
+}
+
+impl Limit {
+    /// A limit on the default figures, which fails only what is surely worse.
+    pub fn of(worse: f64) -> Limit {
+        Limit {
+            worse,
+            fails_if_unsure: false,
+            figures: Gated::default(),
+        }
+    }
+
+    /// Whether the gate holds this row, which is among `all`, to the limit. By default a server may spend more CPU time
+    /// to serve surely more.
+    pub fn judges(self, row: &Comparison, all: &[Comparison]) -> bool {
+        match row.figure() {
+            figure if figure.is_share_found() || figure.ratio_offset().is_some() => false,
+            Figure::ServerCpu if self.figures == Gated::default() => {
+                row.ratio.is_some()
+                    && throughput(row, all).is_none_or(|it| it.verdict != Verdict::Better)
+            }
+            figure => self.figures.includes(figure),
+        }
+    }
+
+    /// Whether this row fails the gate by so much that more trials would not change that.
+    pub fn is_surely_failed_by(self, row: &Comparison, all: &[Comparison]) -> bool {
+        let may_be_excused = row.figure() == Figure::ServerCpu
+            && !self.figures.names(Figure::ServerCpu)
+            && throughput(row, all).is_some_and(|it| it.verdict == Verdict::Inconclusive);
+        let is_past =
+            |end: Option<f64>| end.is_some_and(|ratio| worsening(row, ratio) > self.worse);
+        self.judges(row, all) && !may_be_excused && is_past(row.low) && is_past(row.high)
+    }
+}
+
+/// The row on throughput for the same test and candidate as this one.
+fn throughput<'a>(row: &Comparison, all: &'a [Comparison]) -> Option<&'a Comparison> {
+    all.iter().find(|other| {
+        other.figure() == Figure::Throughput
+            && (&other.name, &other.candidate) == (&row.name, &row.candidate)
+    })
+}
+
+/// By what share this ratio of the row's figure is worse.
+fn worsening(row: &Comparison, ratio: f64) -> f64 {
+    if row.figure().higher_is_better() {
+        1.0 - ratio
+    } else {
+        ratio - 1.0
+    }
 }
 
 /// What the gate found.
@@ -45,13 +98,7 @@ pub fn standing(row: &Comparison, limit: f64) -> Standing {
     let (Some(ratio), Some(low), Some(high)) = (row.ratio, row.low, row.high) else {
         return Standing::Unjudged;
     };
-    let worsening = |ratio: f64| {
-        if row.figure().higher_is_better() {
-            1.0 - ratio
-        } else {
-            ratio - 1.0
-        }
-    };
+    let worsening = |ratio| worsening(row, ratio);
     let at_most = worsening(low).max(worsening(high));
     // The interval is used and not the verdict, which is withheld when the sides did unequal work.
     let is_surely_worse = worsening(low).min(worsening(high)) > 0.0;
@@ -64,24 +111,30 @@ pub fn standing(row: &Comparison, limit: f64) -> Standing {
     }
 }
 
-pub fn gate(comparisons: &[Comparison], limit: f64) -> GateFindings {
+pub fn gate(comparisons: &[Comparison], limit: Limit) -> GateFindings {
     let mut gate = GateFindings::default();
+    let gated = comparisons
+        .iter()
+        .filter(|row| limit.figures.includes(row.figure()));
     gate.regressions
-        .extend(comparisons.iter().filter_map(|row| worse_drill(row, limit)));
-    for row in comparisons.iter().filter(|row| row.figure().is_gated()) {
-        if row.figure().is_share_found() {
-            gate.regressions.extend(lost_hits(row).or(lost_recall(row)));
+        .extend(gated.filter_map(|row| worse_drill(row, limit.worse)));
+    gate.regressions
+        .extend(missing_rows(comparisons, limit.figures));
+    for row in comparisons {
+        // A side that did less work fails whichever figures are judged, since that flatters all of them.
+        gate.regressions
+            .extend(lost_hits(row).or(lost_recall(row)).or(added_failures(row)));
+        if !limit.judges(row, comparisons) {
             continue;
         }
-        gate.regressions.extend(added_failures(row));
         let subject = subject(row);
-        match standing(row, limit) {
+        match standing(row, limit.worse) {
             Standing::Cleared => {}
             Standing::Unjudged => gate.regressions.push(unjudged(row)),
             Standing::Past(worse) => gate.regressions.push(format!(
                 "{subject} is {:.1}% worse, past the limit of {}",
                 worse * 100.0,
-                units::percent(limit)
+                units::percent(limit.worse)
             )),
             Standing::Doubtful(0.99..) => gate.doubts.push(format!("{subject} may be far worse")),
             Standing::Doubtful(worse) => gate.doubts.push(format!(
@@ -91,6 +144,31 @@ pub fn gate(comparisons: &[Comparison], limit: f64) -> GateFindings {
         }
     }
     gate
+}
+
+/// Reports each named figure that a test has no row for. With named groups, a row of any group or of their total will do.
+fn missing_rows(all: &[Comparison], figures: Gated) -> Vec<String> {
+    let mut messages = Vec::new();
+    let tests = all.iter().filter(|row| row.figure() == Figure::Throughput);
+    for (test, figure) in tests.flat_map(|test| figures.named().map(move |figure| (test, figure))) {
+        let is_for_test = |row: &Comparison| {
+            row.candidate == test.candidate
+                && (row.name == test.name || row.group.is_some() || test.group.is_some())
+        };
+        if !all
+            .iter()
+            .any(|row| row.figure() == figure && is_for_test(row))
+        {
+            messages.push(format!(
+                "{} of {} was not measured on both {} and {}, so it does not pass",
+                figure.title(),
+                test.name,
+                test.baseline,
+                test.candidate
+            ));
+        }
+    }
+    messages
 }
 
 fn subject(row: &Comparison) -> String {
@@ -170,7 +248,7 @@ fn lost_recall(row: &Comparison) -> Option<String> {
 /// Returns the reasons why the comparison fails the gate. If it passes only because there were too few
 /// trials to tell, a warning is added to the file.
 pub fn apply(file: &mut ResultFile, limit: Limit) -> Vec<String> {
-    let mut gate = gate(&file.comparisons, limit.worse);
+    let mut gate = gate(&file.comparisons, limit);
     if limit.fails_if_unsure {
         let advice = format!(", so it is not cleared; a longer {BUDGET} or more trials would tell");
         gate.regressions

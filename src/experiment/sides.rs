@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::pair::{TestPair, VerdictRules};
-use super::{SIDE, TRIAL};
+use super::{SIDE, TRIAL, disturbances};
 use crate::error::{Error, usage};
 use crate::results::answers::{Difference, Figure};
 use crate::results::{Code, Comparison, ResultFile, Run, Warning};
@@ -145,6 +145,11 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: VerdictRules, pipes
         .flat_map(|pair| pair.rows(judged, rules))
         .chain(unmatched)
         .collect();
+    let of_commands = pairs
+        .iter()
+        .flat_map(|pair| pair.command_rows(judged, rules))
+        .collect();
+    warnings.extend(disturbances::warning(&file.runs));
     for warning in pairs.iter().flat_map(|pair| pair.warnings(rules, pipes)) {
         if !warnings.contains(&warning) {
             warnings.push(warning);
@@ -152,6 +157,7 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: VerdictRules, pipes
     }
     file.differences = differences(&sides);
     file.comparisons = comparisons;
+    file.command_comparisons = of_commands;
     file.warnings = warnings;
 }
 

@@ -27,7 +27,7 @@ pub struct Estimate {
     trials: u32,
 }
 
-/// The uncertainty of an estimate's logarithm.
+/// The uncertainty of a mean. In an estimate it is that of the logarithm.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct StandardError {
     size: f64,
@@ -40,16 +40,10 @@ impl Estimate {
         if values.is_empty() || !values.iter().all(|value| value.is_finite() && *value > 0.0) {
             return None;
         }
-        let count = values.len() as f64;
-        let log = values.iter().map(|value| value.ln()).sum::<f64>() / count;
-        let squares: f64 = values.iter().map(|value| (value.ln() - log).powi(2)).sum();
-        let error = (values.len() > 1).then(|| StandardError {
-            size: (squares / (count - 1.0) / count).sqrt(),
-            degrees_of_freedom: count - 1.0,
-        });
+        let logs: Vec<_> = values.iter().map(|value| value.ln()).collect();
         Some(Estimate {
-            log,
-            error,
+            log: logs.iter().sum::<f64>() / logs.len() as f64,
+            error: StandardError::of_mean(&logs),
             trials: values.len() as u32,
         })
     }
@@ -251,11 +245,27 @@ impl Estimate {
 }
 
 impl StandardError {
-    /// Returns half the width of a confidence interval, on the logarithmic scale.
-    fn half_width(self, risk: f64) -> f64 {
+    /// The standard error of the arithmetic mean of these values, if there are at least two.
+    pub fn of_mean(values: &[f64]) -> Option<StandardError> {
+        let count = values.len() as f64;
+        let mean = values.iter().sum::<f64>() / count;
+        let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+        (values.len() > 1).then(|| StandardError {
+            size: (squares / (count - 1.0) / count).sqrt(),
+            degrees_of_freedom: count - 1.0,
+        })
+    }
+
+    /// Returns half the width of a confidence interval.
+    pub fn margin(self, risk: f64) -> f64 {
         let t = StudentsT::new(0.0, 1.0, self.degrees_of_freedom)
             .expect("two trials give a degree of freedom");
-        (t.inverse_cdf(1.0 - risk / 2.0) * self.size).max(RESOLUTION)
+        t.inverse_cdf(1.0 - risk / 2.0) * self.size
+    }
+
+    /// Returns the margin of a logarithm, which is no finer than the histograms.
+    fn half_width(self, risk: f64) -> f64 {
+        self.margin(risk).max(RESOLUTION)
     }
 }
 

@@ -26,6 +26,10 @@ pub struct Turn {
     pub latencies: u64,
     /// Whether the pass ends now, as a warm-up does once its figures have settled.
     pub ends_pass: bool,
+    /// How long the turn's lead-in lasts: its start, in which latency is not yet steady.
+    pub lead_in: Span,
+    /// How much longer the pass is to last than it was to before this turn.
+    pub lengthens_pass: Span,
 }
 
 impl Turn {
@@ -44,6 +48,8 @@ impl Turn {
             until,
             latencies: 0,
             ends_pass: false,
+            lead_in: Span::ZERO,
+            lengthens_pass: Span::ZERO,
         }
     }
 }
@@ -65,6 +71,8 @@ pub struct Connected {
     pub threads: u32,
     pub connections: u32,
     pub library: BTreeMap<String, String>,
+    /// The kernel's ids of the threads that send and read.
+    pub thread_ids: Vec<u32>,
 }
 
 #[derive(Debug, Default)]
@@ -74,6 +82,8 @@ pub struct Finished {
     pub cpu_percent: Vec<f64>,
     /// The percentage of the busy time in which a thread was ready to run and had no core.
     pub starved_percent: Option<f64>,
+    /// Whether the kernel was asked for timestamps and gave none, as in some sandboxes.
+    pub lacked_timestamps: bool,
     pub warnings: Vec<Warning>,
     pub notes: Vec<String>,
 }

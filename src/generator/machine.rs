@@ -15,7 +15,7 @@ const SPARE_FILES: u64 = 64;
 pub const DEFAULT_THREADS: usize = 4;
 /// A thread with fewer connections than this would mostly wait.
 const CONNECTIONS_PER_THREAD: usize = 8;
-const RATE_PER_THREAD: f64 = 50_000.0;
+pub const RATE_PER_THREAD: f64 = 50_000.0;
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)

@@ -10,8 +10,8 @@ use crate::results::ErrorKind;
 use crate::results::course::TimeGrid;
 use crate::results::recorder::{Recorder, Tally};
 use crate::system::clock::Instant;
-use crate::workload::Ticket;
 use crate::workload::timestamp::Timestamp;
+use crate::workload::{Draw, Ticket};
 
 /// Operations of one kind with consecutive tickets, which are sent and timed together.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -19,8 +19,32 @@ pub struct Batch {
     pub operation: usize,
     pub ticket: Ticket,
     pub count: u64,
-    /// When the latency of these operations starts.
+    /// When these operations were due or, in a closed loop, sent.
     pub start: Instant,
+    /// How late the generator sent them. That is no part of their latency.
+    pub late: Span,
+}
+
+impl Batch {
+    /// What these operations' templates are filled in from.
+    #[inline]
+    pub fn draw(&self) -> Draw<'static> {
+        Draw {
+            ticket: self.ticket,
+            start: self.start + self.late,
+            saved: &[],
+        }
+    }
+}
+
+/// When operations that succeeded were sent and answered.
+#[derive(Debug, Clone, Copy)]
+pub struct RoundTrip {
+    pub sent: Instant,
+    /// When the generator read the last reply.
+    pub read: Instant,
+    /// How long the replies lay unread, and the later steps of a sequence waited for the generator.
+    pub unread: Span,
 }
 
 /// How far some operations got before they failed or were lost.
@@ -56,6 +80,8 @@ pub struct Meter {
     /// Whether each connection's stream has a tally for each row, and not one for all its operations.
     counts_by_connection: bool,
     is_paced: bool,
+    /// The wait that the user asked for, which counts as latency.
+    linger: Span,
     /// If there is a grid, operations are also counted by when they fell due.
     grid: Option<TimeGrid>,
     /// A queue's consumers count jobs on this grid, since a job succeeds when a consumer has it, not when it is enqueued.
@@ -70,6 +96,12 @@ pub struct Meter {
     adopted_at: Option<Instant>,
     start: Instant,
     next_slice: Instant,
+    /// When the present turn's lead-in ends, while it lasts.
+    lead_in_until: Option<Instant>,
+    /// What was recorded in the lead-in of a turn in this slice.
+    lead_in: Vec<Recorder>,
+    /// The earlier of `next_slice` and `lead_in_until`.
+    next_cut: Instant,
     slices: VecDeque<Slice>,
 }
 
@@ -92,6 +124,7 @@ impl Meter {
                 && (target.layout != Layout::Single || target.read_from != ReadFrom::Primary),
             counts_by_connection: context.group.load.counts_by_connection,
             is_paced: context.group.schedule.is_paced(),
+            linger: context.group.load.linger,
             grid: context
                 .counts_by_due_time()
                 .then(|| context.run.grid.clone()),
@@ -103,6 +136,9 @@ impl Meter {
             adopted_at: None,
             start: Instant::ZERO,
             next_slice: Instant::NEVER,
+            lead_in_until: None,
+            lead_in: Vec::new(),
+            next_cut: Instant::NEVER,
             slices: VecDeque::new(),
         }
     }
@@ -183,10 +219,17 @@ impl Meter {
         self.adopted_at = Some(now);
     }
 
-    /// Records how long the generator itself delayed operations that were due.
+    /// Records how long the generator itself delayed operations that were due. Returns the part of that which their
+    /// latency leaves out.
     #[inline]
-    pub fn sent_late(&mut self, lag: Span, count: u64) {
+    pub fn sent_late(&mut self, due: Instant, lag: Span, count: u64) -> Span {
         self.recorder.send_lags.record(lag, count);
+        let late = lag - self.linger;
+        match &self.grid {
+            // A consumer tells a job's stage by its timestamp, which lateness must not move into the next stage.
+            Some(grid) if self.jobs.is_some() => late.min(grid.left_of_stage(due - self.start)),
+            _ => late,
+        }
     }
 
     /// Counts replies to one of the program's steps.
@@ -254,12 +297,13 @@ impl Meter {
         }
     }
 
-    pub fn delivered(&mut self, stamp: Timestamp, now: Instant) {
-        self.recorder.deliveries.record(now - stamp.due, 1);
+    pub fn delivered(&mut self, stamp: Timestamp, arrived: Instant) {
+        let latency = arrived - stamp.start;
+        self.recorder.deliveries.record(latency, 1);
         if let Some(grid) = &self.delivery_grid {
             self.recorder
                 .course
-                .succeeded(grid, stamp.due - self.start, now - stamp.due, 1);
+                .succeeded(grid, stamp.start - self.start, latency, 1);
         }
         if let Some(jobs) = &mut self.jobs {
             jobs.insert(stamp.ticket.0);
@@ -268,15 +312,10 @@ impl Meter {
 
     /// `found` holds the hits and the misses.
     #[inline]
-    pub fn succeeded(
-        &mut self,
-        node: usize,
-        batch: Batch,
-        found: (u64, u64),
-        sent: Instant,
-        now: Instant,
-    ) {
-        let latency = now - batch.start;
+    pub fn succeeded(&mut self, node: usize, batch: Batch, found: (u64, u64), trip: RoundTrip) {
+        let answered = trip.read - trip.unread;
+        let latency = answered - batch.start - batch.late;
+        let service_time = answered - trip.sent;
         let count = |tally: &mut Tally| {
             tally.latencies.record(latency, batch.count);
             tally.hits += found.0;
@@ -293,7 +332,11 @@ impl Meter {
                 .record(latency, batch.count);
         }
         if self.is_paced {
-            self.recorder.service_times.record(now - sent, batch.count);
+            self.recorder
+                .service_times
+                .record(service_time, batch.count);
+            let seen = trip.read - batch.start;
+            self.recorder.seen_latencies.record(seen, batch.count);
         }
         if let Some(grid) = &self.grid
             && self.jobs.is_none()
@@ -302,7 +345,7 @@ impl Meter {
             course.succeeded(grid, batch.start - self.start, latency, batch.count);
         }
         self.unfinished -= batch.count;
-        self.latest_service_time = Some(now - sent);
+        self.latest_service_time = Some(service_time);
     }
 
     /// Counts one operation as an error, and as one of `node` if a node is to blame.
@@ -408,6 +451,19 @@ impl Meter {
         self.recorder.take();
         self.start = start;
         self.next_slice = start + SLICE;
+        self.plan_next_cut();
+    }
+
+    /// Keeps apart what ends before this time.
+    pub fn begin_lead_in(&mut self, until: Instant) {
+        self.lead_in_until = Some(until);
+        self.plan_next_cut();
+    }
+
+    fn plan_next_cut(&mut self) {
+        self.next_cut = self
+            .next_slice
+            .min(self.lead_in_until.unwrap_or(Instant::NEVER));
     }
 
     #[inline]
@@ -417,26 +473,51 @@ impl Meter {
 
     #[inline]
     pub fn cut_slice_if_due(&mut self, now: Instant) {
-        if now >= self.next_slice {
-            self.cut_slice(now);
+        if now >= self.next_cut {
+            self.cut(now);
         }
     }
 
-    pub fn end_pass(&mut self, now: Instant) {
-        self.cut_slice(now);
-        self.next_slice = Instant::NEVER;
+    fn cut(&mut self, now: Instant) {
+        if self.lead_in_until.is_some() {
+            self.lead_in.push(self.recorder.take());
+            self.lead_in_until.take_if(|until| now >= *until);
+        }
+        if now >= self.next_slice {
+            self.hand_over(false);
+            self.next_slice = self.start + SLICE * ((now - self.start).div_floor(SLICE) + 1);
+        }
+        self.plan_next_cut();
     }
 
-    fn cut_slice(&mut self, now: Instant) {
-        let index = (self.next_slice - self.start).div_floor(SLICE) - 1;
+    /// Hands over what was recorded so far, so that none of it is taken for a later turn's.
+    pub fn end_turn(&mut self) {
+        self.lead_in_until = None;
+        self.hand_over(true);
+        self.plan_next_cut();
+    }
+
+    pub fn end_pass(&mut self) {
+        self.lead_in_until = None;
+        self.hand_over(false);
+        self.next_slice = Instant::NEVER;
+        self.plan_next_cut();
+    }
+
+    fn hand_over(&mut self, is_partial: bool) {
         self.slices.push_back(Slice {
-            index,
+            index: (self.next_slice - self.start).div_floor(SLICE) - 1,
             recorders: vec![self.recorder.take()],
+            lead_in: std::mem::take(&mut self.lead_in),
+            is_partial,
         });
-        self.next_slice = self.start + SLICE * ((now - self.start).div_floor(SLICE) + 1);
     }
 
     #[inline]
+    pub fn has_slice(&self) -> bool {
+        !self.slices.is_empty()
+    }
+
     pub fn poll_slice(&mut self) -> Option<Slice> {
         self.slices.pop_front()
     }
@@ -462,9 +543,15 @@ mod tests {
             ticket: Ticket(0),
             count: 2,
             start: at(1000),
+            late: Span::millis(30),
         };
-        meter.succeeded(0, batch, (0, 0), at(1100), at(1800));
-        meter.end_pass(at(1800));
+        let trip = RoundTrip {
+            sent: at(1100),
+            read: at(1800),
+            unread: Span::millis(5),
+        };
+        meter.succeeded(0, batch, (0, 0), trip);
+        meter.end_pass();
 
         let [first, last] = [(); 2].map(|()| meter.poll_slice().unwrap());
         assert_eq!(
@@ -479,11 +566,15 @@ mod tests {
         let recorder = &last.recorders[0];
         assert_eq!(
             recorder.operations[0].latencies.percentile(100.0),
-            Some(Span::millis(800))
+            Some(Span::millis(765))
         );
         assert_eq!(
             recorder.service_times.percentile(100.0),
-            Some(Span::millis(700))
+            Some(Span::millis(695))
+        );
+        assert_eq!(
+            recorder.seen_latencies.percentile(100.0),
+            Some(Span::millis(800))
         );
     }
 }

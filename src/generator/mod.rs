@@ -2,8 +2,10 @@
 
 mod assignment;
 mod backlog;
+mod catch_up;
 mod context;
 mod ending;
+mod lateness;
 #[cfg(feature = "clients")]
 mod library;
 pub mod load_threads;

@@ -45,6 +45,10 @@ impl Pass {
         self.duration.unwrap_or(Span::FOREVER)
     }
 
+    pub fn lengthen(&mut self, by: Span) {
+        self.duration = self.duration.map(|duration| duration + by);
+    }
+
     #[inline]
     pub fn expires_at(&self) -> Instant {
         self.start + self.time_limit()
@@ -56,6 +60,14 @@ impl Pass {
     pub fn closes_at(&self, is_paced: bool) -> Instant {
         let grace = || (self.time_limit() / 20).clamp(Span::millis(20), Span::millis(250));
         self.expires_at() + if is_paced { grace() } else { Span::ZERO }
+    }
+
+    /// When the pass's schedule ends, as far as that is known.
+    pub fn schedule_ends_at(&self, group: &GroupPlan) -> Instant {
+        match self.count_ends_at(group) {
+            end if end > self.start => end,
+            _ => self.expires_at(),
+        }
     }
 
     /// The earliest end of a pass with a request count. At a constant rate, N requests take N
@@ -74,8 +86,12 @@ impl Pass {
 }
 
 /// The operations that ended in the `index`th [`SLICE`] of a pass, on each of a generator's threads.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Slice {
     pub index: u64,
     pub recorders: Vec<Recorder>,
+    /// The operations that ended in a turn's lead-in, which are not in `recorders`.
+    pub lead_in: Vec<Recorder>,
+    /// Whether a turn ended within the slice, so that more of it will follow.
+    pub is_partial: bool,
 }

@@ -29,6 +29,8 @@ pub struct Data {
     pub dataset: Dataset,
     /// A number in this run's timestamps that tells them from those of other runs.
     pub run_id: u32,
+    /// Every time to live is sent this many times as long. In short turns that makes up for the side's rests.
+    pub ttl_factor: u64,
 }
 
 impl Default for Data {
@@ -46,6 +48,7 @@ impl Default for Data {
             verify: false,
             dataset: Dataset::default(),
             run_id: 0,
+            ttl_factor: 1,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Group, Plan, ReadFrom, Target};
+use super::{Group, LatencyClock, Plan, ReadFrom, Target};
 
 /// A group together with what it takes from its plan. It dereferences to the group.
 #[derive(Debug, Clone)]
@@ -57,6 +57,19 @@ impl<'a> GroupPlan<'a> {
         self.plan.local_part().share(self.load.connections.into())
     }
 
+    /// What will time the group's replies. Only Linux has timestamps, and only for TCP sockets that respbench reads
+    /// itself. In a closed loop a reply's wait holds up the next send, so it is part of the latency.
+    pub fn latency_clock(&self) -> LatencyClock {
+        let has_timestamps = cfg!(target_os = "linux")
+            && !self.target.uses_unix_socket()
+            && !self.generator.is_library();
+        if has_timestamps && self.schedule.is_paced() {
+            self.load.latency_clock
+        } else {
+            LatencyClock::Generator
+        }
+    }
+
     /// A plan in which `group` runs alone, in the same part of the run and with this group's login.
     pub fn plan_for(&self, name: &str, group: Group) -> Plan {
         Plan {
@@ -87,6 +100,13 @@ impl Plan {
 
     pub fn group_plans(&self) -> impl Iterator<Item = GroupPlan<'_>> {
         self.groups.iter().map(|group| GroupPlan::new(self, group))
+    }
+
+    /// The kernel's clock if that will time every group that has a schedule, and there is such a group.
+    pub fn latency_clock(&self) -> LatencyClock {
+        let paced = self.group_plans().filter(|group| group.schedule.is_paced());
+        let clocks = paced.map(|group| group.latency_clock());
+        clocks.max().unwrap_or(LatencyClock::Generator)
     }
 
     /// The target whose topology the run needs. It includes replicas if any group reads from them.

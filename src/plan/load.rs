@@ -40,6 +40,8 @@ pub struct Load {
     pub requests: Option<u64>,
     pub duration: Option<Span>,
     pub spin: bool,
+    /// The clock that was asked for. `GroupPlan::latency_clock` says which can be used.
+    pub latency_clock: LatencyClock,
     /// How long a due operation may wait for others to share its send.
     pub linger: Span,
     pub timeout: Span,
@@ -64,6 +66,7 @@ impl Default for Load {
             requests: None,
             duration: None,
             spin: false,
+            latency_clock: LatencyClock::default(),
             timeout: Span::seconds(10),
             replies: Replies::default(),
             on_error: OnError::default(),
@@ -121,6 +124,16 @@ impl Warmup {
 }
 
 choices!(Io { Auto = "auto", Uring = "uring", Poll = "poll" });
+
+choices!(
+    /// What times the replies on a schedule.
+    LatencyClock {
+        /// The kernel's timestamp on each reply as it arrives.
+        Kernel = "kernel",
+        /// The generator's own clock, as it reads each reply.
+        Generator = "generator",
+    }
+);
 
 choices!(Replies { Header = "header", Drop = "drop", Full = "full" });
 choices!(OnError { Continue = "continue", Stop = "stop" });

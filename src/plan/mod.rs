@@ -45,7 +45,7 @@ pub use event::Event;
 pub use group::{Generator, Group};
 pub use group_plan::GroupPlan;
 pub use keys::{Distribution, KeySpace};
-pub use load::{Io, Load, OnError, Part, Replies, Warmup};
+pub use load::{Io, LatencyClock, Load, OnError, Part, Replies, Warmup};
 pub use operation::{Operation, Pause, Pick, Step};
 pub use password::Secret;
 pub use preparation_steps::PreparationStep;

@@ -10,7 +10,7 @@ use crate::error::{Error, Result, usage};
 #[derive(Debug, Clone, PartialEq)]
 pub struct Requirement {
     pub metric: Metric,
-    /// The limit: nanoseconds for a time, and otherwise a rate, a count, or a share from 0 to 1.
+    /// The limit: nanoseconds for a time, and otherwise a rate, a count, bytes, or a share from 0 to 1.
     pub limit: f64,
     inclusive: bool,
     /// Whether a latency is that of deliveries rather than of operations.
@@ -32,6 +32,10 @@ pub enum Metric {
     /// The length of the longest outage.
     Outage,
     LostWrites,
+    /// The servers' CPU time for each operation.
+    ServerCpu,
+    /// The servers' memory at the end of the run.
+    Memory,
 }
 
 impl Metric {
@@ -43,13 +47,23 @@ impl Metric {
         matches!(self, Metric::Percentile(_) | Metric::Mean)
     }
 
-    /// Whether the metric measures the harm of a server's failure. Such a metric is of the whole run, never of one group.
+    /// Whether the metric measures the harm of a server's failure.
     pub fn is_drill_metric(self) -> bool {
         matches!(self, Metric::Outage | Metric::LostWrites)
     }
 
+    /// Whether the metric is read from the servers' statistics.
+    pub fn is_of_servers(self) -> bool {
+        matches!(self, Metric::ServerCpu | Metric::Memory)
+    }
+
+    /// Whether the metric is of the whole run, and never of one group.
+    pub fn is_of_whole_run(self) -> bool {
+        self.is_drill_metric() || self.is_of_servers()
+    }
+
     pub fn is_time(self) -> bool {
-        self.is_latency() || self == Metric::Outage
+        self.is_latency() || matches!(self, Metric::Outage | Metric::ServerCpu)
     }
 
     pub fn is_errors(self) -> bool {
@@ -114,6 +128,8 @@ impl FromStr for Requirement {
             "recall" => Metric::Recall,
             "outage" | "outages" => Metric::Outage,
             "lost-writes" => Metric::LostWrites,
+            "cpu" => Metric::ServerCpu,
+            "memory" => Metric::Memory,
             other => match other
                 .strip_prefix('p')
                 .and_then(|digits| digits.parse().ok())
@@ -137,6 +153,8 @@ impl FromStr for Requirement {
                         "recall",
                         "outage",
                         "lost-writes",
+                        "cpu",
+                        "memory",
                     ];
                     return Err(names::unknown("measure", other, &valid));
                 }
@@ -155,9 +173,16 @@ impl FromStr for Requirement {
             ));
         }
         let limit = match metric {
-            Metric::Percentile(_) | Metric::Mean | Metric::Outage => {
+            // Without a unit this would be seconds, and a limit that every server keeps.
+            Metric::ServerCpu if !limit.trim_end().ends_with('s') => {
+                return Err(usage!(
+                    "'{text}' limits the server's CPU time for each operation; write it with a unit, as in 'cpu<5us'"
+                ));
+            }
+            Metric::Percentile(_) | Metric::Mean | Metric::Outage | Metric::ServerCpu => {
                 limit.parse::<Span>()?.0 as f64
             }
+            Metric::Memory => units::size(limit)? as f64,
             Metric::LostWrites => units::count(limit)? as f64,
             Metric::Ops => units::number(limit.trim().trim_end_matches("/s"))?,
             Metric::ErrorShare | Metric::HitRate | Metric::Recall => units::share(limit)?,

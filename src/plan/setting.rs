@@ -74,6 +74,7 @@ settings! {
     RATE = "rate";
     ARRIVALS = "arrivals";
     SPIN = "spin";
+    LATENCY_CLOCK = "latency-clock";
     LINGER = "linger";
     THREADS = "threads";
     CPUS = "cpus";

@@ -140,6 +140,16 @@ impl Target {
         self.embedded.is_some() || self.spawn.is_some()
     }
 
+    pub fn uses_unix_socket(&self) -> bool {
+        match &self.spawn {
+            Some(spawn) => spawn.command.contains(Spawn::SOCKET_PLACEHOLDER),
+            None => self
+                .addresses
+                .iter()
+                .any(|address| address.port().is_none()),
+        }
+    }
+
     pub fn passwords(&self) -> Vec<Secret> {
         self.password
             .iter()
@@ -235,6 +245,8 @@ fn is_zero(count: &u32) -> bool {
 }
 
 impl Spawn {
+    /// In the command, this stands for the path of a Unix socket.
+    pub const SOCKET_PLACEHOLDER: &str = "{socket}";
     pub const MAX_NODES: u64 = 1000;
     pub const DOWN_AFTER_RANGE: std::ops::RangeInclusive<Span> =
         Span::millis(10)..=Span::seconds(3600);

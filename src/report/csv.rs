@@ -136,6 +136,11 @@ fn add_newer_columns(row: &mut CsvRecord, measured: Measured) {
     row.number("recall", measured.recall);
     row.number("index_build_seconds", measured.index_build_seconds());
     row.number("index_bytes", measured.index_bytes());
+
+    row.optional("latency_clock", measured.latency_clock);
+    row.number("seen_p50_us", measured.seen_latency_us.p50);
+    row.number("seen_p99_us", measured.seen_latency_us.p99);
+    row.optional("turns_left_out", measured.turns_left_out);
 }
 
 /// Makes untrusted text safe for a cell. A spreadsheet runs a cell that starts like a formula,

@@ -108,6 +108,7 @@ pub fn of(figure: Figure, value: Option<f64>) -> String {
         Figure::P50
         | Figure::P99
         | Figure::ServerCpu
+        | Figure::ServerTime
         | Figure::QueueP99
         | Figure::DeliveryP50
         | Figure::DeliveryP99 => time,

@@ -27,6 +27,7 @@ choices!(Figure {
     IndexMemory = "index_bytes",
     DeliveryP50 = "delivery_p50",
     DeliveryP99 = "delivery_p99",
+    ServerTime = "server_us_per_call",
 });
 
 impl Figure {
@@ -44,13 +45,13 @@ impl Figure {
         matches!(self, Figure::Throughput | Figure::P50 | Figure::P99)
     }
 
-    /// Whether a regression in this figure can fail a comparison.
+    /// Whether a regression in this figure can fail a gate for which the user has named no figures.
     pub fn is_gated(self) -> bool {
         self.is_speed()
             || self.is_share_found()
             || matches!(
                 self,
-                Figure::QueueP99 | Figure::DeliveryP50 | Figure::DeliveryP99
+                Figure::QueueP99 | Figure::DeliveryP50 | Figure::DeliveryP99 | Figure::ServerCpu
             )
     }
 
@@ -80,6 +81,7 @@ impl Figure {
             Figure::Recall => "recall",
             Figure::BuildTime => "build time",
             Figure::IndexMemory => "index memory",
+            Figure::ServerTime => "server time",
         }
     }
 }
@@ -89,6 +91,8 @@ choices!(Stop {
     Trials = "trials",
     Decided = "decided",
     Budget = "budget",
+    /// The regression gate had surely failed.
+    GateFailed = "gate-failed",
 });
 
 /// How an experiment's trials were run, and why they stopped.
@@ -103,6 +107,9 @@ pub struct Procedure {
     pub has_gate: bool,
     /// Why the sides had whole runs in place of short turns, although the user did not ask for that.
     pub whole_runs_because: Option<String>,
+    /// The metrics that `--gate` named. Absent if the gate judged the default ones.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gated: Vec<String>,
 }
 
 /// One metric of one test, on a candidate against the baseline.
@@ -115,7 +122,8 @@ pub struct Comparison {
     pub name: String,
     /// The figure that is compared: `ops_per_second`, `p50` or `p99`; and where both sides have them `hit_rate`,
     /// `memory_bytes`, `bytes_per_key`, `server_cpu_us_per_op`, `queue_p99`, `outage_seconds`, `lost_writes`, `recall`,
-    /// `index_build_seconds`, `index_bytes`, `delivery_p50` and `delivery_p99`. Latencies are in microseconds.
+    /// `index_build_seconds`, `index_bytes`, `delivery_p50` and `delivery_p99`. For a command it is `p50`, `p99` or
+    /// `server_us_per_call`. Times are in microseconds.
     pub metric: String,
     pub baseline_value: Option<f64>,
     pub candidate_value: Option<f64>,
@@ -134,7 +142,8 @@ pub struct Comparison {
     /// The share of each side's operations and deliveries that did not succeed.
     pub baseline_failed: Option<f64>,
     pub candidate_failed: Option<f64>,
-    /// Whether the comparison set out to decide this row: throughput, or at a fixed rate the latencies.
+    /// Whether the comparison set out to decide this row: throughput, or at a fixed rate the latencies. Of a
+    /// command's rows it is the one that tells whether the command got slower.
     pub main: bool,
     /// Whether the verdict is withheld because the sides did unequal work.
     pub withheld: bool,
@@ -144,6 +153,9 @@ pub struct Comparison {
     /// The group that the row is about. Absent if the row is about the whole run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
+    /// The command that the row is about. Only the rows of `command_comparisons` have one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
 }
 
 /// One named group, in a sweep's cell or a search's step.
@@ -270,7 +282,8 @@ pub struct Cell {
     pub failed: u64,
     /// Whether every trial met every requirement; null without any.
     pub meets_requirements: Option<bool>,
-    /// Whether this is the fastest cell of its test that had no failures and met the requirements.
+    /// Whether this is the fastest cell of its test that had no failures and met the requirements. Of cells that
+    /// kept the same rate, the one with the lowest p99 counts as the fastest.
     pub best: bool,
     /// The ends of the 95% interval of `ratio_to_first`.
     pub ratio_low: Option<f64>,
@@ -291,6 +304,8 @@ pub struct Cell {
     pub recall: Option<f64>,
     pub index_build_seconds: Option<f64>,
     pub index_bytes: Option<f64>,
+    /// Whether most trials kept their fixed rate; null without one.
+    pub kept_rate: Option<bool>,
 }
 
 /// A search for the highest rate, or the smallest value of an option, that keeps the requirements.
@@ -389,7 +404,7 @@ impl Cell {
             Figure::BytesPerKey => self.bytes_per_key,
             Figure::ServerCpu => self.server_cpu_us_per_op,
             Figure::QueueP99 => self.queue_p99_us,
-            Figure::DeliveryP50 | Figure::DeliveryP99 => None,
+            Figure::DeliveryP50 | Figure::DeliveryP99 | Figure::ServerTime => None,
             Figure::Outage => self.outage_seconds,
             Figure::LostWrites => self.lost_writes,
             Figure::Recall => self.recall,

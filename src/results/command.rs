@@ -27,4 +27,7 @@ pub struct CommandResult {
     /// On a cluster, the ASK replies that were followed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asked: Option<u64>,
+    /// The time of one call by the server's own account. Absent unless this row alone made the calls of its command.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server_us_per_call: Option<f64>,
 }

@@ -67,6 +67,12 @@ impl TimeGrid {
         self.stage_ends.partition_point(|&end| end <= time)
     }
 
+    /// How much later than `time` a moment can be and still lie in the same stage.
+    pub fn left_of_stage(&self, time: Span) -> Span {
+        let end = self.stage_ends.get(self.stage_at(time));
+        end.map_or(Span::FOREVER, |&end| end - time - Span(1))
+    }
+
     /// The first moment after `time` at which a bin or a stage begins.
     pub fn next_edge(&self, time: Span) -> Span {
         let of_bin = self.width * (time.div_floor(self.width) + 1);

@@ -23,6 +23,15 @@ impl Deliveries {
         }
     }
 
+    /// How many deliveries there were, with any repeats.
+    pub fn delivered(&self) -> u64 {
+        match self {
+            Deliveries::Messages(messages) => messages.delivered,
+            Deliveries::Jobs(jobs) => jobs.consumed.saturating_add(jobs.duplicates),
+            Deliveries::Timestamps(timestamps) => timestamps.delivered,
+        }
+    }
+
     /// The number of deliveries that count as errors.
     pub fn faults(&self) -> u64 {
         match self {

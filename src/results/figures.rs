@@ -18,6 +18,7 @@ pub use super::verdict::{Bottleneck, Gate, Limit};
 use super::{Code, ErrorKind, Latencies, Ledger, Summary, Warning};
 use crate::choices;
 use crate::error::Result;
+use crate::plan::LatencyClock;
 
 /// Ends the first line of a failure whose other lines are from a server's log.
 pub const LOG_FOLLOWS: &str = "; its log ends:";
@@ -66,6 +67,11 @@ pub struct Figures {
     pub recall: Option<f64>,
     pub neighbours: Option<Neighbours>,
     pub dataset: Option<DatasetResult>,
+    pub latency_clock: Option<LatencyClock>,
+    pub seen_latency_us: Summary,
+    pub seen_latency_histogram: String,
+    pub turns_left_out: Option<u64>,
+    pub counted_turns: Option<CountedTurns>,
     /// The `commands` of each connection in turn, for a dialect that asked. They are not saved.
     pub clients: Vec<CommandResult>,
 }
@@ -172,6 +178,39 @@ impl Figures {
     pub fn latencies(&self) -> Result<Latencies> {
         Latencies::decode(&self.histogram, &self.latency_us)
     }
+
+    /// The latency with the generator's own delays. In a closed loop, and in a result that was saved without this
+    /// figure, the latency includes them.
+    pub fn seen_latency(&self) -> &Summary {
+        match self.seen_latency_us.max {
+            Some(_) => &self.seen_latency_us,
+            None => &self.latency_us,
+        }
+    }
+
+    /// The histogram behind [`seen_latency`](Self::seen_latency).
+    pub fn seen_latencies(&self) -> Result<Latencies> {
+        match self.seen_latency_us.max {
+            Some(_) => Latencies::decode(&self.seen_latency_histogram, &self.seen_latency_us),
+            None => self.latencies(),
+        }
+    }
+}
+
+/// The turns of a run that count in verdicts: all but those that the machine disturbed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct CountedTurns {
+    /// The operations that succeeded in these turns.
+    pub ok: u64,
+    /// The measured time that these turns took up.
+    pub seconds: f64,
+    /// How much longer than its duration the run went on, to make up for turns that were left out.
+    pub made_up_seconds: f64,
+    /// The turns in which something took this run's own cores. Such a turn is left out on every side.
+    pub disturbed: u64,
+    /// Whether so few turns were undisturbed that the less disturbed half of the others count too.
+    pub includes_disturbed: bool,
 }
 
 /// The generator's machine and set-up, and the server that it loaded.

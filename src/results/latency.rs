@@ -1,5 +1,7 @@
 //! Latency histograms, and the percentiles read from them.
 
+use std::borrow::Cow;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use hdrhistogram::Histogram;
@@ -13,24 +15,87 @@ use crate::plan::Span;
 const DIGITS: u8 = 3;
 const COARSE_DIGITS: u8 = 2;
 
+/// Up to this many times are kept in a list. A histogram is slow to make and to add up, and most of those that a short
+/// turn would need hold only a few times.
+const MAX_LISTED: usize = 4096;
+
 /// Times in nanoseconds, to three significant digits and without an upper limit.
 /// The minimum, maximum and mean are exact.
 #[derive(Debug, Clone)]
 pub struct Latencies {
-    histogram: Histogram<u64>,
+    times: Times,
+    count: u64,
     min: u64,
     max: u64,
     sum: u128,
 }
 
+#[derive(Debug, Clone)]
+enum Times {
+    /// Each time, with how often it was recorded.
+    Listed(Vec<(u64, u64)>),
+    Binned(Histogram<u64>),
+}
+
+const GROWS: &str = "the histogram grows to hold any value";
+
 fn empty_histogram(digits: u8) -> Histogram<u64> {
     Histogram::new(digits).expect("two or three digits is a valid precision")
+}
+
+impl Times {
+    #[inline]
+    fn record(&mut self, nanos: u64, count: u64) {
+        match self {
+            Times::Binned(histogram) => histogram.record_n(nanos, count).expect(GROWS),
+            Times::Listed(list) => {
+                list.push((nanos, count));
+                if list.len() > MAX_LISTED {
+                    self.bin();
+                }
+            }
+        }
+    }
+
+    #[cold]
+    fn bin(&mut self) {
+        *self = Times::Binned(self.histogram().into_owned());
+    }
+
+    fn histogram(&self) -> Cow<'_, Histogram<u64>> {
+        match self {
+            Times::Binned(histogram) => Cow::Borrowed(histogram),
+            Times::Listed(list) => {
+                let mut histogram = empty_histogram(DIGITS);
+                for &(nanos, count) in list {
+                    histogram.record_n(nanos, count).expect(GROWS);
+                }
+                Cow::Owned(histogram)
+            }
+        }
+    }
+
+    fn add(&mut self, other: &Times) {
+        match (&mut *self, other) {
+            (_, Times::Listed(list)) => {
+                for &(nanos, count) in list {
+                    self.record(nanos, count);
+                }
+            }
+            (Times::Binned(ours), Times::Binned(theirs)) => ours.add(theirs).expect(GROWS),
+            (Times::Listed(_), Times::Binned(_)) => {
+                let listed = std::mem::replace(self, other.clone());
+                self.add(&listed);
+            }
+        }
+    }
 }
 
 impl Default for Latencies {
     fn default() -> Latencies {
         Latencies {
-            histogram: empty_histogram(DIGITS),
+            times: Times::Listed(Vec::new()),
+            count: 0,
             min: u64::MAX,
             max: 0,
             sum: 0,
@@ -42,9 +107,8 @@ impl Latencies {
     #[inline]
     pub fn record(&mut self, time: Span, count: u64) {
         let nanos = time.as_nanos();
-        self.histogram
-            .record_n(nanos, count)
-            .expect("the histogram grows to hold any value");
+        self.times.record(nanos, count);
+        self.count += count;
         self.min = self.min.min(nanos);
         self.max = self.max.max(nanos);
         self.sum += u128::from(nanos) * u128::from(count);
@@ -54,24 +118,23 @@ impl Latencies {
         if other.is_empty() {
             return;
         }
-        self.histogram
-            .add(&other.histogram)
-            .expect("the histogram grows to hold any value");
+        self.times.add(&other.times);
+        self.count = self.count.saturating_add(other.count);
         self.min = self.min.min(other.min);
         self.max = self.max.max(other.max);
         self.sum += other.sum;
     }
 
     pub fn len(&self) -> u64 {
-        self.histogram.len()
+        self.count
     }
 
     pub fn is_empty(&self) -> bool {
-        self.histogram.is_empty()
+        self.count == 0
     }
 
-    pub fn histogram(&self) -> &Histogram<u64> {
-        &self.histogram
+    pub fn histogram(&self) -> Cow<'_, Histogram<u64>> {
+        self.times.histogram()
     }
 
     /// The mean in nanoseconds.
@@ -81,13 +144,15 @@ impl Latencies {
 
     /// The time of the `rank`th fastest, counting from 1.
     pub fn at_rank(&self, rank: u64) -> Option<Span> {
+        self.at_rank_in(&self.histogram(), rank)
+    }
+
+    fn at_rank_in(&self, histogram: &Histogram<u64>, rank: u64) -> Option<Span> {
         if rank > self.len() || self.is_empty() {
             return None;
         }
         // Halfway into the rank, so that rounding cannot tip it into the next.
-        let bucket = self
-            .histogram
-            .value_at_quantile((rank as f64 - 0.5).max(0.0) / self.len() as f64);
+        let bucket = histogram.value_at_quantile((rank as f64 - 0.5).max(0.0) / self.len() as f64);
         Some(Span(if rank <= 1 {
             self.min
         } else {
@@ -101,7 +166,11 @@ impl Latencies {
     }
 
     pub fn summary(&self) -> Summary {
-        let micros = |percentile| self.percentile(percentile).map(Span::as_micros);
+        let histogram = self.histogram();
+        let micros = |percentile| {
+            let time = self.at_rank_in(&histogram, rank_of(percentile, self.len()));
+            time.map(Span::as_micros)
+        };
         Summary {
             min: micros(0.0),
             mean: self.mean().map(|nanos| nanos.round() / 1e3),
@@ -118,15 +187,13 @@ impl Latencies {
 
     /// Base64 of the compressed HdrHistogram V2 encoding.
     pub fn encode(&self) -> String {
-        encode(&self.histogram)
+        encode(&self.histogram())
     }
 
     /// Encodes the histogram to two significant digits, which keeps a long timeline small.
     pub fn encode_coarse(&self) -> String {
         let mut coarse = empty_histogram(COARSE_DIGITS);
-        coarse
-            .add(&self.histogram)
-            .expect("the histogram grows to hold any value");
+        coarse.add(&*self.histogram()).expect(GROWS);
         encode(&coarse)
     }
 
@@ -145,10 +212,10 @@ impl Latencies {
             .deserialize(&mut bytes.as_slice())
             .map_err(|cause| damaged(&cause))?;
         if !saved.is_empty() {
-            latencies
-                .histogram
-                .add(&saved)
-                .map_err(|cause| damaged(&cause))?;
+            let mut histogram = empty_histogram(DIGITS);
+            histogram.add(&saved).map_err(|cause| damaged(&cause))?;
+            latencies.count = histogram.len();
+            latencies.times = Times::Binned(histogram);
             let nanos = |micros: Option<f64>, or: f64| micros.map_or(or, |micros| micros * 1e3);
             latencies.min = nanos(summary.min, saved.min() as f64).round() as u64;
             latencies.max =
@@ -225,6 +292,23 @@ mod tests {
                     .as_nanos()
                     .abs_diff(nanos)
                     <= nanos / 1000
+            );
+        }
+    }
+
+    #[test]
+    fn listed_and_binned_times_add_up_alike() {
+        let of = |times: std::ops::Range<u64>| {
+            let mut latencies = Latencies::default();
+            times.for_each(|micros| latencies.record(Span::micros(micros), 2));
+            latencies
+        };
+        for cut in [10, 3000, 5000, 9990] {
+            let mut sum = of(0..cut);
+            sum.add(&of(cut..10_000));
+            assert_eq!(
+                (sum.len(), sum.summary()),
+                (20_000, of(0..10_000).summary())
             );
         }
     }

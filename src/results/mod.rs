@@ -70,6 +70,9 @@ pub struct ResultFile {
     /// With varied options there is a search for each value. `search` has the best, and these are the rest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_searches: Vec<Search>,
+    /// For a mix or a replay, how each of its commands compares.
+    #[serde(default)]
+    pub command_comparisons: Vec<Comparison>,
 }
 
 impl ResultFile {
@@ -86,6 +89,7 @@ impl ResultFile {
             warnings: Vec::new(),
             procedure: None,
             other_searches: Vec::new(),
+            command_comparisons: Vec::new(),
         }
     }
 

@@ -79,8 +79,10 @@ pub struct Recorder {
     pub neighbours: Neighbours,
     pub bytes_sent: u64,
     pub bytes_received: u64,
-    /// The times from send to reply. These and the send lags are recorded only at a fixed rate.
+    /// The times from send to reply. These, the seen latencies and the send lags are recorded only on a schedule.
     pub service_times: Latencies,
+    /// The times from when operations were due until the generator had read their replies.
+    pub seen_latencies: Latencies,
     pub send_lags: Latencies,
     /// The latencies of messages to subscribers, and of timestamps that steps read.
     pub deliveries: Latencies,

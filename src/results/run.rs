@@ -198,10 +198,26 @@ impl<'a> Measured<'a> {
         Some(self.rate()? / f64::from(self.plan.local_part().of))
     }
 
+    /// How long the load was to last, with any time that was added to make up for disturbed turns.
     pub fn time_limit(self) -> Option<Span> {
-        match self.group {
+        let planned = match self.group {
             Some(group) => group.time_limit(),
             None => self.plan.time_limit(),
+        };
+        let made_up = self
+            .counted_turns
+            .map_or(0.0, |turns| turns.made_up_seconds);
+        Some(planned? + Span::from(made_up))
+    }
+
+    /// The throughput that verdicts go by. In a closed loop that leaves out the turns that the machine disturbed. On a
+    /// schedule what a disturbance holds up is sent later, so only the whole run tells.
+    pub fn judged_throughput(self) -> Option<f64> {
+        match self.counted_turns {
+            Some(turns) if self.rate().is_none() && turns.seconds > 0.0 && turns.ok > 0 => {
+                Some(turns.ok as f64 / turns.seconds)
+            }
+            _ => self.ops_per_second,
         }
     }
 

@@ -53,6 +53,7 @@ choices!(Code {
     NoNeighbours = "no-neighbours",
     IndexedQueries = "indexed-queries",
     FewCores = "few-cores",
+    DisturbedTurns = "disturbed-turns",
 });
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -65,10 +65,20 @@ impl Sub for Instant {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Clock {
     rested: Span,
+    /// What this clock read during its latest rest.
+    resumed_at: Instant,
 }
 
 impl Clock {
-    pub const SYSTEM: Clock = Clock { rested: Span::ZERO };
+    pub const SYSTEM: Clock = Clock {
+        rested: Span::ZERO,
+        resumed_at: Instant::ZERO,
+    };
+
+    #[inline]
+    pub fn resumed_at(self) -> Instant {
+        self.resumed_at
+    }
 
     #[inline]
     pub fn now(self) -> Instant {
@@ -115,7 +125,10 @@ impl RunClock {
     pub fn start(&self) -> Clock {
         let mut time = lock(&self.0);
         if let Some(at) = time.stopped_at.take() {
-            time.clock.rested = Clock::SYSTEM.now() - at;
+            time.clock = Clock {
+                rested: Clock::SYSTEM.now() - at,
+                resumed_at: at,
+            };
         }
         time.clock
     }
@@ -123,20 +136,6 @@ impl RunClock {
     pub fn is_stopped(&self) -> bool {
         lock(&self.0).stopped_at.is_some()
     }
-}
-
-/// How long the calling thread has waited for a core while ready to run. Only Linux reports it.
-pub fn thread_starvation() -> Option<Span> {
-    #[cfg(target_os = "linux")]
-    return std::fs::read_to_string("/proc/thread-self/schedstat")
-        .ok()?
-        .split(' ')
-        .nth(1)?
-        .parse()
-        .ok()
-        .map(Span);
-    #[cfg(not(target_os = "linux"))]
-    None
 }
 
 /// The CPU time that the calling thread has used.

@@ -4,6 +4,8 @@
 pub mod clock;
 mod interrupt;
 pub mod memory;
+#[allow(unsafe_code)]
+pub mod scheduler;
 pub mod side_task;
 pub mod signals;
 pub mod source;

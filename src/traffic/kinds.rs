@@ -4,11 +4,11 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::error::RecordingProblem;
-use super::read::RecordedWords;
+use super::read::{OwnedWords, RecordedWords};
 use crate::plan::Span;
 use crate::workload::commands::{
-    self, Access, CommandInfo, Effect, Handling, Lookup, Property, SENTINEL_CHANNEL, Traits,
-    WordRole,
+    self, Access, CommandInfo, Effect, Handling, Lifetimes, Lookup, Property, SENTINEL_CHANNEL,
+    Traits, Ttl, WordRole,
 };
 
 const MAX_KINDS: usize = 2000;
@@ -45,6 +45,27 @@ impl<'a> RecordedCommand<'a> {
     /// What each word is, by the command table.
     pub fn roles(self) -> Vec<WordRole> {
         commands::roles(self.kind.row, &literals(self.words))
+    }
+
+    pub fn lifetimes(self) -> Lifetimes {
+        if self.kind.runs_script() || !self.kind.is_known() {
+            return Lifetimes::of_text(&[self.words.get(0), self.words.get(1)].join(&b' '));
+        }
+        Lifetimes::of_command(self.kind.row, &literals(self.words), |_| false)
+    }
+
+    /// The command with a time to live that is `factor` times as long. Returns `None` if it gives none.
+    pub fn with_stretched_ttl(self, factor: u64) -> Option<OwnedWords> {
+        let ttl = Ttl::find(self.kind.row, &literals(self.words))?;
+        let stretched = ttl.stretched(factor);
+        let word = |(at, word)| {
+            if at == ttl.at {
+                stretched.as_bytes()
+            } else {
+                word
+            }
+        };
+        Some(self.words.iter().enumerate().map(word).collect())
     }
 
     pub fn effect(self) -> Effect {
@@ -144,10 +165,7 @@ impl CommandKind {
     }
 
     pub fn runs_script(&self) -> bool {
-        matches!(
-            self.handling,
-            Handling::RunsScript | Handling::RunsStoredScript | Handling::RunsFunction
-        )
+        self.handling.runs_script()
     }
 
     pub fn is_known(&self) -> bool {

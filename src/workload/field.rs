@@ -207,7 +207,7 @@ pub fn render(fields: &[TemplateField], draw: &Draw, sink: &mut impl Sink) {
             }
             TemplateField::Timestamp { run_id } => {
                 let timestamp = Timestamp {
-                    due: draw.start,
+                    start: draw.start,
                     ticket: draw.ticket,
                 };
                 sink.put(&timestamp.to_digits(*run_id));

@@ -350,6 +350,7 @@ impl KeyFamily {
             sizes,
             contents: group.data.contents,
             expiry: group.data.expiry,
+            ttl_factor: group.data.ttl_factor,
             verify: group.data.verify,
             seed,
             ..Data::default()

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::commands::{Lookup, Traits};
+use super::commands::{Lifetimes, Lookup, Traits};
 use super::field::{Draw, Saved, TemplateField, render, to_bytes};
 use super::random::{Dice, Ticket, below};
 use super::rows::Scorer;
@@ -26,6 +26,8 @@ pub struct Program {
     pub patterns: Vec<String>,
     pub values: Arc<Values>,
     pub loaded: Loaded,
+    /// How the operations make keys expire.
+    pub lifetimes: Lifetimes,
     /// Each operation's weight added to those before it.
     pub(super) weight_ends: Vec<u64>,
     /// The dice that choose each operation, or `None` when operations go in a cycle.

@@ -9,10 +9,10 @@ use crate::system::clock::Instant;
 pub const TIMESTAMP_BYTES: usize = 40;
 const RUN_ID_BYTES: usize = 8;
 
-/// When an operation was due, and which one it was.
+/// When an operation's latency starts, and which operation it was.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Timestamp {
-    pub due: Instant,
+    pub start: Instant,
     pub ticket: Ticket,
 }
 
@@ -29,9 +29,9 @@ impl Timestamp {
     pub fn to_digits(self, run_id: u32) -> [u8; TIMESTAMP_BYTES] {
         let mut digits = [0; TIMESTAMP_BYTES];
         let (run_id_digits, rest) = digits.split_at_mut(RUN_ID_BYTES);
-        let (due, ticket) = rest.split_at_mut(16);
+        let (start, ticket) = rest.split_at_mut(16);
         write_hex(run_id.into(), run_id_digits);
-        write_hex(self.due.since_zero().as_nanos(), due);
+        write_hex(self.start.since_zero().as_nanos(), start);
         write_hex(self.ticket.0, ticket);
         digits
     }
@@ -45,7 +45,7 @@ impl Timestamp {
             let digits = str::from_utf8(digits.strip_prefix(&run_id_digits)?).ok()?;
             let both = u128::from_str_radix(digits, 16).ok()?;
             Some(Timestamp {
-                due: Instant::after_zero(Span((both >> 64) as u64)),
+                start: Instant::after_zero(Span((both >> 64) as u64)),
                 ticket: Ticket(both as u64),
             })
         })
@@ -74,7 +74,7 @@ mod tests {
     #[test]
     fn is_found_within_text_by_its_own_run_only() {
         let stamp = Timestamp {
-            due: Instant::after_zero(Span(123_456_789_012)),
+            start: Instant::after_zero(Span(123_456_789_012)),
             ticket: Ticket::new(3, 77, true),
         };
         let text = [br#"{"at":""#, &stamp.to_digits(0xab)[..], b"\"}"].concat();

@@ -120,6 +120,12 @@ fn add_figures(parts: &[Measured], alignment: &Alignment) -> Result<Figures> {
         bottleneck: bottleneck(parts),
         dataset: with_largest_index.and_then(|part| part.dataset.clone()),
         outages: join_outages(outages.collect()),
+        // One part that timed its replies by the generator's clock is enough to put their waits in the whole.
+        latency_clock: parts
+            .iter()
+            .map(|part| part.latency_clock)
+            .collect::<Option<Vec<_>>>()
+            .and_then(|clocks| clocks.into_iter().max()),
         ..Figures::default()
     };
     let mut totals = Totals::default();

@@ -81,7 +81,12 @@ pub fn command() -> Command {
         flag(
             "fail-if-worse",
             "PERCENT",
-            "Exit 3 if throughput, p50 or p99 is surely worse, and by more than this, or if fewer reads hit",
+            "Exit 3 if throughput, latency or CPU time is surely worse, and by more than this, or if fewer reads hit",
+        ),
+        flag(
+            "gate",
+            "LIST",
+            "The figures that --fail-if-worse judges, as in p99,cpu,memory",
         ),
         Arg::new("fail-if-unsure")
             .long("fail-if-unsure")
@@ -108,6 +113,15 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     if fails_if_unsure && limit.is_none() {
         return refuse("--fail-if-unsure needs a limit; add one such as --fail-if-worse 5%");
     }
+    let figures = parse_flag(matches, "gate", str::parse)?;
+    if figures.is_some() && limit.is_none() {
+        return refuse("--gate needs a limit; add one such as --fail-if-worse 5%");
+    }
+    let limit = limit.map(|worse| Limit {
+        worse,
+        fails_if_unsure,
+        figures: figures.unwrap_or_default(),
+    });
     let (mut runner, mut file);
     if matches.contains_id("saved") {
         file = annotated(
@@ -133,10 +147,6 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         runner = output::runner(matches, &request.inputs)?;
         file = compare::live(&mut runner, &sides, method, Question { tolerance, limit })?;
     }
-    let limit = limit.map(|worse| Limit {
-        worse,
-        fails_if_unsure,
-    });
     let regressions = limit.map_or(Vec::new(), |limit| regression::apply(&mut file, limit));
     let exit = match gate::exit_for(&file.runs) {
         Exit::Success if !regressions.is_empty() => Exit::GateFailed,

@@ -114,6 +114,15 @@ pub static SETTINGS: &[Setting] = &[
     ),
     Setting::new(
         Load,
+        LATENCY_CLOCK,
+        Type::Other("CLOCK"),
+        "At a fixed rate, what times the replies: kernel, as they arrive, or generator, as they are read \
+         [default: kernel, where there are timestamps]",
+        |builder, text| set(&mut builder.group.load.latency_clock, text.parse()?),
+        |group| one(group.load.latency_clock),
+    ),
+    Setting::new(
+        Load,
         LINGER,
         Type::Time,
         "At a fixed rate, let operations wait this long, up to 10ms, to share a send; the wait counts as latency [default: 0]",

@@ -15,9 +15,10 @@ use super::coordinator::PassRecord;
 use super::failure::Failure;
 use super::queue::Remains;
 use super::timeline::TimeSeries;
+use super::turn_log::TurnLog;
 use crate::analysis::drill::OutageWitness;
 use crate::analysis::warming::{self, Unsettled};
-use crate::analysis::{self, gate};
+use crate::analysis::{self, gate, own_delay};
 use crate::generator::{GroupContext, RunContext};
 use crate::plan::{ReadFrom, Secret};
 use crate::results::deliveries::Deliveries;
@@ -41,7 +42,6 @@ pub struct Measurement {
     /// The servers' figures at the start of the measured pass, once a second, and at its end.
     pub snapshots: Vec<Snapshot>,
     pub events: Vec<EventResult>,
-    pub takes_turns: bool,
     pub warmup_seconds: Option<f64>,
     /// What was still changing when the warm-up stopped waiting for the figures to settle.
     pub unsettled: Option<Unsettled>,
@@ -87,10 +87,10 @@ pub fn fill(
     let end = ends.fold(record.start, Instant::max);
     let mut failures = Vec::from_iter(warmup_failure);
 
-    let nodes;
+    run.reconciliation = analysis::reconcile(&contexts.run, &sources.evidence());
     if !run.plan.has_named_groups() {
         let only = &mut groups[0];
-        nodes = sources.add_figures(
+        sources.add_figures(
             run,
             all,
             contexts.nodes(),
@@ -105,13 +105,12 @@ pub fn fill(
             failures.extend(sources.add_named_group(run, group, seconds, end));
         }
         let mut totals = group::sum(&groups, &record.timeline);
-        nodes = sources.add_figures(run, all, contexts.nodes(), &mut totals, &mut seconds, end);
+        sources.add_figures(run, all, contexts.nodes(), &mut totals, &mut seconds, end);
         sources.add_disruptions(run, &named_seconds, &seconds);
         add_up_groups(run);
         failures.extend(gate::why_drill_incomplete(run).map(Failure::Incomplete));
     }
-    run.reconciliation = analysis::reconcile(&contexts.run, &sources.evidence());
-    run.server_cpu_us_per_op = servers::server_cpu_per_op(run, &measurement.snapshots, &nodes);
+    servers::add_command_times(run, contexts);
     add_remarks(run, &contexts.run, record);
     failures.into_iter().next()
 }
@@ -133,6 +132,14 @@ impl<'a> Sources<'a> {
             ..self.all
         };
         let mut totals = view.record.timeline.with_companion(context.index);
+        if let Some(steady) = view
+            .record
+            .log
+            .as_ref()
+            .and_then(|log| log.steady(context.index))
+        {
+            totals.keep_latencies_of(steady);
+        }
         let remains = self.measurement.remains.get(&context.index);
         group::complete_totals(context, view, remains, &mut totals);
         let mut wrong_counters = None;
@@ -179,7 +186,7 @@ impl<'a> Sources<'a> {
     }
 
     /// Fills in the figures of the named group that `view` shows, or else the run's total. `intended_nodes` should have
-    /// taken load. Returns those nodes, with any others that did.
+    /// taken load.
     fn add_figures(
         &self,
         run: &mut Run,
@@ -188,19 +195,24 @@ impl<'a> Sources<'a> {
         totals: &mut Totals,
         seconds: &mut TimeSeries,
         end: Instant,
-    ) -> Vec<usize> {
+    ) {
         let figures = run.figures_mut(view.index);
         let topology = self.contexts.run.topology();
         let measurement = self.measurement;
         let record = view.record;
         let start = record.start;
         figures.started_at = measurement.started_at;
-        figures.turns = measurement.takes_turns.then_some(record.turns);
+        if let Some(log) = &record.log {
+            figures.turns = Some(record.turns);
+            figures.turns_left_out = Some(log.turns_left_out());
+            figures.counted_turns = Some(log.describe(view.index, start..end));
+        }
+        figures.latency_clock = Some(view.latency_clock());
         figures.warmup_seconds = measurement.warmup_seconds;
         figures.environment.late_start_seconds = measurement.late_start_seconds;
         let longest_pause = view.outcomes().map(|outcome| outcome.longest_pause).max();
         figures.environment.longest_pause_seconds = longest_pause.map(f64::from);
-        figures.environment.reply_wait_us = analysis::reply_wait(
+        figures.environment.reply_wait_us = own_delay::reply_wait(
             view.sending_threads()
                 .map(|thread| &thread.outcome.reply_waits),
         );
@@ -241,8 +253,10 @@ impl<'a> Sources<'a> {
         run.figures_mut(view.index).bottleneck = bottleneck;
         if view.index.is_none() {
             run.server = server;
+            let counted_share = record.log.as_ref().and_then(TurnLog::counted_share_of_cpu);
+            run.server_cpu_us_per_op =
+                servers::server_cpu_per_op(run, &measurement.snapshots, &nodes, counted_share);
         }
-        nodes
     }
 
     /// Adds the figures that a failure drill is judged by: changes of primary, outages, stalls and recovery.
@@ -351,8 +365,7 @@ fn add_up_groups(run: &mut Run) {
 }
 
 fn add_remarks(run: &mut Run, context: &RunContext, record: PassRecord) {
-    run.total.notes.extend(analysis::replies_waited(run));
-    run.total.notes.extend(analysis::sends_lagged(run));
+    run.total.notes.extend(own_delay::replies_waited(run));
     // The prefill's warning of evictions comes first, as it explains the warnings that follow.
     let (of_prefill, of_groups) = std::mem::take(&mut run.total.warnings)
         .into_iter()

@@ -1,11 +1,17 @@
 //! Adds the figures that the servers reported, such as their CPU use, to a run.
 
+use std::collections::BTreeSet;
+
+use crate::engine::contexts::Contexts;
 use crate::results::server::ServerStats;
 use crate::results::totals::{RowTotals, Totals};
 use crate::results::{Figures, Run};
 use crate::system::clock::Instant;
 use crate::target::topology::Topology;
 use crate::target::watch::{self, Snapshot};
+
+/// A server's count of a command's calls matches ours if it is within one part in so many.
+const MATCHING_PARTS: u64 = 100;
 
 /// Returns the nodes that took load or should have. It gives `totals` a row for each, in the same order, unless it is
 /// unknown which node answered, as with a client library.
@@ -20,7 +26,7 @@ pub fn loaded_nodes(topology: &Topology, loaded: &[usize], totals: &mut Totals) 
             .cloned()
             .unwrap_or_else(|| RowTotals::empty(name(node), false, false))
     };
-    let took_load = |row: &RowTotals| row.latencies.len() + row.errors + row.lost > 0;
+    let took_load = |row: &RowTotals| row.ok + row.errors + row.lost > 0;
     let (nodes, rows) = (0..topology.nodes.len())
         .map(|node| (node, row(node)))
         .filter(|(node, row)| loaded.contains(node) || took_load(row))
@@ -67,8 +73,14 @@ pub fn add_server_figures(
 }
 
 /// The servers' CPU time for each successful operation, in microseconds. Returns `None` if the servers also worked for
-/// other clients, such as the run's other processes.
-pub fn server_cpu_per_op(run: &Run, snapshots: &[Snapshot], nodes: &[usize]) -> Option<f64> {
+/// other clients, such as the run's other processes. `counted_share` is the share of that time which fell in turns that
+/// count, if it is known.
+pub fn server_cpu_per_op(
+    run: &Run,
+    snapshots: &[Snapshot],
+    nodes: &[usize],
+    counted_share: Option<f64>,
+) -> Option<f64> {
     let [first, .., last] = snapshots else {
         return None;
     };
@@ -78,7 +90,40 @@ pub fn server_cpu_per_op(run: &Run, snapshots: &[Snapshot], nodes: &[usize]) -> 
             .as_ref()
             .is_some_and(|counts| counts.agrees == Some(false));
     let seconds = watch::cpu_seconds(first, last, nodes)?;
-    (run.total.ledger.ok > 0 && !served_others).then(|| seconds * 1e6 / run.total.ledger.ok as f64)
+    let (seconds, ok) = match counted_share.zip(run.total.counted_turns) {
+        Some((share, counted)) => (seconds * share, counted.ok),
+        None => (seconds, run.total.ledger.ok),
+    };
+    (ok > 0 && !served_others).then(|| seconds * 1e6 / ok as f64)
+}
+
+/// Gives each row that is a single command the servers' time for it. The servers keep one figure for each command's
+/// name, so a row gets none if other rows, scripts or clients call that command too.
+pub fn add_command_times(run: &mut Run, contexts: &Contexts) {
+    let Some(server_commands) = run.server.as_ref().map(|server| server.commands.clone()) else {
+        return;
+    };
+    for context in contexts.groups() {
+        let program = &context.program;
+        let mut names = vec![BTreeSet::new(); program.rows.len()];
+        for operation in &program.operations {
+            let steps = &program.commands[operation.steps.clone()];
+            names[operation.row].extend(steps.iter().map(|step| step.name.as_str()));
+        }
+        for (row, names) in program.rows.iter().zip(names) {
+            let name = context.run.plan.redact(&row.name);
+            let mut results = run.group_mut(context.index).commands.iter_mut();
+            let of_server = server_commands
+                .iter()
+                .find(|it| names.iter().eq([&it.name.as_str()]));
+            if let Some((result, of_server)) = results.find(|it| it.name == name).zip(of_server)
+                && of_server.calls.abs_diff(result.ok + result.errors)
+                    <= of_server.calls / MATCHING_PARTS
+            {
+                result.server_us_per_call = of_server.us_per_call;
+            }
+        }
+    }
 }
 
 /// Removes the servers' figures from a named group. They are needed to find its bottleneck, but they cover every group.

@@ -8,6 +8,7 @@ use roaring::RoaringTreemap;
 use crate::engine::coordinator::PassRecord;
 use crate::generator::load_threads::Finished;
 use crate::generator::{Downtime, Ending, GroupContext, Outcome};
+use crate::plan::LatencyClock;
 use crate::results::figures::{Outage, join_outages};
 use crate::results::totals::Totals;
 use crate::system::clock::Instant;
@@ -62,6 +63,17 @@ impl<'a> RunView<'a> {
             most += context.most_connections.load(Relaxed) as u32;
         }
         has_profile.then_some(most)
+    }
+
+    /// What timed the replies of the groups in view.
+    pub fn latency_clock(self) -> LatencyClock {
+        let plan = &self.groups[0].run.plan;
+        if self.threads().any(|(_, thread)| thread.lacked_timestamps) {
+            return LatencyClock::Generator;
+        }
+        self.index.map_or(plan.latency_clock(), |index| {
+            plan.group(index).latency_clock()
+        })
     }
 
     pub fn ending(self) -> Option<Ending> {

@@ -13,6 +13,7 @@ macro_rules! expect {
     };
 }
 
+mod disturbances;
 mod mixed;
 mod mixed_oracle;
 mod oracle;

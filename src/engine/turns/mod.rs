@@ -2,33 +2,33 @@
 //! that drift in the machine's speed affects them alike. The server of a run that is waiting for its turn
 //! is said to rest.
 
+mod expiry;
+mod footprint;
+mod length;
+mod memory;
 mod obstacle;
+pub(super) mod referee;
+mod round;
+mod snapshots;
+pub(super) mod witness;
 
-use rand::seq::SliceRandom;
+use expiry::Stretch;
+pub use footprint::Footprint;
+pub use length::ROUND_TRIPS;
+use memory::MemoryGuard;
+pub use obstacle::{Obstacle, obstacle_in_plans};
+use round::{EntrantObserver, ReadyRun, Rounds};
+use snapshots::Postponement;
 
-pub use obstacle::{Footprint, Obstacle, obstacle_in_plans};
-
-use super::coordinator::TurnLength;
-use super::prepared::PreparedRun;
 use super::session::Session;
 use crate::error::Error;
 use crate::generator::machine;
 use crate::plan::load::DEFAULT_DURATION;
-use crate::plan::requirement::Metric;
 use crate::plan::{Layout, Plan, Span};
-use crate::results::{Observer, Phase, Progress, Run};
-use crate::system::clock::{Clock, Instant};
-use crate::system::memory;
+use crate::results::{Phase, Progress, Run};
 
-const SHORTEST_TURN: Span = Span::millis(10);
-/// In a closed loop, a turn holds this many round trips.
-pub const ROUND_TRIPS: u64 = 10;
-/// Operations at the start and end of a turn have untypical latency. Where a percentile matters, a turn is
-/// long enough that they are at most this share of the operations above that percentile.
-const EDGE_SHARE_OF_TAIL: f64 = 0.25;
-/// A turn lasts at least this many times as long as reading the server's statistics before and after it.
-const STATS_TIME_FACTOR: u64 = 4;
-const MEMORY_CHECK_PERIOD: Span = Span::millis(100);
+/// With stretched times to live and turns that are made up for, a trial may take this many times as long as its runs.
+const LONGEST_TRIAL: u64 = 3;
 
 /// One of the runs that take turns.
 #[derive(Debug, Clone)]
@@ -60,42 +60,14 @@ impl From<Obstacle> for Halt {
     }
 }
 
-/// An entrant whose run is connected and ready for its turns.
-struct ReadyRun<'a> {
-    entrant: &'a Entrant,
-    prepared: PreparedRun,
-    shares_server: bool,
-}
-
 /// Holds the sessions, whose servers are frozen between turns, and thaws them however the turns end.
 struct ThawOnDrop<'a>(&'a mut [Session]);
 
 impl Drop for ThawOnDrop<'_> {
     fn drop(&mut self) {
         for session in self.0.iter() {
-            thaw(session);
+            session.thaw();
         }
-    }
-}
-
-fn freeze(session: &Session) {
-    if let Some(spawned) = session.spawned() {
-        spawned.freeze();
-    }
-}
-
-fn thaw(session: &Session) {
-    if let Some(spawned) = session.spawned() {
-        spawned.thaw();
-    }
-}
-
-/// Passes progress on together with the entrant's index.
-struct EntrantObserver<'a>(usize, &'a mut dyn FnMut(usize, &Progress));
-
-impl Observer for EntrantObserver<'_> {
-    fn observe(&mut self, progress: &Progress) {
-        self.1(self.0, progress);
     }
 }
 
@@ -109,7 +81,7 @@ pub fn run(
 ) -> Result<Vec<(usize, Run)>, Halt> {
     let footprints: Vec<_> = entrants
         .iter()
-        .map(|entrant| Footprint::of(&entrant.plan, &sessions[entrant.session].inputs.datasets))
+        .map(|entrant| Footprint::of(&entrant.plan, &sessions[entrant.session].inputs))
         .collect();
     let footprints: Vec<_> = footprints.iter().collect();
     let share_by_plan = |a: usize, b: usize| {
@@ -124,17 +96,25 @@ pub fn run(
         .map(|entrant| machine::most_files_needed(&entrant.plan));
     machine::allow_files(sockets.sum()).map_err(|_| Obstacle::Connections)?;
 
+    let mut stretch = Stretch::for_runs(&footprints);
     let mut ready_runs = Vec::new();
+    let mut rounds;
     let mut failures = 0;
     // This must be dropped before the prepared runs, whose connections would wait on a frozen server as
     // they close.
     let sessions = ThawOnDrop(sessions);
-    let mut memory = MemoryGuard::new(entrants);
+    let mut memory = MemoryGuard::new(&Vec::from_iter(
+        entrants.iter().map(|entrant| &entrant.plan),
+    ));
     for (index, entrant) in entrants.iter().enumerate() {
         memory.check(index)?;
+        let mut plan = entrant.plan.clone();
+        for group in &mut plan.groups {
+            group.data.ttl_factor = stretch.factor;
+        }
         let session = &mut sessions.0[entrant.session];
-        thaw(session);
-        let prepared = session.prepare(&entrant.plan, &mut EntrantObserver(index, observe));
+        session.thaw();
+        let prepared = session.prepare(&plan, &mut EntrantObserver(index, observe));
         let prepared = prepared.map_err(|refusal| Halt::Refused(index, refusal))?;
         failures = if prepared.is_over() && !prepared.run().unsupported {
             failures + 1
@@ -144,315 +124,131 @@ pub fn run(
         // The server is frozen at once, so that work left over from the prefill falls in its turns. A
         // cluster is not: nodes that were frozen during another side's long prefill would take each other
         // for dead.
-        if entrant.plan.target.layout != Layout::Cluster {
-            freeze(session);
+        if plan.target.layout != Layout::Cluster {
+            session.freeze();
         }
-        ready_runs.push(ReadyRun {
-            entrant,
-            prepared,
-            shares_server: false,
-        });
+        ready_runs.push(ReadyRun::new(entrant.session, session, plan, prepared));
         if failures == rules.failures_to_stop {
-            return Ok(finish(
-                ready_runs
-                    .into_iter()
-                    .enumerate()
-                    .skip(index + 1 - failures),
-                sessions.0,
-            ));
+            let failed = ready_runs
+                .into_iter()
+                .enumerate()
+                .skip(index + 1 - failures);
+            return Ok(finish(failed, sessions.0));
         }
     }
 
     // One server may have several addresses, so the servers' run IDs are compared too.
+    let run_ids = |ready: &mut ReadyRun| ready.prepared.watch().map(|watch| watch.run_ids());
     let ids: Vec<_> = ready_runs
         .iter_mut()
-        .map(|ready| {
-            ready
-                .prepared
-                .watch()
-                .map(|watch| watch.run_ids())
-                .unwrap_or_default()
-        })
+        .map(|ready| run_ids(ready).unwrap_or_default())
         .collect();
     let share_server =
         |a: usize, b: usize| share_by_plan(a, b) || ids[a].iter().any(|id| ids[b].contains(id));
     if let Some(obstacle) = obstacle_in_plans(&footprints, share_server) {
         return Err(obstacle.into());
     }
-    let wall_time = entrants.iter().fold(Span::ZERO, |sum, entrant| {
-        sum + expected_length(&entrant.plan)
-    });
     for (index, ready) in ready_runs.iter_mut().enumerate() {
         ready.shares_server =
             (0..entrants.len()).any(|other| other != index && share_server(index, other));
-        if !footprints[index].only_reads()
-            && is_snapshot_due(
-                &sessions.0[ready.entrant.session],
-                ready.prepared.run(),
-                wall_time.max(DEFAULT_DURATION),
-            )
-        {
+    }
+    let postponements = postpone_snapshots(&ready_runs, &footprints, sessions.0)?;
+
+    rounds = Rounds::new(ready_runs, rules.length);
+    for phase in [Phase::Warmup, Phase::Measure] {
+        stretch.await_round(&sessions.0[0].interrupt);
+        while let Some(time) = rounds.take(phase, sessions.0, observe)? {
+            memory.check(entrants.len())?;
+            stretch.advance(time);
+            if stretch.has_fallen_behind() {
+                return Err(Obstacle::Expiry.into());
+            }
+            stretch.await_round(&sessions.0[0].interrupt);
+        }
+    }
+    for session in sessions.0.iter() {
+        session.thaw();
+    }
+    postponements.into_iter().for_each(Postponement::end);
+    let mut runs = finish(rounds.runs.drain(..).enumerate(), sessions.0);
+    for (index, run) in &mut runs {
+        if run.is_sample() && stretch.missed_expiry(run, footprints[*index]) {
+            return Err(Obstacle::Expiry.into());
+        }
+        // A count of requests, a long warm-up or a prefill can bring on a snapshot that was not foreseen.
+        let has_saved = run
+            .server
+            .as_ref()
+            .is_some_and(|server| server.saves > Some(0));
+        if has_saved && is_snapshot_due(&sessions.0[entrants[*index].session], run, Span::ZERO) {
             return Err(Obstacle::Snapshots.into());
         }
-    }
-
-    let length = rules
-        .length
-        .map_or_else(|| chosen_length(entrants), TurnLength::of);
-    for phase in [Phase::Warmup, Phase::Measure] {
-        let mut turns = PhaseTurns {
-            phase,
-            length,
-            adapts: rules.length.is_none(),
-            stats_time: Span::ZERO,
-        };
-        while turns.take_round(&mut ready_runs, sessions.0, observe)? {
-            memory.check(entrants.len())?;
-        }
-    }
-    let runs = finish(ready_runs.into_iter().enumerate(), sessions.0);
-    let has_expired_keys = |run: &Run| {
-        run.server
-            .as_ref()
-            .is_some_and(|server| server.expirations > Some(0))
-    };
-    if runs
-        .iter()
-        .any(|(_, run)| run.is_sample() && has_expired_keys(run))
-    {
-        return Err(Obstacle::Expiry.into());
-    }
-    // A count of requests, a long warm-up or a prefill can bring on a snapshot that was not foreseen.
-    let has_saved = |(index, run): &(usize, Run)| {
-        run.server
-            .as_ref()
-            .is_some_and(|server| server.saves > Some(0))
-            && is_snapshot_due(&sessions.0[entrants[*index].session], run, Span::ZERO)
-    };
-    if runs.iter().any(has_saved) {
-        return Err(Obstacle::Snapshots.into());
+        run.total.notes.extend(stretch.note());
     }
     Ok(runs)
+}
+
+/// Turns off the snapshots of each spawned server that would save in the trial and not in a whole run. One that would
+/// save in a whole run too is an obstacle, since its snapshot must fall at the right time.
+fn postpone_snapshots(
+    ready_runs: &[ReadyRun],
+    footprints: &[&Footprint],
+    sessions: &[Session],
+) -> Result<Vec<Postponement>, Obstacle> {
+    let lengths: Vec<_> = (ready_runs.iter().zip(footprints))
+        .map(|(ready, footprint)| expected_length(&ready.plan, footprint))
+        .collect();
+    let trial = lengths.iter().fold(Span::ZERO, |sum, &length| sum + length) * LONGEST_TRIAL;
+    let mut postponements = Vec::new();
+    for (index, ready) in ready_runs.iter().enumerate() {
+        let session = &sessions[ready.session];
+        let is_due = |within| is_snapshot_due(session, ready.prepared.run(), within);
+        if footprints[index].only_reads() {
+            continue;
+        }
+        if is_due(lengths[index].max(DEFAULT_DURATION)) {
+            return Err(Obstacle::Snapshots);
+        }
+        if let Some(servers) = ready.prepared.servers()
+            && footprints[index].length.is_some()
+            && is_due(trial)
+        {
+            session.thaw();
+            postponements.extend(Postponement::begin(ready.prepared.run(), servers));
+            session.freeze();
+        }
+    }
+    Ok(postponements)
 }
 
 /// Whether the session's spawned server is old enough to save by the clock, or will be `within` this time.
 fn is_snapshot_due(session: &Session, run: &Run, within: Span) -> bool {
     session.spawned().is_some_and(|spawned| {
-        obstacle::saves_within(run, Span::from(spawned.age().as_secs_f64()) + within)
+        snapshots::are_due_within(run, Span::from(spawned.age().as_secs_f64()) + within)
     })
 }
 
-fn finish<'a>(
-    ready_runs: impl Iterator<Item = (usize, ReadyRun<'a>)>,
+fn finish(
+    ready_runs: impl Iterator<Item = (usize, ReadyRun)>,
     sessions: &mut [Session],
 ) -> Vec<(usize, Run)> {
     ready_runs
         .map(|(index, ready)| {
             (
                 index,
-                sessions[ready.entrant.session].finish(ready.prepared, &mut ()),
+                sessions[ready.session].finish(ready.prepared, &mut ()),
             )
         })
         .collect()
 }
 
-fn expected_length(plan: &Plan) -> Span {
-    let warmup = if plan.warmup.until_settled {
-        Span::SECOND
+fn expected_length(plan: &Plan, footprint: &Footprint) -> Span {
+    let length = footprint
+        .length
+        .unwrap_or(plan.warmup.time + DEFAULT_DURATION);
+    if plan.warmup.until_settled {
+        length - plan.warmup.time + Span::SECOND
     } else {
-        plan.warmup.time
-    };
-    warmup + plan.time_limit().unwrap_or(DEFAULT_DURATION)
-}
-
-/// Chooses the length of a turn. Its start and end are not a steady state, so it must hold many operations
-/// in a row.
-fn chosen_length(entrants: &[Entrant]) -> TurnLength {
-    let plans = || entrants.iter().map(|entrant| &entrant.plan);
-    let required = plans()
-        .flat_map(|plan| &plan.groups)
-        .flat_map(|group| &group.requirements)
-        .filter_map(|limit| match limit.metric {
-            Metric::Percentile(percentile) => Some(percentile),
-            _ => None,
-        });
-    let slowest_rate = plans().filter_map(Plan::mean_rate).reduce(f64::min);
-    let Some(percentile) = required.chain(slowest_rate.map(|_| 99.0)).reduce(f64::max) else {
-        return TurnLength {
-            time: SHORTEST_TURN,
-            latencies: ROUND_TRIPS,
-        };
-    };
-    let operations = (1.0 / (EDGE_SHARE_OF_TAIL * (1.0 - percentile / 100.0))).min(1e6);
-    TurnLength {
-        time: slowest_rate
-            .map_or(Span::ZERO, |rate| Span::from(operations / rate))
-            .max(SHORTEST_TURN),
-        latencies: (operations.round() as u64).max(ROUND_TRIPS),
-    }
-}
-
-/// The turns of one phase.
-struct PhaseTurns {
-    phase: Phase,
-    length: TurnLength,
-    /// Whether a turn may be lengthened when reading the server's statistics is slow.
-    adapts: bool,
-    /// The longest time, in the last round, that reading a server's statistics before and after a turn
-    /// took.
-    stats_time: Span,
-}
-
-impl PhaseTurns {
-    /// Gives a turn to each run that is still in this phase. All are brought to the same point, which is
-    /// one turn past the run that was furthest. Returns false when no run is left in the phase.
-    fn take_round(
-        &mut self,
-        ready_runs: &mut [ReadyRun],
-        sessions: &[Session],
-        observe: &mut dyn FnMut(usize, &Progress),
-    ) -> Result<bool, Obstacle> {
-        let phase = self.phase;
-        let time_in_phase = |ready: &ReadyRun| {
-            ready
-                .prepared
-                .position()
-                .filter(|&(current, _)| current == phase)
-                .map(|(_, time_in_phase)| time_in_phase)
-        };
-        let Some(furthest) = ready_runs.iter().filter_map(time_in_phase).max() else {
-            return Ok(false);
-        };
-        let least = if self.adapts {
-            self.stats_time * STATS_TIME_FACTOR
-        } else {
-            Span::ZERO
-        };
-        let mut until = furthest + self.length.time.max(least);
-        let mut order: Vec<_> = (0..ready_runs.len()).collect();
-        order.shuffle(&mut rand::rng());
-        self.stats_time = Span::ZERO;
-        for index in order {
-            let ready = &mut ready_runs[index];
-            let Some(elapsed) = time_in_phase(ready) else {
-                continue;
-            };
-            let length = TurnLength {
-                time: until - elapsed,
-                ..self.length
-            };
-            self.take_turn(
-                ready,
-                &sessions[ready.entrant.session],
-                length,
-                &mut EntrantObserver(index, observe),
-            )?;
-            until = until.max(time_in_phase(ready).unwrap_or_default());
-        }
-        Ok(true)
-    }
-
-    fn take_turn(
-        &mut self,
-        ready: &mut ReadyRun,
-        session: &Session,
-        length: TurnLength,
-        observer: &mut dyn Observer,
-    ) -> Result<(), Obstacle> {
-        let spawned = session.spawned();
-        let can_work_at_rest =
-            ready.shares_server || !spawned.is_some_and(|spawned| spawned.freezes_whole());
-        thaw(session);
-        let asked = Clock::SYSTEM.now();
-        if let Some(watch) = ready.prepared.watch() {
-            watch.resume();
-        }
-        let asking = Clock::SYSTEM.now() - asked;
-
-        ready.prepared.take_turn(length, observer);
-
-        if let Some(watch) = ready.prepared.watch()
-            && can_work_at_rest
-        {
-            let asked = Clock::SYSTEM.now();
-            watch.rest();
-            // The quicker of the two readings is used, since one stall says nothing about the next
-            // reading.
-            self.stats_time = self
-                .stats_time
-                .max(asking.min(Clock::SYSTEM.now() - asked) * 2);
-            // A shared server is busy with the other sides while this one rests, so its work proves
-            // nothing.
-            if let Some(obstacle) = obstacle::obstacle_at_rest(watch.rest_work())
-                && !ready.shares_server
-            {
-                return Err(obstacle);
-            }
-        }
-        freeze(session);
-        Ok(())
-    }
-}
-
-/// Watches the machine's free memory, to see whether all the private servers will fit in it.
-struct MemoryGuard {
-    at_start: Option<u64>,
-    entrants: usize,
-    has_several_private_servers: bool,
-    next_check: Instant,
-}
-
-impl MemoryGuard {
-    fn new(entrants: &[Entrant]) -> MemoryGuard {
-        MemoryGuard {
-            at_start: memory::free(),
-            entrants: entrants.len(),
-            has_several_private_servers: entrants
-                .iter()
-                .filter(|entrant| entrant.plan.target.is_private())
-                .count()
-                > 1,
-            next_check: Instant::ZERO,
-        }
-    }
-
-    fn check(&mut self, started: usize) -> Result<(), Obstacle> {
-        let now = Clock::SYSTEM.now();
-        if !self.has_several_private_servers
-            || started == 0
-            || (started == self.entrants && now < self.next_check)
-        {
-            return Ok(());
-        }
-        self.next_check = now + MEMORY_CHECK_PERIOD;
-        match self.at_start.zip(memory::free()) {
-            Some((before, free)) if !obstacle::will_fit(before, free, started, self.entrants) => {
-                Err(Obstacle::Memory)
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::plan::Schedule;
-
-    #[test]
-    fn a_turn_is_longer_where_a_percentile_is_in_question() {
-        let length = |rate: Option<f64>, requirement: Option<&str>| {
-            let mut plan = Plan::default();
-            plan.groups[0].schedule = rate.map_or(Schedule::ClosedLoop, Schedule::constant);
-            plan.groups[0]
-                .requirements
-                .extend(requirement.map(|text| text.parse().unwrap()));
-            let length = chosen_length(&[Entrant { session: 0, plan }]);
-            (length.time.as_millis().round(), length.latencies)
-        };
-        assert_eq!(length(None, None), (10.0, 10));
-        assert_eq!(length(None, Some("p99.9<1ms")), (10.0, 4000));
-        assert_eq!(length(Some(100_000.0), None), (10.0, 400));
-        assert_eq!(length(Some(2000.0), None), (200.0, 400));
+        length
     }
 }

@@ -1,18 +1,12 @@
 //! Finds obstacles to short turns: reasons why a side would measure differently if it rested while the
 //! others ran, than if it ran in one piece.
 
-use crate::dataset::Datasets;
-use crate::plan::{Address, Group, Plan, Span, line};
-use crate::results::Run;
+use super::expiry;
+use super::footprint::Footprint;
 use crate::target::watch::RestWork;
-use crate::workload::{Hints, Program};
 
 /// The sides together may open this many connections to one server. By default memcached allows 1,024.
 const MAX_CONNECTIONS_TO_ONE_SERVER: u32 = 1000;
-/// Words of a command or a script that give a key a time to live.
-const EXPIRY_WORDS: [&str; 4] = ["ex", "px", "exat", "pxat"];
-/// Writes that leave the data in the same state, however often they come.
-const OVERWRITES: [&str; 3] = ["set", "mset", "incr"];
 /// The share of a core that a resting server may use. Idle, Redis uses a fiftieth of this.
 const IDLE_CPU_SHARE: f64 = 0.1;
 /// A server's CPU use is judged only after this much rest. Over a shorter time, one late wake-up could pass
@@ -29,20 +23,10 @@ pub enum Obstacle {
     Drill,
     #[error("replicas would catch up while their side rests")]
     Replicas,
+    #[error("some keys would live for too few turns")]
+    BriefExpiry,
     #[error("keys would go on expiring while their side rests")]
     Expiry,
-    #[error("messages would wait for their subscribers while a side rests")]
-    Subscribers,
-    #[error("one group would have to rest while another waits for its replies")]
-    Groups,
-    #[error("jobs would wait for their consumers while a side rests")]
-    Queue,
-    #[error("a backlog would be worked off at the end of each turn, and not in its stage")]
-    Stages,
-    #[error("a turn would end with most connections waiting for a few pauses")]
-    Pauses,
-    #[error("a recording's bursts would be cut, and its keys would expire while their side rests")]
-    Replay,
     #[error("a trace would take in the other sides' turns")]
     Tracing,
     #[error("the sides would change each other's data or settings on one server")]
@@ -59,200 +43,24 @@ pub enum Obstacle {
     WorksAtRest(f64),
 }
 
-/// What a plan does to its server, as far as that could affect another plan that takes turns with it.
-pub struct Footprint {
-    /// The target's addresses. A private server has none.
-    addresses: Vec<Address>,
-    database: u32,
-    connections: u32,
-    /// What the plan stores and reads: its group without the load, and without what is drawn afresh for each run.
-    workload: Group,
-    flushes: bool,
-    /// Whether the plan is a benchmark specification, which empties its server and loads data that no other
-    /// run knows of.
-    needs_own_server: bool,
-    only_reads: bool,
-    only_overwrites: bool,
-    /// How long the run lasts, if that is known.
-    length: Option<Span>,
-    /// An obstacle that this plan has whatever the other plans are.
-    inherent_obstacle: Option<Obstacle>,
-}
-
-impl Footprint {
-    pub fn of(plan: &Plan, datasets: &Datasets) -> Footprint {
-        let group = plan.outer_group();
-        let clients = group.generator.clients();
-        let mut workload = Group {
-            source: group.source.clone(),
-            data: group.data.as_stored(),
-            receivers: group.receivers.clone(),
-            prepare: group.prepare.clone(),
-            ..Group::default()
-        };
-        if clients.is_some_and(|clients| clients.own_keys) {
-            workload.data.keys.prefix.clear();
-        }
-        let mut program = None;
-        if !plan.has_named_groups() && !plan.has_replay() {
-            program = Program::compile(&plan.group(0), &Hints::new(), datasets).ok();
-        }
-        let overwrites = |program: &Program| {
-            let mut writes = program
-                .commands
-                .iter()
-                .filter(|command| !command.traits.is_read_only());
-            writes.all(|command| {
-                OVERWRITES.contains(&command.name.as_str()) && command.condition.is_none()
-            })
-        };
-        let inherent_obstacles = [
-            (!plan.events.is_empty(), Obstacle::Events),
-            (!plan.drill.is_empty(), Obstacle::Drill),
-            (
-                plan.target
-                    .spawn
-                    .as_ref()
-                    .is_some_and(|spawn| spawn.replicas > 0 || spawn.down_after.is_some()),
-                Obstacle::Replicas,
-            ),
-            (plan.has_named_groups(), Obstacle::Groups),
-            (plan.has_replay(), Obstacle::Replay),
-            (group.subscribers().is_some(), Obstacle::Subscribers),
-            (group.queue().is_some(), Obstacle::Queue),
-            (plan.has_profile(), Obstacle::Stages),
-            (
-                workload.steps().any(|step| step.pause.is_some()),
-                Obstacle::Pauses,
-            ),
-            (
-                clients.is_some_and(|clients| clients.trace.is_some()),
-                Obstacle::Tracing,
-            ),
-            (
-                workload.steps().any(|step| sets_expiry(&step.send)),
-                Obstacle::Expiry,
-            ),
-        ];
-        Footprint {
-            addresses: if plan.target.is_private() {
-                Vec::new()
-            } else {
-                plan.target.addresses.clone()
-            },
-            database: plan.target.database(),
-            connections: group.load.connections,
-            flushes: plan.flushes(),
-            needs_own_server: plan.specification.is_some(),
-            only_reads: program.as_ref().is_some_and(|program| !program.may_write()),
-            only_overwrites: program.as_ref().is_some_and(overwrites),
-            length: plan.time_limit().map(|limit| limit + plan.warmup.time),
-            inherent_obstacle: inherent_obstacles
-                .into_iter()
-                .find_map(|(applies, obstacle)| applies.then_some(obstacle)),
-            workload,
-        }
-    }
-
-    pub fn only_reads(&self) -> bool {
-        self.only_reads
-    }
-
-    pub fn shares_address_with(&self, other: &Footprint) -> bool {
-        self.addresses
-            .iter()
-            .any(|address| other.addresses.contains(address))
-    }
-
-    /// Whether this plan only reads the data that `other` prepares, so that it can use the server that
-    /// `other` leaves.
-    pub fn reads_the_same_as(&self, other: &Footprint) -> bool {
-        self.only_reads && !self.needs_own_server && self.has_same_data_as(other)
-    }
-
-    fn has_same_data_as(&self, other: &Footprint) -> bool {
-        self.workload == other.workload && self.flushes == other.flushes
-    }
-
-    fn prepares_data(&self) -> bool {
-        let workload = &self.workload;
-        self.flushes
-            || workload.prefills()
-            || !workload.prepare.setup().is_empty()
-            || workload.builds_vector_set()
-    }
-
-    /// Whether this plan touches none of the data of `other`, as a plan of PINGs does.
-    fn ignores(&self, other: &Footprint) -> bool {
-        let is_unused_by_other = |word: &str| {
-            !word.contains("__") && other.workload.steps().all(|step| !step.send.contains(word))
-        };
-        let mut arguments = self
-            .workload
-            .steps()
-            .flat_map(|step| step.send.split_whitespace().skip(1));
-        self.only_reads && !self.prepares_data() && arguments.all(is_unused_by_other)
-    }
-
-    /// Whether both plans would find the same data if they took turns on one server as if they ran one
-    /// after the other.
-    fn can_share_server_with(&self, other: &Footprint) -> bool {
-        let (ours, theirs) = (&self.workload, &other.workload);
-        if self.needs_own_server || other.needs_own_server {
-            return false;
-        }
-        if self.ignores(other) || other.ignores(self) {
-            return true;
-        }
-        if ours.prepare.setup() != theirs.prepare.setup() {
-            return false;
-        }
-        if self.database != other.database {
-            return true;
-        }
-        if self.only_reads && other.only_reads {
-            return self.has_same_data_as(other)
-                || !(self.prepares_data() || other.prepares_data());
-        }
-        // Without turns, each run would begin from freshly prepared data. Turns match that only if the
-        // writes leave the data as it was prepared.
-        let keeps_state = self.only_overwrites && ours.prefills() && !self.flushes;
-        self.has_same_data_as(other) && !ours.data.verify && (keeps_state || !self.prepares_data())
-    }
-}
-
-fn sets_expiry(command: &str) -> bool {
-    let text = command.to_ascii_lowercase();
-    let name = line::command_name(command).to_ascii_lowercase();
-    let mut words = text.split(|c: char| c.is_whitespace() || "'\"(),;".contains(c));
-    name.ends_with("setex")
-        || words.any(|word| {
-            EXPIRY_WORDS.contains(&word) || word.trim_end_matches("at").ends_with("expire")
-        })
-}
-
 /// Finds an obstacle in the plans alone, before any has run. `share_server` says whether the plans with two
 /// indexes use the same server.
 pub fn obstacle_in_plans(
     footprints: &[&Footprint],
     share_server: impl Fn(usize, usize) -> bool,
 ) -> Option<Obstacle> {
-    let all_lengths: Option<Span> = footprints
-        .iter()
-        .try_fold(Span::ZERO, |sum, footprint| Some(sum + footprint.length?));
+    if expiry::are_lifetimes_too_short(footprints) {
+        return Some(Obstacle::BriefExpiry);
+    }
     for (index, footprint) in footprints.iter().enumerate() {
-        // A key that lives far longer than the trial expires neither with turns nor without.
-        let expires = |shortest| all_lengths.is_none_or(|trial| shortest < trial * 4);
-        if footprint
-            .workload
-            .data
-            .expiry
-            .is_some_and(|expiry| expires(expiry.shortest))
-        {
-            return Some(Obstacle::Expiry);
-        }
-        if footprint.inherent_obstacle.is_some() {
-            return footprint.inherent_obstacle;
+        let inherent = [
+            (footprint.has_events, Obstacle::Events),
+            (footprint.is_drill, Obstacle::Drill),
+            (footprint.has_replicas, Obstacle::Replicas),
+            (footprint.is_traced, Obstacle::Tracing),
+        ];
+        if let Some((_, obstacle)) = inherent.into_iter().find(|&(applies, _)| applies) {
+            return Some(obstacle);
         }
         let neighbours = || {
             (0..index)
@@ -268,20 +76,6 @@ pub fn obstacle_in_plans(
         }
     }
     None
-}
-
-/// Whether the server's `save` setting could start a snapshot within this time.
-pub(super) fn saves_within(run: &Run, time: Span) -> bool {
-    let save = run
-        .total
-        .environment
-        .server
-        .as_ref()
-        .and_then(|server| server.settings.get("save"));
-    let periods = save.into_iter().flat_map(|save| save.split(' ').step_by(2));
-    periods
-        .filter_map(|seconds| seconds.parse().ok())
-        .any(|seconds| Span::seconds(seconds) <= time)
 }
 
 /// Finds an obstacle in what a server did while its side was resting.
@@ -305,7 +99,8 @@ pub(super) fn will_fit(before: u64, now: u64, started: usize, sides: usize) -> b
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::{Operation, Prepare, Sizes, Source};
+    use crate::engine::Inputs;
+    use crate::plan::{Group, Operation, Plan, Prepare, Sizes, Source};
 
     fn plan(command: &str, change: impl Fn(&mut Plan)) -> Plan {
         let mut plan = Plan::default();
@@ -315,7 +110,7 @@ mod tests {
     }
 
     fn footprint(plan: &Plan) -> Footprint {
-        Footprint::of(plan, &Datasets::default())
+        Footprint::of(plan, &Inputs::default())
     }
 
     fn on_one_server(a: &Plan, b: &Plan) -> Option<Obstacle> {
@@ -362,28 +157,31 @@ mod tests {
     }
 
     #[test]
-    fn keys_that_may_expire_within_the_trial_need_whole_runs() {
-        let alone = |plan: Plan| obstacle_in_plans(&[&footprint(&plan)], |_, _| false);
-        for command in [
-            "SET a b EX 1",
-            "PEXPIRE a 5",
-            "SETEX a 1 b",
-            "EVAL \"redis.call('expireat', 'a', 1)\" 0",
-        ] {
-            assert_eq!(
-                alone(plan(command, |_| {})),
-                Some(Obstacle::Expiry),
-                "{command}"
-            );
-        }
-        let expiring = |text: &'static str| {
-            plan("SET __key__ __data__", move |plan| {
-                plan.groups[0].data.expiry = text.parse().ok()
-            })
+    fn named_groups_share_a_server_if_those_of_only_one_side_only_read() {
+        let named = |commands: &[(&str, &str)]| {
+            let group = |&(name, command): &(&str, &str)| Group {
+                name: name.into(),
+                ..plan(command, |_| {}).groups.remove(0)
+            };
+            let mut plan = Plan::default();
+            plan.name_groups(commands.iter().map(group).collect(), &Group::default());
+            plan
         };
+        let web = ("web", "SET __key__ __data__");
+        let beside = |batch| on_one_server(&named(&[web]), &named(&[web, ("batch", batch)]));
         assert_eq!(
-            [alone(expiring("5s")), alone(expiring("1h"))],
-            [Some(Obstacle::Expiry), None]
+            [beside("HGETALL a"), beside("DEL __key__")],
+            [None, Some(Obstacle::SharedData)]
+        );
+    }
+
+    #[test]
+    fn only_keys_that_live_for_a_few_turns_need_whole_runs() {
+        let alone =
+            |command| obstacle_in_plans(&[&footprint(&plan(command, |_| {}))], |_, _| false);
+        assert_eq!(
+            ["PEXPIRE a 5", "SET a b PX 500", "SETEX a 1 b"].map(alone),
+            [Some(Obstacle::BriefExpiry), None, None]
         );
     }
 

@@ -69,7 +69,7 @@ impl Timings<'_> {
     }
 
     fn throughput(self, against: Against) -> Option<f64> {
-        self.figure(against, |measured| measured.ops_per_second)
+        self.figure(against, |measured| measured.judged_throughput())
             .map(|figure| figure.median)
     }
 
@@ -129,7 +129,11 @@ impl Timings<'_> {
 
     /// The microseconds from one operation to the next, and the command's part of them.
     fn spacing(self) -> Option<(f64, f64)> {
-        let read = |measured: Measured| measured.ops_per_second.map(|throughput| 1e6 / throughput);
+        let read = |measured: Measured| {
+            measured
+                .judged_throughput()
+                .map(|throughput| 1e6 / throughput)
+        };
         let total = self.figure(Against::Real, read)?.median;
         Some((total, (total - self.without_command(read)?.median).max(0.0)))
     }

@@ -5,6 +5,7 @@ use super::searcher::Searcher;
 use super::steps::{rate_for_percentiles, speed_at};
 use crate::analysis::{gate, queue, rate};
 use crate::experiment::words;
+use crate::plan::Requirement;
 use crate::plan::load::DEFAULT_DURATION;
 use crate::plan::requirement::Metric;
 use crate::plan::setting::{CONNECTIONS, DURATION, WARMUP};
@@ -69,14 +70,11 @@ impl Searcher<'_> {
             .last();
         // A hit rate or a recall does not depend on how fast the generator is.
         let is_about_speed = |run: &Run| {
-            let required = self
-                .plan
-                .groups
-                .iter()
-                .flat_map(|group| &group.requirements);
-            let mut gates = required.zip(&run.total.requirements);
-            !gates.any(|(required, gate)| {
-                matches!(required.metric, Metric::HitRate | Metric::Recall) && !gate.met
+            let missed = run.total.requirements.iter().filter(|gate| !gate.met);
+            let mut missed = missed.filter_map(|gate| gate.requirement.parse::<Requirement>().ok());
+            !missed.any(|required| {
+                matches!(required.metric, Metric::HitRate | Metric::Recall)
+                    || required.metric.is_of_servers()
             })
         };
         let generator_bound =

@@ -112,7 +112,12 @@ impl StepRunner for Searcher<'_> {
             Metric::Ops => group.ops_per_second < Some(OVERLOADED * limit),
             Metric::HitRate => group.hit_rate < Some(limit - HIT_RATE_LUCK),
             Metric::Recall => group.recall < Some(limit - HIT_RATE_LUCK),
-            Metric::ErrorShare | Metric::ErrorCount | Metric::Outage | Metric::LostWrites => false,
+            Metric::ErrorShare
+            | Metric::ErrorCount
+            | Metric::Outage
+            | Metric::LostWrites
+            | Metric::ServerCpu
+            | Metric::Memory => false,
         };
         let is_close = |measured: Measured| {
             let is_served = measured.rate().is_none() || rate::share_served(measured) >= OVERLOADED;
@@ -225,7 +230,7 @@ impl<'a> Searcher<'a> {
             // The server is restarted so that no value profits from data that another left.
             // A read-only search for `ef` keeps it, because a vector index is slow to build.
             let keeps_server = sought.option == EF.name()
-                && Footprint::of(&plan, &self.executor.inputs().datasets).only_reads();
+                && Footprint::of(&plan, self.executor.inputs()).only_reads();
             if !keeps_server {
                 self.executor.restart();
             }

@@ -70,7 +70,7 @@ impl CellRuns {
         let totals = || samples().map(Run::measured_total);
         let pooled = GroupFigures::of(&totals().collect::<Vec<_>>()).unwrap_or_default();
         let throughputs: Vec<_> = samples()
-            .filter_map(|run| run.total.ops_per_second)
+            .filter_map(|run| run.measured_total().judged_throughput())
             .collect();
         // The majority decides. Otherwise one trial's hiccup would make the cells be ranked by throughput,
         // which at a fixed rate is only noise.
@@ -78,6 +78,7 @@ impl CellRuns {
             .filter(|run| rate::was_kept(run.measured_total()))
             .count();
         self.kept_rate = self.rate.is_some() && 2 * kept >= samples().count();
+        self.summary.kept_rate = self.rate.map(|_| self.kept_rate);
         self.crowding = runs().find_map(|run| Crowding::of(run, pipes));
         self.has_errors =
             runs().any(|run| run.has_failed() || gate::failures(run.measured_total()) > 0);
@@ -149,6 +150,16 @@ impl CellRuns {
 
     pub fn throughput(&self) -> f64 {
         self.summary.ops_per_second.unwrap_or(0.0)
+    }
+
+    /// What cells are ranked by. A cell that kept its rate counts as serving just that, so that noise in its throughput
+    /// decides nothing, and its p99 breaks the tie.
+    pub fn speed(&self) -> (f64, f64) {
+        let served = self
+            .rate
+            .filter(|_| self.kept_rate)
+            .unwrap_or(self.throughput());
+        (served, -self.p99().unwrap_or(f64::INFINITY))
     }
 
     /// Writes the cell's labels for a sentence, as in `connections=4, pipeline=16`.

@@ -1,5 +1,6 @@
 //! Ranks a sweep's cells, and says what stands out.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use super::cell::CellRuns;
@@ -142,9 +143,11 @@ fn rank<'a>(axes: &[Axis], rivals: &[&'a CellRuns]) -> (Option<&'a CellRuns>, Ve
         finds_less.extend(poorer);
     }
 
-    // Where every cell kept one fixed rate, throughput only repeats what was asked for. Of several
-    // rates, the highest that meets the requirements is worth naming.
-    let kept_the_rate = ranked.iter().all(|cell| cell.kept_rate);
+    // Where a cell kept its fixed rate, throughput only repeats what was asked for. Of several rates, the
+    // highest that meets the requirements is worth naming, and so is the most that a cell served in falling behind.
+    let (kept, behind): (Vec<_>, Vec<_>) = ranked.iter().copied().partition(|cell| cell.kept_rate);
+    let has_one_rate = ranked.iter().all(|cell| cell.rate == ranked[0].rate);
+    let kept_the_rate = behind.is_empty() || (has_one_rate && !kept.is_empty());
     let limits_rate =
         !rejected.is_empty() && working.iter().any(|cell| cell.rate != working[0].rate);
     let has_contest = ranked.len() > 1 || (finds_less.is_empty() && crowded.is_empty());
@@ -156,8 +159,13 @@ fn rank<'a>(axes: &[Axis], rivals: &[&'a CellRuns]) -> (Option<&'a CellRuns>, Ve
     };
     match best {
         Some(best) => findings.extend(fastest_findings(axes, &ranked, best, !rejected.is_empty())),
-        None if ranked.len() > 1 => findings.extend(lowest_p99(&ranked, !rejected.is_empty())),
+        None if ranked.len() > 1 => {
+            findings.extend(lowest_p99(&kept, &behind, !rejected.is_empty()))
+        }
         None => {}
+    }
+    if has_one_rate {
+        findings.extend(least_cpu(&kept));
     }
     if crowded.is_empty() || !ranked.is_empty() {
         findings.extend(rejections(&ranked, &rejected));
@@ -235,7 +243,7 @@ fn least_memory(cells: &[&CellRuns]) -> Option<String> {
 fn fastest<'a>(cells: impl IntoIterator<Item = &'a CellRuns>) -> Option<&'a CellRuns> {
     cells
         .into_iter()
-        .max_by(|a, b| a.throughput().total_cmp(&b.throughput()))
+        .max_by(|a, b| a.speed().partial_cmp(&b.speed()).unwrap_or(Ordering::Equal))
 }
 
 /// Names the cells that broke a requirement, and so are not ranked.
@@ -253,12 +261,34 @@ fn rejections(ranked: &[&CellRuns], rejected: &[&CellRuns]) -> Option<String> {
     ))
 }
 
-/// Names the cells with the lowest and the highest p99, for a sweep in which all kept their rate.
-fn lowest_p99(rivals: &[&CellRuns], has_rejected: bool) -> Option<String> {
-    let scope = if has_rejected {
-        "wherever it met the requirements"
-    } else {
-        "everywhere"
+/// Names the cells at which the server spent the least and the most CPU time on one rate, if they differ much.
+fn least_cpu(cells: &[&CellRuns]) -> Option<String> {
+    let timed = || {
+        cells
+            .iter()
+            .filter_map(|cell| Some((cell.summary.server_cpu_us_per_op?, cell)))
+    };
+    let (least, cheapest) = timed().min_by(|a, b| a.0.total_cmp(&b.0))?;
+    let (most, dearest) = timed().max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (least < NEAR_BEST * most).then(|| {
+        format!(
+            "The server's CPU time for each operation was lowest at {} ({}), and highest at {} ({}).",
+            cheapest.label_text(),
+            words::time(least),
+            dearest.label_text(),
+            words::time(most)
+        )
+    })
+}
+
+/// Names the cells with the lowest and the highest p99 among the `rivals` that kept their rate, and those that fell
+/// `behind` it.
+fn lowest_p99(rivals: &[&CellRuns], behind: &[&CellRuns], has_rejected: bool) -> Option<String> {
+    let behind: Vec<_> = behind.iter().map(|cell| cell.label_text()).collect();
+    let scope = match (&behind[..], has_rejected) {
+        ([], true) => "wherever it met the requirements".into(),
+        ([], false) => "everywhere".into(),
+        _ => format!("except at {}", words::some_of(&behind, " and at ")),
     };
     let tail = |cell: &CellRuns| cell.p99().unwrap_or(f64::INFINITY);
     let quickest = rivals.iter().min_by(|a, b| tail(a).total_cmp(&tail(b)))?;
@@ -266,11 +296,16 @@ fn lowest_p99(rivals: &[&CellRuns], has_rejected: bool) -> Option<String> {
     let labels = quickest.label_text();
     let figures = quickest.figures();
     let slowest = rivals.iter().max_by(|a, b| tail(a).total_cmp(&tail(b)))?;
-    Some(format!(
-        "{name} kept the rate {scope}, and had its lowest p99 at {labels}: {figures}. It was highest at {}: {}.",
-        slowest.label_text(),
-        slowest.figures()
-    ))
+    let mut finding =
+        format!("{name} kept the rate {scope}, and had its lowest p99 at {labels}: {figures}.");
+    if rivals.len() > 1 {
+        finding += &format!(
+            " It was highest at {}: {}.",
+            slowest.label_text(),
+            slowest.figures()
+        );
+    }
+    Some(finding)
 }
 
 fn fastest_findings(

@@ -8,7 +8,7 @@ mod heats;
 use self::cell::CellRuns;
 use self::heats::Heat;
 use super::method::{self, Method, Participant, Turns};
-use super::{Executor, Labels, balanced_order, cores, run_labelled, with_trial};
+use super::{Executor, Labels, balanced_order, cores, disturbances, run_labelled, with_trial};
 use crate::engine::turns::Footprint;
 use crate::error::Result;
 use crate::plan::{Plan, Span};
@@ -56,7 +56,8 @@ pub fn run(
             &executor.inputs().pipes,
         );
     }
-    let footprint = |plan| Footprint::of(plan, &executor.inputs().datasets);
+    method::agree_on_clocks(points.iter_mut().map(|point| &mut point.plans[..]));
+    let footprint = |plan| Footprint::of(plan, executor.inputs());
     let footprints: Vec<Vec<_>> = points
         .iter()
         .map(|point| point.plans.iter().map(footprint).collect())
@@ -114,6 +115,7 @@ pub fn run(
         ..Procedure::default()
     });
     file.warnings.extend(sweeper.turns.warning(&file.runs));
+    file.warnings.extend(disturbances::warning(&file.runs));
     Ok(file)
 }
 

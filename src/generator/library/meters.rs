@@ -9,9 +9,8 @@ use roaring::RoaringTreemap;
 use crate::generator::meter::Meter;
 use crate::generator::{GroupContext, SLICE, Slice};
 use crate::plan::Span;
-use crate::results::recorder::Recorder;
 use crate::system::clock::{self, Instant};
-use crate::system::lock;
+use crate::system::{lock, scheduler};
 
 /// A thread's CPU time costs a system call, so it is read only this often.
 const CPU_SAMPLE_PERIOD: Span = Span::millis(5);
@@ -100,7 +99,7 @@ impl ThreadMeters {
         if number != spare {
             thread.cpu.sample(now, CPU_SAMPLE_PERIOD, clock::thread_cpu);
             thread.wait.sample(now, WAIT_SAMPLE_PERIOD, || {
-                clock::thread_starvation().unwrap_or_default()
+                scheduler::thread_starvation().unwrap_or_default()
             });
         }
         thread
@@ -126,21 +125,30 @@ impl ThreadMeters {
         self.latest_reply().map_or(Instant::ZERO, |(at, _)| at)
     }
 
-    /// Closes the slices before the one with the index `open`, and returns those not yet collected, in order.
-    pub fn collect(&self, open: u64) -> impl Iterator<Item = Slice> {
-        let mut slices = BTreeMap::<u64, Vec<Recorder>>::new();
+    pub fn begin_lead_in(&self, until: Instant) {
+        for mut thread in self.lock_each() {
+            thread.meter.begin_lead_in(until);
+        }
+    }
+
+    /// Closes the slices before the one with the index `open`, and returns those not yet collected, in order. At the
+    /// end of a turn, they include what there is of the open one.
+    pub fn collect(&self, open: u64, ends_turn: bool) -> impl Iterator<Item = Slice> {
+        let mut slices = BTreeMap::<u64, Slice>::new();
         for mut thread in self.lock_each() {
             thread.meter.cut_slice_if_due(self.start + SLICE * open);
-            while let Some(slice) = thread.meter.poll_slice_before(open) {
-                slices
-                    .entry(slice.index)
-                    .or_default()
-                    .extend(slice.recorders);
+            if ends_turn {
+                thread.meter.end_turn();
+            }
+            while let Some(slice) = thread.meter.poll_slice_before(open + u64::from(ends_turn)) {
+                let all = slices.entry(slice.index).or_default();
+                all.index = slice.index;
+                all.is_partial = slice.index == open;
+                all.recorders.extend(slice.recorders);
+                all.lead_in.extend(slice.lead_in);
             }
         }
-        slices
-            .into_iter()
-            .map(|(index, recorders)| Slice { index, recorders })
+        slices.into_values()
     }
 
     /// The tickets of the jobs that the tasks enqueued.
@@ -160,7 +168,7 @@ impl ThreadMeters {
 
     /// The largest percentage of its time that a worker waited for a core, if the kernel reports that.
     pub fn starved_percent(&self) -> Option<f64> {
-        clock::thread_starvation()?;
+        scheduler::thread_starvation()?;
         self.lock_each()
             .filter_map(|thread| thread.wait.percent())
             .reduce(f64::max)

@@ -1,9 +1,9 @@
 //! The generator that owns the Tokio runtime: it connects, starts the tasks, and reports for them.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
 
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
@@ -22,7 +22,7 @@ use crate::plan::clients::Library;
 use crate::plan::setting::THREADS;
 use crate::plan::{Clients, Layout, Span};
 use crate::system::clock::Instant;
-use crate::system::lock;
+use crate::system::{lock, scheduler};
 
 /// Spawning many tasks is slow, so work is released to those already started after every so many.
 const TASKS_BETWEEN_RELEASES: u64 = 256;
@@ -74,6 +74,7 @@ fn start_runtime(
     threads: usize,
     tracer: Arc<Tracer>,
     retries: Arc<AtomicU64>,
+    thread_ids: Arc<Mutex<Vec<u32>>>,
 ) -> Result<Runtime, Ending> {
     let cpus = context.group.load.cpus.clone();
     let started = AtomicUsize::new(0);
@@ -86,6 +87,7 @@ fn start_runtime(
         // The workers start first; later threads only resolve names.
         let number = started.fetch_add(1, Relaxed);
         meters::register_thread(number);
+        lock(&thread_ids).extend(scheduler::thread_id());
         client::count_retries_in(retries.clone());
         tracer.adopt_thread();
         if let Some(&cpu) = cpus.iter().cycle().nth(number) {
@@ -143,6 +145,7 @@ fn describe<P: Pool>(context: &GroupContext, clients: &Clients, threads: usize) 
             .into_iter()
             .map(|(name, value)| (name.into(), value))
             .collect(),
+        ..Connected::default()
     }
 }
 
@@ -159,11 +162,19 @@ fn serve<P: Pool>(
     let threads = thread_count(context);
     let tracer = Arc::new(Tracer::start(clients));
     let retries = Arc::new(AtomicU64::new(0));
-    let runtime = start_runtime(context, threads, tracer.clone(), retries.clone())?;
+    let thread_ids = Arc::new(Mutex::new(Vec::from_iter(scheduler::thread_id())));
+    let runtime = start_runtime(
+        context,
+        threads,
+        tracer.clone(),
+        retries.clone(),
+        thread_ids.clone(),
+    )?;
     let pool = Arc::new(connect::<P>(&runtime, context, clients)?);
-    mailbox.report(ThreadReport::Connected(Box::new(describe::<P>(
-        context, clients, threads,
-    ))));
+    mailbox.report(ThreadReport::Connected(Box::new(Connected {
+        thread_ids: lock(&thread_ids).clone(),
+        ..describe::<P>(context, clients, threads)
+    })));
 
     let mut under_way = None;
     for turn in &mailbox.turns {
@@ -272,6 +283,10 @@ impl Tasks {
         let mut wake = clock.now();
         let began = wake.max(shared.pass.start);
         let mut until = turn.until;
+        work.lengthen_pass(turn.lengthens_pass);
+        if !turn.lead_in.is_zero() {
+            meters.begin_lead_in(began + turn.lead_in);
+        }
         if turn.ends_pass {
             work.close(wake);
         }
@@ -295,7 +310,13 @@ impl Tasks {
             let next_event = if now >= until && !is_closing {
                 work.barrier.shut();
                 if !work.barrier.has_active_tasks() {
-                    return Some(meters.heard_at().max(until));
+                    let rests_at = meters.heard_at().max(until);
+                    self.report_slices(
+                        meters.slice_at(rests_at).max(self.open_slice),
+                        true,
+                        mailbox,
+                    );
+                    return Some(rests_at);
                 }
                 now + DRAIN_POLL_PERIOD
             } else {
@@ -331,11 +352,14 @@ impl Tasks {
     }
 
     fn report_slices_before(&mut self, open: u64, mailbox: &Mailbox) {
-        if open <= self.open_slice {
-            return;
+        if open > self.open_slice {
+            self.report_slices(open, false, mailbox);
         }
+    }
+
+    fn report_slices(&mut self, open: u64, ends_turn: bool, mailbox: &Mailbox) {
         self.open_slice = open;
-        for mut slice in self.shared.meters.collect(open) {
+        for mut slice in self.shared.meters.collect(open, ends_turn) {
             let taken = self.shared.work.taken();
             slice.recorders[0].due += taken - std::mem::replace(&mut self.reported_due, taken);
             slice.recorders[0].retries += self.retries.swap(0, Relaxed);
@@ -376,7 +400,7 @@ impl Tasks {
                 downtimes: outages.finish(self.pauses.longest(), now),
                 jobs: meters.take_jobs(),
                 verifier: std::mem::take(&mut lock(&shared.verifier)),
-                ended_at: now.min(shared.pass.expires_at()),
+                ended_at: now.min(work.pass().expires_at()),
                 stopped_at: now,
                 longest_pause: self.pauses.longest(),
                 reply_waits: Default::default(),

@@ -9,9 +9,10 @@ use super::meters::{ThreadMeter, ThreadMeters};
 use super::outages::Outages;
 use super::trace;
 use super::work::Work;
-use crate::generator::meter::{Attempt, Batch};
+use crate::generator::lateness::Vacancy;
+use crate::generator::meter::{Attempt, Batch, RoundTrip};
 use crate::generator::{ConnectionFailure, Ending, GroupContext, Pass};
-use crate::plan::Clients;
+use crate::plan::{Clients, Span};
 use crate::protocol::{Value, preview};
 use crate::results::ErrorKind;
 use crate::system::clock::Instant;
@@ -66,8 +67,8 @@ struct PendingCall<'a> {
     /// The index of the operation's only command among the program's commands.
     step: usize,
     node: usize,
-    /// At a fixed rate, the time from which the operation was both due and had a free task.
-    ready_at: Option<Instant>,
+    /// At a fixed rate, how late the generator was with the operation.
+    lag: Option<Span>,
     sent: Instant,
     has_ended: bool,
 }
@@ -79,8 +80,8 @@ impl<'a> PendingCall<'a> {
         self.has_ended = true;
         let mut thread = self.shared.meters.of_this_thread(now);
         thread.meter.adopt(self.batch.start, self.sent, now);
-        if let Some(ready_at) = self.ready_at {
-            thread.meter.sent_late(self.sent - ready_at, 1);
+        if let Some(lag) = self.lag {
+            self.batch.late = thread.meter.sent_late(self.batch.start, lag, 1);
         }
         thread
     }
@@ -239,6 +240,7 @@ pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
     let mut counter = TaskCounter::default();
     let mut active = None;
     let mut now = shared.now();
+    let mut vacancy = Vacancy::default();
     while let Some(item) = shared.work.take(now, &mut active).await {
         let ticket = if clients.own_keys {
             // Keys are sequential then, so the ticket with a task's number always draws that task's key.
@@ -251,7 +253,10 @@ pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
         let command = &program.commands[step];
         let mut draw = Draw::of(ticket);
         if command.hands_over {
-            draw.start = item.due.unwrap_or_else(|| shared.now());
+            let now = shared.now();
+            draw.start = item
+                .due
+                .map_or(now, |due| due + vacancy.fill(due, now).total);
         }
         if words.is_empty() || !clients.own_keys || command.hands_over {
             words.clear();
@@ -271,18 +276,24 @@ pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
             ticket,
             count: 1,
             start,
+            late: Span::ZERO,
         };
+        let lateness = item.due.map(|due| vacancy.fill(due, sent));
         let mut call = PendingCall {
             shared,
             batch,
             step,
             node,
-            ready_at: item.due.map(|due| due.max(now)),
+            lag: lateness.map(|lateness| lateness.total),
             sent,
             has_ended: false,
         };
         let outcome = trace::in_span(pool.call(command, &words, timeout), command, clients).await;
         now = shared.now();
+        vacancy = Vacancy {
+            since: now,
+            lateness: lateness.unwrap_or_default().handed_on,
+        };
 
         let ending = match outcome {
             Ok(answer) => {
@@ -309,7 +320,12 @@ pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
                         Lookup::None => (0, 0),
                         lookup => lookup.hits_and_misses(&answer.shape()),
                     };
-                    meter.succeeded(node, batch, found, sent, now);
+                    let trip = RoundTrip {
+                        sent,
+                        read: now,
+                        unread: Span::ZERO,
+                    };
+                    meter.succeeded(node, call.batch, found, trip);
                     context.note_success();
                     continue;
                 };

@@ -87,7 +87,7 @@ async fn what_a_library_turns_down_is_an_error_and_never_lost() {
     let open = shared.meters.slice_at(shared.work.barrier.now()) + 1;
     for recorder in shared
         .meters
-        .collect(open)
+        .collect(open, false)
         .flat_map(|slice| slice.recorders)
     {
         ledger.add(&empty.with(recorder, |node| node.to_string()).ledger);

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::sync::Semaphore;
 
 use super::turn::{ActiveTask, TurnBarrier};
+use crate::generator::catch_up::CatchUp;
 use crate::generator::{GroupContext, Pass, count_backlog};
 use crate::plan::Span;
 use crate::results::course::TimeGrid;
@@ -26,7 +27,10 @@ pub struct WorkItem {
 
 pub struct Work {
     pub barrier: TurnBarrier,
+    /// The pass as it began.
     pass: Pass,
+    /// How many nanoseconds longer the pass has become since.
+    added_nanos: AtomicU64,
     next: AtomicU64,
     /// Nothing is handed out from this time on, which is in nanoseconds of the run's clock.
     closes_at: AtomicU64,
@@ -38,10 +42,16 @@ pub struct Work {
 /// runtime releases a permit as each operation falls due, and a task that gets one takes the oldest.
 struct PacedArrivals {
     permits: Semaphore,
-    /// The pacer that stands at the next arrival to release, and how many were released.
-    released: Mutex<(Pacer, u64)>,
+    released: Mutex<Released>,
     /// The pacer that stands at the next arrival for a task to take.
     taken: Mutex<Pacer>,
+}
+
+struct Released {
+    /// The pacer that stands at the next arrival to release.
+    pacer: Pacer,
+    count: u64,
+    catch_up: CatchUp,
 }
 
 impl Work {
@@ -50,17 +60,40 @@ impl Work {
             .pacer(&pass, ThreadShare::ALL)
             .map(|pacer| PacedArrivals {
                 permits: Semaphore::new(0),
-                released: Mutex::new((pacer.clone(), 0)),
+                released: Mutex::new(Released {
+                    pacer: pacer.clone(),
+                    count: 0,
+                    catch_up: CatchUp::during(pass.start..pass.schedule_ends_at(&context.plan())),
+                }),
                 taken: Mutex::new(pacer),
             });
         Work {
             barrier: TurnBarrier::default(),
             pass,
+            added_nanos: AtomicU64::new(0),
             next: AtomicU64::new(0),
             closes_at: AtomicU64::new(pass.closes_at(arrivals.is_some()).since_zero().as_nanos()),
             count_ends_at: pass.count_ends_at(&context.plan()),
             arrivals,
         }
+    }
+
+    pub fn pass(&self) -> Pass {
+        let mut pass = self.pass;
+        pass.lengthen(Span(self.added_nanos.load(Relaxed)));
+        pass
+    }
+
+    /// Lets operations fall due for this much longer, unless the tasks have been told that none will.
+    pub fn lengthen_pass(&self, by: Span) {
+        if let Some(arrivals) = &self.arrivals {
+            if arrivals.permits.is_closed() {
+                return;
+            }
+            lock(&arrivals.released).catch_up.put_off_deadline(by);
+        }
+        self.added_nanos.fetch_add(by.as_nanos(), Relaxed);
+        self.closes_at.fetch_add(by.as_nanos(), Relaxed);
     }
 
     /// How many operations the tasks have taken. It is counted apart from their outcomes, so that the
@@ -74,7 +107,7 @@ impl Work {
         let planned = if self.taken() == self.total() {
             self.count_ends_at
         } else {
-            self.pass.expires_at()
+            self.pass().expires_at()
         };
         planned.min(self.closes_at())
     }
@@ -84,7 +117,7 @@ impl Work {
     }
 
     fn is_scheduled(&self, pacer: &Pacer, index: u64) -> bool {
-        index < self.total() && pacer.due() < self.pass.time_limit()
+        index < self.total() && pacer.due() < self.pass().time_limit()
     }
 
     pub fn closes_at(&self) -> Instant {
@@ -139,12 +172,17 @@ impl Work {
             Some(arrivals) if !arrivals.permits.is_closed() => arrivals,
             _ => return Instant::NEVER,
         };
-        let (pacer, released) = &mut *lock(&arrivals.released);
+        let Released {
+            pacer,
+            count: released,
+            catch_up,
+        } = &mut *lock(&arrivals.released);
+        catch_up.notice(now, || self.pass.start + pacer.due());
         let room = MAX_RELEASED.saturating_sub(arrivals.permits.available_permits());
         let mut count = 0;
         while count < room
             && self.is_scheduled(pacer, *released)
-            && self.pass.start + pacer.due() <= now
+            && self.pass.start + pacer.due() <= catch_up.reach(now)
         {
             pacer.advance();
             *released += 1;
@@ -156,7 +194,7 @@ impl Work {
         } else if count == room {
             now + Span::MILLISECOND
         } else {
-            self.pass.start + pacer.due()
+            catch_up.send_time(self.pass.start + pacer.due())
         }
     }
 
@@ -171,7 +209,7 @@ impl Work {
 
     /// Counts the operations that fell due before the close and were never taken. In a closed loop nothing is due until it is sent.
     pub fn count_unsent(&self, grid: &TimeGrid, recorder: &mut Recorder) {
-        let until = (self.closes_at() - self.pass.start).min(self.pass.time_limit());
+        let until = (self.closes_at() - self.pass.start).min(self.pass().time_limit());
         if let Some(arrivals) = &self.arrivals {
             let left = self.total() - self.taken();
             count_backlog(&mut lock(&arrivals.taken), until, left, grid, recorder);

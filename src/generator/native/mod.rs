@@ -9,9 +9,10 @@ use std::sync::Arc;
 use worker::{Generated, Recorded, Supply, Worker};
 
 use super::load_threads::{Connected, Finished, LoadThread, Mailbox, ThreadReport};
-use super::{Assignment, Ending, GroupContext, machine};
+use super::{Assignment, Ending, GroupContext, SLICE, machine};
 use crate::plan::Span;
 use crate::system::clock::{self, Instant};
+use crate::system::scheduler;
 
 /// A thread that runs one worker. `index` counts among all the run's threads, and picks the core to pin it to.
 pub fn thread(context: Arc<GroupContext>, assignment: Assignment, index: usize) -> LoadThread {
@@ -49,6 +50,7 @@ fn work<S: Supply>(
         None => mailbox.report(ThreadReport::Connected(Box::new(Connected {
             io: io.to_string(),
             threads: 1,
+            thread_ids: Vec::from_iter(scheduler::thread_id()),
             connections: worker.connection_count() as u32,
             ..Connected::default()
         }))),
@@ -62,7 +64,8 @@ fn work<S: Supply>(
             worker.begin(pass);
         }
         let clock = context.run.clock.start();
-        worker.begin_turn(clock.now(), turn);
+        let began = clock.now();
+        worker.begin_turn(began, turn);
         while !worker.is_finished() && !worker.is_resting() {
             let was_busy = worker.is_busy();
             driver.run_once(&mut worker, clock)?;
@@ -76,20 +79,33 @@ fn work<S: Supply>(
                         .push(percent_of(player.cpu_time(), elapsed));
                 }
             }
-            while let Some(slice) = worker.poll_slice() {
-                mailbox.report(ThreadReport::Slice(slice));
+            // The coordinator could take the server's core if it woke, so a short turn keeps its slices to the end.
+            if worker.has_slice() && clock.now() >= began + SLICE / 2 {
+                report_slices(&mut worker, mailbox);
             }
         }
+        let rests_at = clock.now();
+        if !worker.is_finished() {
+            worker.end_turn(rests_at);
+        }
+        report_slices(&mut worker, mailbox);
         if worker.is_finished() {
             finished.outcome = worker.take_outcome();
+            finished.lacked_timestamps = driver.lacks_timestamps();
             mailbox.report(ThreadReport::Finished(Box::new(std::mem::take(
                 &mut finished,
             ))));
         } else {
-            mailbox.report(ThreadReport::Resting(clock.now()));
+            mailbox.report(ThreadReport::Resting(rests_at));
         }
     }
     Ok(())
+}
+
+fn report_slices(worker: &mut Worker<impl Supply>, mailbox: &Mailbox) {
+    while let Some(slice) = worker.poll_slice() {
+        mailbox.report(ThreadReport::Slice(slice));
+    }
 }
 
 fn percent_of(time: Span, elapsed: Span) -> f64 {
@@ -108,7 +124,7 @@ impl CpuReading {
         CpuReading {
             at,
             cpu: clock::thread_cpu(),
-            starvation: clock::thread_starvation(),
+            starvation: scheduler::thread_starvation(),
         }
     }
 

@@ -130,6 +130,10 @@ impl GroupPlan<'_> {
                 => "{LINGER} must be at most {MAX_LINGER}, as in 100us; a bare number is seconds",
             load.connections < self.plan.local_part().of
                 => "{CONNECTIONS} is shared among the parts; give at least one for each",
+            self.limits(Metric::is_of_servers) && !self.plan.target.watch
+                => "the server's CPU time and memory are read from its statistics; turn {WATCH} on to limit them",
+            self.limits(|metric| metric == Metric::ServerCpu) && self.plan.local_part().of > 1
+                => "no part knows its share of the server's CPU time; leave out {PART}, or the limit on cpu",
             load.replies == Replies::Drop && needs_hits
                 => "{REPLIES} drop does not tell hits from misses; use {REPLIES} header to require a hit rate",
             load.replies == Replies::Drop && self.data.verify

@@ -3,6 +3,7 @@
 use super::{
     dataset, drill, incidents, prefixed_groups, replay, server, setup, stages, tables, with_cause,
 };
+use crate::plan::LatencyClock;
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, ReportSection, Text, Tone};
 use crate::report::figures::{self, UNKNOWN, plural};
@@ -146,6 +147,18 @@ fn add_totals(facts: &mut Facts, measured: Measured) {
         (None, _) => facts.add("latency", UNKNOWN),
         (Some(_), _) => {}
     }
+    if let Some(clock) = clock(measured) {
+        facts.add("clock", clock);
+    }
+}
+
+/// Says that a load on a schedule was timed without the kernel's timestamps, if it was.
+pub fn clock(measured: Measured) -> Option<&'static str> {
+    let lacks_timestamps = |group: &Measured| {
+        group.latency_clock == Some(LatencyClock::Generator) && group.seen_latency_us.max.is_some()
+    };
+    let is_generators = measured.groups().iter().any(lacks_timestamps);
+    is_generators.then_some("the generator's, so latency includes a reply's wait to be read")
 }
 
 /// Formats an amount of network traffic and its rate, as in `20.0 MiB (2.00 MiB/s)`.

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{LatencyColumns, failures, has_named_groups, prefixed_groups, receivers, sum};
+use crate::analysis::own_delay;
 use crate::plan::units::grouped;
 use crate::report::document::{ReportTable, Text, Tone};
 use crate::report::figures::{self, UNKNOWN, or_unknown, plural};
@@ -27,12 +28,18 @@ pub fn latencies(measured: Measured) -> ReportTable {
     // The latencies of named groups are in the table of groups instead.
     if !has_named_groups(measured) {
         add("latency", &measured.latency_us);
+        if own_delay::is_notable(measured) {
+            add("seen latency", &measured.seen_latency_us);
+        }
         if measured.rate().is_some() {
             add("service time", &measured.service_time_us);
             add("send lag", &measured.send_lag_us);
         }
     }
     for (group, prefix) in prefixed_groups(measured) {
+        if has_named_groups(measured) && own_delay::is_notable(group) {
+            add(&format!("{prefix}seen latency"), &group.seen_latency_us);
+        }
         for (name, _, summary) in receivers::latencies(&group) {
             add(&format!("{prefix}{name}"), summary);
         }

@@ -189,6 +189,7 @@ fn check_run(run: &Run) -> Result<()> {
         &total.histogram,
         &total.service_time_histogram,
         &total.send_lag_histogram,
+        &total.seen_latency_histogram,
     ];
     histograms.extend(total.commands.iter().map(|command| &command.histogram));
     histograms.extend(total.nodes.iter().map(|node| &node.histogram));

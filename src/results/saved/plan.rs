@@ -86,6 +86,13 @@ pub struct SavedLoad {
     /// How long a due operation may wait for others to share its send.
     #[serde(skip_serializing_if = "Span::is_zero")]
     linger: Span,
+    /// The clock that was asked for, if it is not the kernel's.
+    #[serde(skip_serializing_if = "is_kernel")]
+    latency_clock: LatencyClock,
+}
+
+fn is_kernel(clock: &LatencyClock) -> bool {
+    *clock == LatencyClock::Kernel
 }
 
 /// The operations that are sent, their keys and values, and how the servers are prepared for them.
@@ -184,7 +191,7 @@ impl SavedLoad {
         let load = group.load.clone();
         copy_fields!(load => SavedLoad {
             connections, connections_profile, pipeline, window, threads, cpus, io, requests,
-            duration, spin, linger, timeout, replies, on_error, reconnect_every;
+            duration, spin, linger, latency_clock, timeout, replies, on_error, reconnect_every;
             warmup: plan.warmup.time,
             warmup_until_settled: plan.warmup.until_settled,
             part: plan.part,
@@ -289,7 +296,7 @@ impl SavedPlan {
             generator: self.clients.into(),
             load: copy_fields!(load => Load {
                 connections, connections_profile, pipeline, window, threads, cpus, io, requests,
-                duration, spin, linger, timeout, replies, on_error, reconnect_every;
+                duration, spin, linger, latency_clock, timeout, replies, on_error, reconnect_every;
                 ..Load::default()
             }),
             schedule,

@@ -6,12 +6,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::SavedPlan;
+use crate::plan::LatencyClock;
 use crate::results::audit::{AuditResult, Recovery};
 use crate::results::dataset::{DatasetResult, Neighbours};
 use crate::results::deliveries::{Deliveries, Delivery, PubSub, QueueResult};
 use crate::results::figures::{
-    Bottleneck, CommandResult, Environment, ErrorGroup, EventResult, Gate, Interval, NodeResult,
-    Outage, Verification,
+    Bottleneck, CommandResult, CountedTurns, Environment, ErrorGroup, EventResult, Gate, Interval,
+    NodeResult, Outage, Verification,
 };
 use crate::results::replay::ReplayResult;
 use crate::results::server::{Reconciliation, ServerStats};
@@ -45,8 +46,8 @@ pub struct SavedRun {
     hit_rate: Option<f64>,
     bytes_sent: Option<u64>,
     bytes_received: Option<u64>,
-    /// The latency of the successes. At a fixed rate it counts from when each operation was due, and otherwise from its
-    /// send.
+    /// The latency of the successes. In a closed loop it counts from each operation's send. On a schedule it counts from
+    /// when each was due, and leaves out the time that the generator itself lost.
     latency_us: Summary,
     histogram: String,
     /// The time from each operation's actual send to its reply.
@@ -102,6 +103,15 @@ pub struct SavedRun {
     /// The longest outage that could have gone unseen, as nothing was sent for that long or every command may block.
     /// Null if none of 100 ms could, or none longer than an outage that was seen.
     unseen_outage_seconds: Option<f64>,
+    /// What timed the replies. A result that lacks this field has the generator's delays in its latency.
+    latency_clock: Option<LatencyClock>,
+    /// On a schedule, the time from when each operation was due until the generator had read its reply.
+    seen_latency_us: Summary,
+    seen_latency_histogram: String,
+    /// How many turns count in no verdict, because the machine disturbed them on this or another side. Their
+    /// operations are in the ledger, and not in the latencies. Null if the run had the machine to itself.
+    turns_left_out: Option<u64>,
+    counted_turns: Option<CountedTurns>,
 }
 
 /// Moves the fields of `Figures` between that type and `SavedRun`.
@@ -112,7 +122,8 @@ macro_rules! copy_figures {
             ops_per_second, ledger, hit_rate, bytes_sent, bytes_received, latency_us, histogram,
             service_time_us, service_time_histogram, send_lag_us, send_lag_histogram, commands,
             nodes, errors, timeline, outages, verification, bottleneck, requirements,
-            warnings, notes, measured_from_seconds, turns, warmup_seconds, stages, replay, recall, neighbours, dataset;
+            warnings, notes, measured_from_seconds, turns, warmup_seconds, stages, replay, recall, neighbours, dataset,
+            latency_clock, seen_latency_us, seen_latency_histogram, turns_left_out, counted_turns;
             $($rest)*
         })
     };

@@ -11,6 +11,7 @@ use crate::results::recorder::Recorder;
 pub struct DeliveryTotals {
     /// The counts. The histogram and summary within them are stale until `as_result` fills them in.
     pub counts: Deliveries,
+    delivered: u64,
     latencies: Latencies,
 }
 
@@ -18,6 +19,7 @@ impl DeliveryTotals {
     pub fn new(counts: Deliveries) -> DeliveryTotals {
         DeliveryTotals {
             counts,
+            delivered: 0,
             latencies: Latencies::default(),
         }
     }
@@ -46,6 +48,7 @@ impl DeliveryTotals {
         }
         DeliveryTotals {
             counts,
+            delivered: recorder.deliveries.len(),
             latencies: recorder.deliveries.clone(),
         }
     }
@@ -78,12 +81,19 @@ impl DeliveryTotals {
             }
             _ => return false,
         }
+        add(&mut self.delivered, other.delivered);
         self.latencies.add(&other.latencies);
         true
     }
 
+    pub(super) fn keep_latencies_of(&mut self, part: &DeliveryTotals) {
+        if !part.latencies.is_empty() {
+            self.latencies.clone_from(&part.latencies);
+        }
+    }
+
     pub(super) fn as_result(&self) -> Deliveries {
-        let delivered = self.latencies.len();
+        let delivered = self.delivered;
         let mut counts = self.counts.clone();
         let (histogram, summary) = match &mut counts {
             Deliveries::Messages(messages) => {
@@ -107,6 +117,7 @@ impl DeliveryTotals {
         let (histogram, summary) = deliveries.latencies();
         Ok(DeliveryTotals {
             counts: deliveries.clone(),
+            delivered: deliveries.delivered(),
             latencies: Latencies::decode(histogram, summary)?,
         })
     }

@@ -24,7 +24,8 @@ type OptionalCount = Option<u64>;
 #[derive(Debug, Clone, Default)]
 pub struct RowTotals {
     name: String,
-    /// The latencies of successes only, so their number is the number of successes.
+    pub ok: u64,
+    /// The latencies of successes only.
     pub latencies: Latencies,
     pub errors: u64,
     pub lost: u64,
@@ -40,9 +41,11 @@ pub struct RowTotals {
 pub struct Totals {
     pub ledger: Ledger,
     pub latencies: Latencies,
-    /// Whether any of the load ran at a fixed rate. If none did, the service times equal the latencies.
+    /// Whether any of the load ran at a fixed rate. If none did, the service times and the seen latencies equal the
+    /// latencies.
     pub is_paced: bool,
     pub service_times: Latencies,
+    pub seen_latencies: Latencies,
     pub send_lags: Latencies,
     pub bytes_sent: OptionalCount,
     pub bytes_received: OptionalCount,
@@ -96,6 +99,7 @@ impl RowTotals {
     fn with(&self, tally: Tally) -> RowTotals {
         RowTotals {
             name: self.name.clone(),
+            ok: tally.latencies.len(),
             latencies: tally.latencies,
             errors: tally.errors,
             lost: tally.lost,
@@ -110,6 +114,7 @@ impl RowTotals {
 
     fn add(&mut self, other: &RowTotals) {
         self.latencies.add(&other.latencies);
+        self.ok = self.ok.saturating_add(other.ok);
         self.errors = self.errors.saturating_add(other.errors);
         self.lost = self.lost.saturating_add(other.lost);
         add_optional(&mut self.hits, other.hits);
@@ -166,6 +171,7 @@ impl Totals {
             latencies: Latencies::default(),
             is_paced: false,
             service_times: Latencies::default(),
+            seen_latencies: Latencies::default(),
             send_lags: Latencies::default(),
             bytes_sent: bytes,
             bytes_received: bytes,
@@ -209,14 +215,18 @@ impl Totals {
             .map(|kind| kind.with(&recorder))
             .collect();
         let node_row = |(node, tally)| RowTotals::empty(node_name(node), false, false).with(tally);
+        let if_paced = |times| {
+            if self.is_paced {
+                times
+            } else {
+                latencies.clone()
+            }
+        };
         Totals {
             ledger,
             is_paced: self.is_paced,
-            service_times: if self.is_paced {
-                recorder.service_times
-            } else {
-                latencies.clone()
-            },
+            service_times: if_paced(recorder.service_times),
+            seen_latencies: if_paced(recorder.seen_latencies),
             latencies,
             send_lags: recorder.send_lags,
             bytes_sent: self.bytes_sent.and(Some(recorder.bytes_sent)),
@@ -265,6 +275,7 @@ impl Totals {
         self.latencies.add(&other.latencies);
         self.is_paced |= other.is_paced;
         self.service_times.add(&other.service_times);
+        self.seen_latencies.add(&other.seen_latencies);
         self.send_lags.add(&other.send_lags);
         add_optional(&mut self.bytes_sent, other.bytes_sent);
         add_optional(&mut self.bytes_received, other.bytes_received);
@@ -301,15 +312,46 @@ impl Totals {
         self.last_reply = self.last_reply.max(other.last_reply);
     }
 
+    /// Replaces the latencies with those of `part`, which holds some of the same operations. The counts stay, and so do
+    /// the figures of the generator's own delays. A kind of latency of which `part` has none stays too.
+    pub fn keep_latencies_of(&mut self, part: &Totals) {
+        for (ours, theirs) in self.deliveries.iter_mut().zip(&part.deliveries) {
+            ours.keep_latencies_of(theirs);
+        }
+        if part.latencies.is_empty() {
+            return;
+        }
+        self.latencies.clone_from(&part.latencies);
+        self.service_times.clone_from(&part.service_times);
+        for (ours, theirs) in [
+            (&mut self.commands, &part.commands),
+            (&mut self.patterns, &part.patterns),
+            (&mut self.nodes, &part.nodes),
+        ] {
+            for row in ours.iter_mut() {
+                row.latencies = Latencies::default();
+            }
+            add_by_name(
+                ours,
+                theirs,
+                |row| &row.name,
+                |row, other| row.latencies.add(&other.latencies),
+            );
+        }
+    }
+
     pub fn node(&self, address: &str) -> Option<&RowTotals> {
         self.nodes.iter().find(|row| row.name == address)
     }
 
     /// All the operations together, as one row.
     pub fn as_row(&self, name: String) -> RowTotals {
-        let Ledger { errors, lost, .. } = self.ledger;
+        let Ledger {
+            ok, errors, lost, ..
+        } = self.ledger;
         RowTotals {
             name,
+            ok,
             latencies: self.latencies.clone(),
             errors,
             lost,

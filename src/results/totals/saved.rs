@@ -31,6 +31,8 @@ impl Totals {
         figures.service_time_us = self.service_times.summary();
         if self.is_paced {
             figures.service_time_histogram = self.service_times.encode();
+            figures.seen_latency_us = self.seen_latencies.summary();
+            figures.seen_latency_histogram = self.seen_latencies.encode();
             figures.send_lag_us = self.send_lags.summary();
             figures.send_lag_histogram = self.send_lags.encode();
         }
@@ -75,7 +77,7 @@ impl Totals {
 
     pub fn of_figures(figures: &Figures) -> Result<Totals> {
         let latencies = figures.latencies()?;
-        if latencies.len() != figures.ledger.ok {
+        if latencies.len() != figures.ledger.ok && figures.counted_turns.is_none() {
             return Err(usage!(
                 "the histograms do not hold one latency for each success; a result is damaged"
             ));
@@ -90,6 +92,7 @@ impl Totals {
                 latencies.clone()
             },
             latencies,
+            seen_latencies: figures.seen_latencies()?,
             send_lags: Latencies::decode(&figures.send_lag_histogram, &figures.send_lag_us)?,
             commands: figures
                 .commands
@@ -142,7 +145,7 @@ impl Totals {
         let has_rate = seconds >= SHORTEST_RATED_SECONDS || start_seconds == 0.0;
         let command = |row: &RowTotals| IntervalCommand {
             name: row.name.clone(),
-            ok: row.latencies.len(),
+            ok: row.ok,
             latency_us: row.latencies.summary(),
             bytes_sent: row.bytes_sent,
             bytes_received: row.bytes_received,
@@ -209,24 +212,26 @@ impl RowTotals {
     fn as_command(&self, seconds: Option<f64>) -> CommandResult {
         CommandResult {
             name: self.name.clone(),
-            ok: self.latencies.len(),
+            ok: self.ok,
             errors: self.errors,
             lost: self.lost,
             hits: self.hits,
             misses: self.misses,
-            ops_per_second: per_second(self.latencies.len(), seconds),
+            ops_per_second: per_second(self.ok, seconds),
             bytes_sent: self.bytes_sent,
             bytes_received: self.bytes_received,
             latency_us: self.latencies.summary(),
             histogram: self.latencies.encode(),
             moved: self.moved,
             asked: self.asked,
+            server_us_per_call: None,
         }
     }
 
     fn of_command(command: &CommandResult) -> Result<RowTotals> {
         Ok(RowTotals {
             name: command.name.clone(),
+            ok: command.ok,
             latencies: Latencies::decode(&command.histogram, &command.latency_us)?,
             errors: command.errors,
             lost: command.lost,
@@ -242,10 +247,10 @@ impl RowTotals {
     fn as_node(&self, seconds: Option<f64>) -> NodeResult {
         NodeResult {
             address: self.name.clone(),
-            ok: self.latencies.len(),
+            ok: self.ok,
             errors: self.errors,
             lost: self.lost,
-            ops_per_second: per_second(self.latencies.len(), seconds),
+            ops_per_second: per_second(self.ok, seconds),
             latency_us: self.latencies.summary(),
             histogram: self.latencies.encode(),
             ..NodeResult::default()
@@ -255,6 +260,7 @@ impl RowTotals {
     fn of_node(node: &NodeResult) -> Result<RowTotals> {
         Ok(RowTotals {
             name: node.address.clone(),
+            ok: node.ok,
             latencies: Latencies::decode(&node.histogram, &node.latency_us)?,
             errors: node.errors,
             lost: node.lost,

@@ -266,6 +266,11 @@ impl Spawned {
         self.started.elapsed()
     }
 
+    /// The id of the process group that holds the servers and their children.
+    pub fn process_group(&self) -> u32 {
+        self.group.id()
+    }
+
     pub fn freeze(&self) {
         self.group.freeze();
     }

@@ -62,6 +62,10 @@ impl ProcessGroup {
         })
     }
 
+    pub fn id(&self) -> u32 {
+        self.watchdog.id()
+    }
+
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use crate::error::{Error, Result};
+use crate::plan::Spawn;
 
 pub(super) const PORT_PLACEHOLDER: &str = "{port}";
-pub(super) const SOCKET_PLACEHOLDER: &str = "{socket}";
+pub(super) const SOCKET_PLACEHOLDER: &str = Spawn::SOCKET_PLACEHOLDER;
 pub(super) const FOLDER_PLACEHOLDER: &str = "{dir}";
 pub(super) const LOOPBACK: &str = "127.0.0.1";
 

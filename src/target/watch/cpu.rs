@@ -110,6 +110,10 @@ impl CpuTimes {
         self.process = is_same.then_some(process);
     }
 
+    pub fn process_id(&self) -> Option<u32> {
+        Some(self.process.as_ref()?.id)
+    }
+
     pub fn children_since(&self, earlier: &CpuTimes) -> f64 {
         self.children
             .zip(earlier.children)

@@ -84,14 +84,24 @@ struct NodeSampler {
 impl NodeSampler {
     fn sample(&mut self, servers: &Servers, node: usize, clock: &RunClock) -> Option<Sample> {
         let fields = self.info(servers, node)?;
-        let mut sample = Sample::read(&fields, clock.now(), servers.target.database());
+        Some(self.take_sample(&fields, servers, node, clock.now()))
+    }
+
+    fn take_sample(
+        &mut self,
+        fields: &Fields,
+        servers: &Servers,
+        node: usize,
+        now: Instant,
+    ) -> Sample {
+        let mut sample = Sample::read(fields, now, servers.target.database());
         if servers.topology().nodes[node].endpoint.is_local() {
-            sample.add_process_times(&fields);
+            sample.add_process_times(fields);
         }
         if let Some(latest) = &self.latest {
             sample.follow(latest);
         }
-        Some(self.latest.insert(sample).clone())
+        self.latest.insert(sample).clone()
     }
 
     fn ask(&mut self, servers: &Servers, node: usize, words: &[&str]) -> Option<Value> {
@@ -156,9 +166,14 @@ impl Watch {
 
     /// The product, version and settings of the first primary, without any secrets.
     pub fn facts(&mut self) -> Option<ServerFacts> {
+        let now = self.clock.now();
         let (servers, node, watch) = self.first_primary()?;
         let is_memcache = servers.target.protocol == Protocol::Memcache;
         let info = watch.info(servers, node).unwrap_or_default();
+        // The sample tells which process the server is, before any load is sent.
+        if !info.is_empty() {
+            watch.take_sample(&info, servers, node, now);
+        }
         let words: &[&str] = if is_memcache {
             &["stats", "settings"]
         } else {
@@ -239,6 +254,12 @@ impl Watch {
             .iter()
             .filter_map(|node| node.latest.as_ref()?.run_id.clone())
             .collect()
+    }
+
+    /// The process of each server that was found on this machine.
+    pub fn process_ids(&self) -> Vec<u32> {
+        let samples = self.nodes.iter().filter_map(|node| node.latest.as_ref());
+        samples.filter_map(Sample::process_id).collect()
     }
 
     /// The servers' totals, without what they did in the run's rests.

@@ -1,7 +1,8 @@
 //! What the kernel says of a server on this machine: each thread's time on a core, and waiting for one.
 
 use std::collections::BTreeMap;
-use std::fs;
+
+use crate::system::scheduler;
 
 /// Running totals, in seconds.
 #[derive(Debug, Clone, Copy, Default)]
@@ -35,36 +36,21 @@ impl Process {
 
     /// Reads a process's times from `/proc`. Returns `None` if there is no `/proc`, or it hides the process.
     pub fn read(id: u32) -> Option<Process> {
-        let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
-        let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
-        // Fields 14 and 15 of proc_pid_stat(5): user and system time.
-        let ticks: Option<u64> = rest
-            .split_whitespace()
-            .skip(11)
-            .take(2)
-            .map(|field| field.parse::<u64>().ok())
-            .sum();
-        let thread = |entry: fs::DirEntry| {
-            let text = fs::read_to_string(entry.path().join("schedstat")).ok()?;
-            let mut seconds = text
-                .split(' ')
-                .map(|field| Some(field.parse::<f64>().ok()? / 1e9));
+        let stat = scheduler::stat_of(id)?;
+        let in_seconds = |thread: scheduler::Thread| {
+            let times = thread.times()?;
             let times = ThreadTimes {
-                running: seconds.next()??,
-                waiting: seconds.next()??,
+                running: times.running.as_seconds(),
+                waiting: times.waiting.as_seconds(),
             };
-            Some((entry.file_name().to_str()?.parse().ok()?, times))
+            Some((thread.id, times))
         };
-        let threads: BTreeMap<_, _> = fs::read_dir(format!("/proc/{id}/task"))
-            .ok()?
-            .flatten()
-            .filter_map(thread)
-            .collect();
-        let cpu_seconds = ticks? as f64 / rustix::param::clock_ticks_per_second() as f64;
+        let threads: BTreeMap<_, _> = scheduler::threads_of(id).filter_map(in_seconds).collect();
+        let cpu_seconds = stat.ticks as f64 / rustix::param::clock_ticks_per_second() as f64;
         let cores = allowed_cores(threads.keys().copied())?;
         Some(Process {
             id,
-            name: name.into(),
+            name: stat.name,
             cpu_seconds,
             threads,
             cores,

@@ -150,6 +150,11 @@ impl Sample {
         self.cpu.adopt(process, product(fields));
     }
 
+    /// The id of the server's process, if that is on this machine.
+    pub fn process_id(&self) -> Option<u32> {
+        self.cpu.process_id()
+    }
+
     /// Counts any restart or reset since `previous`. Later on, the totals could have grown enough to hide it.
     pub fn follow(&mut self, previous: &Sample) {
         self.resets = previous.resets;

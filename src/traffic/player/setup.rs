@@ -87,7 +87,16 @@ pub fn append(
 ) -> Result<(), SkipReason> {
     let start = chunk.bytes.len();
     let first = chunk.commands.len();
-    for (step, &RecordedCommand { kind, words }) in commands.iter().enumerate() {
+    let ttl_factor = setup.plan.groups[0].data.ttl_factor;
+    for (step, &command) in commands.iter().enumerate() {
+        let RecordedCommand { kind, mut words } = command;
+        let stretched;
+        if ttl_factor > 1
+            && let Some(longer) = command.with_stretched_ttl(ttl_factor)
+        {
+            stretched = longer;
+            words = stretched.words();
+        }
         let key_at = if head.key.1 == 0 {
             kind.first_key(words)
         } else {

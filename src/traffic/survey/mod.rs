@@ -1,11 +1,12 @@
 //! The first reading of a recording. It finds any bad line before load is sent, and learns what a replay must know ahead.
 
+mod lifetimes;
 mod remarks;
 mod tally;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use foldhash::HashMap;
 use remarks::{choose_untimed_clock, describe_reading};
@@ -25,7 +26,7 @@ use crate::plan::{GroupPlan, Load, Replay, Span, Target};
 use crate::results::replay::SkipReason;
 use crate::system::lock;
 use crate::system::source::{self, Pipes};
-use crate::workload::commands::Handling;
+use crate::workload::commands::{Handling, Lifetimes};
 
 /// A recording of no more bytes and commands than this is kept in memory.
 const TAPE_BYTES: u64 = 256 << 10;
@@ -72,6 +73,7 @@ pub struct Survey {
     logs_transactions_in_order: bool,
     /// The operations themselves, if the recording is short enough to keep in memory.
     tape: Option<Tape>,
+    lifetimes: OnceLock<Lifetimes>,
 }
 
 /// The result of reading the files once.
@@ -263,6 +265,7 @@ impl Survey {
             horizon: if is_whole { Horizon::WHOLE } else { horizon },
             untimed_clock: untimed_clock.unwrap_or(EARLIEST_REAL_DATE),
             logs_transactions_in_order,
+            lifetimes: OnceLock::new(),
             tape: (is_whole && is_short).then(Tape::default),
         })
     }

@@ -2,6 +2,7 @@
 
 mod syntax;
 mod table;
+mod ttl;
 
 use std::collections::HashMap;
 use std::sync::{LazyLock, OnceLock};
@@ -10,6 +11,7 @@ pub use syntax::{KeyUse, WordRole};
 use syntax::{LiteralWords, Syntax};
 pub use table::{CommandRow, Effect, Handling, Property};
 use table::{FOREIGN_EFFECTS, Keys, MODULES, Miss, SETTINGS_THAT_LEAD_OUTSIDE, TABLE};
+pub use ttl::{Lifetimes, Ttl};
 
 use crate::plan::{DataType, Span};
 use crate::protocol::{Reply, parse_number};

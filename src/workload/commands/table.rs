@@ -91,6 +91,15 @@ pub enum Handling {
     RunsFunction,
 }
 
+impl Handling {
+    pub fn runs_script(self) -> bool {
+        matches!(
+            self,
+            Handling::RunsScript | Handling::RunsStoredScript | Handling::RunsFunction
+        )
+    }
+}
+
 /// A fact that holds for only a few commands. The command's name is word 0.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Property {

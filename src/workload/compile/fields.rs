@@ -358,8 +358,8 @@ impl<'a> FieldBuilder<'a> {
                     Span::SECOND
                 };
                 match (
-                    expiry.shortest.div_floor(unit),
-                    expiry.longest.div_floor(unit),
+                    (expiry.shortest * group.data.ttl_factor).div_floor(unit),
+                    (expiry.longest * group.data.ttl_factor).div_floor(unit),
                 ) {
                     (low, high) if low == high => TemplateField::Text(low.to_string().into()),
                     (low, high) => TemplateField::Number {

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use fields::FieldBuilder;
 pub use recorded::ReplayedKind;
 
-use super::commands::{self, Access, CommandInfo, Lookup, Property, Traits};
+use super::commands::{self, Access, CommandInfo, Lifetimes, Lookup, Property, Traits, Ttl};
 use super::error::CommandError;
 use super::field::{Draw, Saved, TemplateField, to_bytes};
 use super::program::{Check, CompiledOperation, CompiledStep, Program, Save};
@@ -53,6 +53,7 @@ pub(super) struct ParsedStep<'a> {
     pub traits: Traits,
     /// The command's row in the command table, if it has one.
     info: Option<&'static CommandInfo>,
+    lifetimes: Lifetimes,
 }
 
 impl<'a> ParsedStep<'a> {
@@ -81,7 +82,21 @@ impl<'a> ParsedStep<'a> {
                 traits.access = Access::Read;
             }
         }
+        let mut lifetimes = Lifetimes::of_command(info, &literals, |at| {
+            matches!(words[at][..], [Piece::Ttl { .. }])
+        });
+        if info.is_none_or(|info| info.handling.runs_script()) {
+            for text in step.script.iter().chain([&step.send]) {
+                lifetimes.add(Lifetimes::of_text(text.as_bytes()));
+            }
+        }
+        if let Some(ttl) = Ttl::find(info, &literals)
+            && group.data.ttl_factor > 1
+        {
+            words[ttl.at] = vec![Piece::Text(ttl.stretched(group.data.ttl_factor).into())];
+        }
         Ok(ParsedStep {
+            lifetimes,
             step,
             name,
             words,
@@ -156,7 +171,16 @@ impl Program {
                 .all_keyspaces()
                 .any(|space| space.distribution.is_ordered());
         let loaded = datasets.load(group)?;
+        let mut lifetimes = group
+            .data
+            .expiry
+            .map(|expiry| Lifetimes::of_time(expiry.shortest))
+            .unwrap_or_default();
+        for step in parsed.iter().flatten() {
+            lifetimes.add(step.lifetimes);
+        }
         let mut program = Program {
+            lifetimes,
             loaded: loaded.clone(),
             operations: Vec::new(),
             commands: Vec::new(),

@@ -55,7 +55,7 @@ fn assorted() -> (Vec<Vec<Plan>>, [File; 3]) {
         "--flush --setup 'SET a 1'".into(),
         "-t all --cluster --read-from any -h ::1 -p 7000 -3 --no-watch --on-connect 'CLIENT SETNAME a'".into(),
         "-t get -c 7 -P 3 --window --threads 2 --cpus 0-1 --io poll -n 9 --duration 1.5s --warmup 250us --rate 0.5 \
-         --arrivals poisson --spin --linger 100us --timeout 1m --replies full --on-error stop --reconnect-every 5 --require 'p99<1ms'"
+         --arrivals poisson --spin --latency-clock generator --linger 100us --timeout 1m --replies full --on-error stop --reconnect-every 5 --require 'p99<1ms'"
             .into(),
         "-t get -r 9 --key-prefix '\"é 007' --key-first 5 --no-key-padding --keys sliced --streams identical \
          --hit-rate 0.3333333333333333 --no-prefill -d 64-1024:by-key --values random --expiry 1500ms-1h \

@@ -15,6 +15,7 @@ mod groups;
 mod latency;
 mod limits;
 mod memcached;
+mod own_delay;
 mod queues;
 mod replicas;
 mod shards;

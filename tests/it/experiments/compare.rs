@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use respbench::internals::experiment::compare::{self, Question, Side};
-use respbench::internals::experiment::saved;
+use respbench::internals::experiment::{regression, saved};
 use respbench::internals::plan::Plan;
 use respbench::internals::results::answers::Verdict::{Better, Inconclusive, Same, Worse};
 use respbench::internals::results::figures::Limit;
@@ -81,7 +81,7 @@ fn each_candidate_is_set_against_the_first_on_a_fresh_server() {
     assert_near(file.comparisons[2].ratio, 0.8, 1e-3);
     assert_eq!(file.comparisons[3].name, "SADD vs ZADD");
     let regressions = |limit| {
-        respbench::internals::experiment::regression::gate(&file.comparisons, limit)
+        regression::gate(&file.comparisons, regression::Limit::of(limit))
             .regressions
             .len()
     };
@@ -115,8 +115,7 @@ fn nor_by_leaving_its_slowest_operations_unsent() {
             .iter()
             .all(|row| row.verdict == Inconclusive)
     );
-    let regressions =
-        respbench::internals::experiment::regression::gate(&file.comparisons, 0.05).regressions;
+    let regressions = regression::gate(&file.comparisons, regression::Limit::of(0.05)).regressions;
     assert_eq!(
         regressions,
         ["9.1% of GET did not succeed on db1, against 0.0% on db0"]
@@ -129,7 +128,7 @@ fn a_sure_difference_within_the_tolerance_is_the_same_but_can_fail_a_gate() {
     let file = compare::live(&mut lab, &sides(&["GET a"; 2]), trials(4), within(0.5)).unwrap();
     assert!(file.comparisons.iter().all(|row| row.verdict == Same));
     assert_eq!(
-        respbench::internals::experiment::regression::gate(&file.comparisons, 0.05)
+        regression::gate(&file.comparisons, regression::Limit::of(0.05))
             .regressions
             .len(),
         3
@@ -240,7 +239,7 @@ fn saved_results_are_checked_for_different_plans_and_too_few_trials() {
     );
     assert!(has_warning(&single, Code::FewTrials));
     assert_eq!(
-        respbench::internals::experiment::regression::gate(&single.comparisons, 0.05)
+        regression::gate(&single.comparisons, regression::Limit::of(0.05))
             .regressions
             .len(),
         3

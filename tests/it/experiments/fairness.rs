@@ -120,7 +120,9 @@ fn a_cold_cache_that_hits_less_for_being_slower_is_held_only_to_the_limit_on_spe
         });
         let file =
             compare::live(&mut model, &sides(&["GET a"; 2]), trials(2), within(0.03)).unwrap();
-        regression::gate(&file.comparisons, 0.2).regressions.len()
+        regression::gate(&file.comparisons, regression::Limit::of(0.2))
+            .regressions
+            .len()
     };
     // With nine tenths of the writes, 40% of misses become 0.4^0.9, or 43.8%.
     assert_eq!(regressions(0.562, 0), 0);

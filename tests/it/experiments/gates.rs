@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 
-use respbench::internals::experiment::regression::gate;
+use respbench::internals::experiment::regression::{Limit, gate};
 use respbench::internals::results::Comparison;
 use tempfile::TempDir;
 
@@ -20,7 +20,7 @@ fn a_sure_regression_fails_though_its_verdict_was_withheld() {
         high,
         ..Comparison::default()
     };
-    assert_eq!(gate(&[row], 0.05).regressions.len(), 1);
+    assert_eq!(gate(&[row], Limit::of(0.05)).regressions.len(), 1);
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod spawn;
 mod stopping;
 mod sweep;
 mod turns;
+mod verdicts;
 
 #[track_caller]
 fn assert_near(found: impl Into<Option<f64>>, expected: f64, share: f64) {

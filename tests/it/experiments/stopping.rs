@@ -6,6 +6,7 @@ use rand_distr::{Exp1, StandardNormal};
 use respbench::internals::engine::turns::Obstacle;
 use respbench::internals::experiment::compare::{self, Question, Side};
 use respbench::internals::experiment::method::{Method, TurnChoice};
+use respbench::internals::experiment::regression::Limit;
 use respbench::internals::experiment::saved;
 use respbench::internals::plan::{Plan, Schedule, Span};
 use respbench::internals::results::answers::{Stop, Verdict};
@@ -64,7 +65,7 @@ fn compared(
 fn simulate(sides: &[Side], limit: Option<f64>, speed: f64, noise: f64) -> Vec<ResultFile> {
     let compare = |seed| {
         let question = Question {
-            limit,
+            limit: limit.map(Limit::of),
             ..within(0.03)
         };
         ResultFile {
@@ -196,7 +197,10 @@ fn a_noisy_p99_holds_it_up_only_at_a_fixed_rate_or_under_a_gate() {
         .0
     };
     assert_eq!(stop(sides(&["GET a"; 2]), None), Some(Stop::Decided));
-    assert_eq!(stop(sides(&["GET a"; 2]), Some(0.05)), Some(Stop::Budget));
+    assert_eq!(
+        stop(sides(&["GET a"; 2]), Some(Limit::of(0.05))),
+        Some(Stop::Budget)
+    );
     assert_eq!(stop(paced(1e5), None), Some(Stop::Budget));
 }
 

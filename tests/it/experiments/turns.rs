@@ -99,6 +99,76 @@ fn every_kind_of_load_takes_turns_and_agrees_with_the_servers_counts() {
     }
 }
 
+#[test]
+fn real_loads_take_turns_and_every_side_gets_the_same_requests() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = folder.path().join("traffic.log");
+    let line = |index| {
+        format!(
+            "{:.6} [0 127.0.0.1:{}] \"GET\" \"k:{index}\"\n",
+            1e9 + f64::from(index) / 1e3,
+            1 + index % 3
+        )
+    };
+    std::fs::write(&log, (0..300).map(line).collect::<String>()).unwrap();
+    for load in [
+        format!("--replay {}", log.display()),
+        format!("--replay {} --speed max", log.display()),
+        "-t get --rate '500 for 100ms, 2k for 100ms' --arrivals poisson".into(),
+        "--group '--name a -t get --rate 1k -n 200 --keys zipf' --group '--name b -t get -n 500'"
+            .into(),
+    ] {
+        let servers = [(); 2].map(|()| Mock::on("GET", |_| Action::bulk("value")));
+        let runs = compare(&format!("{} {load}", uris(&servers))).runs();
+        assert!(runs.len() == 4 && runs.iter().all(took_turns), "{load}");
+        assert!(
+            runs.iter()
+                .all(|run| run["ledger"]["ok"] == run["ledger"]["due"]),
+            "{load}"
+        );
+        let [first, second] = servers.map(|server| {
+            let mut keys: Vec<_> = server.named("GET").iter().map(|get| get.word(1)).collect();
+            keys.sort();
+            keys
+        });
+        assert!(first.len() > 300 && first == second, "{load}");
+    }
+}
+
+#[test]
+fn queues_and_subscribers_take_turns_and_lose_nothing() {
+    let twins = "--spawn redis-server --spawn redis-server --rate 2k -n 400";
+    for (load, kind, count) in [
+        ("--queue list --consumers 4 --work 1ms", "queue", "consumed"),
+        ("-t publish --subscribers 1", "pubsub", "delivered"),
+    ] {
+        for run in compare(&format!("{twins} {load}")).runs() {
+            assert!(
+                took_turns(&run) && run[kind][count] == 400,
+                "{load}: {}",
+                run[kind]
+            );
+        }
+    }
+}
+
+#[test]
+fn times_to_live_are_stretched_with_the_rests() {
+    let servers = [Mock::usual(), Mock::usual()];
+    let set = "--command 'SET __key__ v PX 200' --rate 500 -n 100";
+    let runs = compare(&format!("{} {set}", uris(&servers))).runs();
+    assert!(runs.iter().all(took_turns));
+    assert!(
+        servers[1]
+            .named("SET")
+            .iter()
+            .all(|set| set.word(4) == "600")
+    );
+
+    compare(&format!("{} {set} --turn run", uris(&servers)));
+    assert_eq!(servers[1].named("SET").last().unwrap().word(4), "200");
+}
+
 #[cfg(feature = "clients")]
 #[test]
 fn a_turn_holds_forty_commands_for_each_task_of_a_library() {
@@ -158,7 +228,7 @@ fn what_short_turns_would_distort_gets_whole_runs_and_the_reason() {
             format!("{twins} -t set --at 10ms:PING"),
             "what an event starts",
         ),
-        (format!("{twins} -t set --expiry 100ms"), "go on expiring"),
+        (format!("{twins} -t set --expiry 10ms"), "too few turns"),
         (
             "--spawn redis-server --vary 'server.save=1 1,2 1' -t set".into(),
             "saves by the clock",

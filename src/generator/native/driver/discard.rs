@@ -7,6 +7,7 @@ use std::io::ErrorKind;
 use socket2::Socket;
 
 use crate::generator::native::worker::{Supply, Worker};
+use crate::plan::Span;
 use crate::system::clock::Instant;
 use crate::system::describe_error;
 
@@ -38,7 +39,7 @@ impl Discard {
         }
         let flags = rustix::net::RecvFlags::from_bits_retain(libc::MSG_TRUNC as u32);
         match rustix::net::recv(socket, &mut self.blank[..length], flags) {
-            Ok((dropped, _)) => worker.handle_input(id, &self.blank[..dropped], now),
+            Ok((dropped, _)) => worker.handle_input(id, &self.blank[..dropped], Span::ZERO, now),
             Err(cause)
                 if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
             Err(cause) => worker.handle_closed(id, describe_error(&cause.into()), now),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::generator::native::worker::{Action, Supply, Worker};
+use crate::plan::Span;
 use crate::system::clock::Instant;
 use crate::target::topology::Endpoint;
 use crate::workload::Outbox;
@@ -129,10 +130,16 @@ impl<P: Peer> MemoryDriver<P> {
             .first_entry()
             .filter(|next| next.key().0 <= deadline)
         {
-            wire.now = next.key().0.max(now);
+            let arrived = next.key().0;
+            wire.now = arrived.max(now);
+            let unread = if worker.reads_timestamps() {
+                wire.now - arrived
+            } else {
+                Span::ZERO
+            };
             match next.remove() {
                 (id, Arrival::Connected) => worker.handle_connected(id, wire.now),
-                (id, Arrival::Bytes(bytes)) => worker.handle_input(id, &bytes, wire.now),
+                (id, Arrival::Bytes(bytes)) => worker.handle_input(id, &bytes, unread, wire.now),
                 (id, Arrival::Closed) => {
                     worker.handle_closed(id, "the peer hung up".into(), wire.now)
                 }

@@ -1,12 +1,14 @@
 //! Drivers move a worker's bytes and keep its time. All sockets for load are here.
 
 mod discard;
-mod head_start;
+mod input;
 pub mod memory;
 mod poll;
 mod socket;
 #[cfg(test)]
 mod tests;
+#[allow(unsafe_code)]
+mod timestamps;
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 mod uring;
@@ -22,6 +24,9 @@ pub trait Driver<S> {
     /// Carries out the worker's actions, waits for I/O or the worker's deadline, and reports to the
     /// worker what happened.
     fn run_once(&mut self, worker: &mut Worker<S>, clock: Clock) -> io::Result<()>;
+
+    /// Whether the kernel was asked for timestamps and gave none.
+    fn lacks_timestamps(&self) -> bool;
 }
 
 /// Opens a driver on the thread that will use it, and returns it with its kind.

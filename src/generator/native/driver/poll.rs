@@ -1,6 +1,6 @@
 //! The readiness driver, on epoll or kqueue: one send and one receive for each batch.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
@@ -8,16 +8,13 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Token};
 use socket2::Socket;
 
-use super::discard::{Discard, SHORT_READ_BYTES};
-use super::head_start::HeadStart;
-use super::socket::CLOSED_BY_SERVER;
+use super::input::{Input, Left};
 use super::{Driver, socket};
 use crate::generator::native::worker::{Action, Supply, Worker};
 use crate::system::clock::{Clock, Instant};
 use crate::system::describe_error;
 use crate::workload::Outbox;
 
-const RECEIVE_BYTES: usize = 128 << 10;
 const BOTH: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
 struct PolledSocket {
@@ -37,18 +34,17 @@ pub struct Poll {
     clock: Clock,
     events: Option<Events>,
     timer: timer::Timer,
-    head_start: HeadStart,
     sockets: Vec<Option<PolledSocket>>,
     generation: usize,
     /// Sockets that may hold more input, each with whether its stream is ending. Readiness is reported
     /// only once, so they are remembered.
     unread: Vec<(Token, bool)>,
-    /// All connections share the input and output buffers, so that those stay in the cache.
-    input: Vec<u8>,
+    input: Input,
+    /// All connections share this buffer, so that it stays in the cache.
     output: Outbox,
-    discard: Discard,
 }
 
+const TIMER: Token = Token(usize::MAX);
 const ID_BITS: u32 = 22;
 
 fn token(id: usize, generation: usize) -> Token {
@@ -73,16 +69,14 @@ impl Poll {
         let poll = mio::Poll::new()?;
         Ok(Poll {
             timer: timer::Timer::new(poll.registry())?,
-            head_start: HeadStart::default(),
             poll,
             clock: Clock::SYSTEM,
             events: Some(Events::with_capacity(256)),
             sockets: Vec::new(),
             generation: 0,
             unread: Vec::new(),
-            input: vec![0; RECEIVE_BYTES],
+            input: Input::default(),
             output: Outbox::default(),
-            discard: Discard::default(),
         })
     }
 
@@ -97,20 +91,21 @@ impl Poll {
                     self.sockets
                         .resize_with(self.sockets.len().max(id + 1), || None);
                     self.generation = (self.generation + 1) % (usize::MAX >> ID_BITS);
-                    let registered = socket::connect(&endpoint).and_then(|socket| {
-                        self.poll.registry().register(
-                            &mut SourceFd(&socket.as_raw_fd()),
-                            token(id, self.generation),
-                            BOTH,
-                        )?;
-                        Ok(PolledSocket {
-                            socket,
-                            generation: self.generation,
-                            is_connecting: true,
-                            backlog: None,
-                            is_unread: false,
-                        })
-                    });
+                    let registered = socket::connect(&endpoint, worker.reads_timestamps())
+                        .and_then(|socket| {
+                            self.poll.registry().register(
+                                &mut SourceFd(&socket.as_raw_fd()),
+                                token(id, self.generation),
+                                BOTH,
+                            )?;
+                            Ok(PolledSocket {
+                                socket,
+                                generation: self.generation,
+                                is_connecting: true,
+                                backlog: None,
+                                is_unread: false,
+                            })
+                        });
                     match registered {
                         Ok(polled) => self.sockets[id] = Some(polled),
                         Err(cause) => worker.handle_closed(id, describe_error(&cause), now),
@@ -166,6 +161,7 @@ impl Poll {
             .is_some()
         {
             self.watch(id, Interest::READABLE, worker);
+            worker.handle_drained(now);
             self.write(id, worker, now);
         }
     }
@@ -177,25 +173,8 @@ impl Poll {
         let Some((id, polled)) = find_socket(&mut self.sockets, token) else {
             return;
         };
-        let mut input = &mut self.input[..];
-        if worker.discards_values(id) {
-            self.discard
-                .value(&polled.socket, id, worker, self.clock.now());
-            input = &mut input[..SHORT_READ_BYTES];
-        }
-        let outcome = polled.socket.read(input);
-        let now = self.clock.now();
-        polled.is_unread = false;
-        match outcome {
-            Ok(0) => worker.handle_closed(id, CLOSED_BY_SERVER.into(), now),
-            Ok(length) => {
-                worker.handle_input(id, &input[..length], now);
-                polled.is_unread = length == input.len() || is_ending;
-            }
-            Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
-            Err(cause) if cause.kind() == ErrorKind::Interrupted => polled.is_unread = true,
-            Err(cause) => worker.handle_closed(id, describe_error(&cause), now),
-        }
+        let (left, now) = self.input.read(&polled.socket, id, worker, self.clock);
+        polled.is_unread = left == Left::MaybeMore || (left == Left::Nothing && is_ending);
         if polled.is_unread {
             self.unread.push((token, is_ending));
         }
@@ -226,7 +205,7 @@ impl<S: Supply> Driver<S> for Poll {
         self.clock = clock;
         let now = clock.now();
         self.act(worker, now);
-        let wait = match self.head_start.wake_time(worker, now) {
+        let wait = match worker.wake_time(now) {
             Some(wake) if self.unread.is_empty() => self
                 .timer
                 .wake_at(clock.to_system(wake), clock.to_system(now))?,
@@ -239,6 +218,9 @@ impl<S: Supply> Driver<S> for Poll {
         match self.poll.poll(&mut events, wait) {
             Err(cause) if cause.kind() != ErrorKind::Interrupted => return Err(cause),
             _ => {}
+        }
+        if self.unread.is_empty() && events.iter().all(|event| event.token() == TIMER) {
+            self.input.arrivals.found_none(now, clock);
         }
         if !self.unread.is_empty() {
             for (token, is_ending) in std::mem::take(&mut self.unread) {
@@ -259,6 +241,10 @@ impl<S: Supply> Driver<S> for Poll {
         self.events = Some(events);
         worker.handle_time(self.clock.now());
         Ok(())
+    }
+
+    fn lacks_timestamps(&self) -> bool {
+        self.input.arrivals.lack_timestamps()
     }
 }
 
@@ -285,11 +271,7 @@ mod timer {
                 TimerfdClockId::Monotonic,
                 TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC,
             )?;
-            registry.register(
-                &mut SourceFd(&fd.as_raw_fd()),
-                Token(usize::MAX),
-                Interest::READABLE,
-            )?;
+            registry.register(&mut SourceFd(&fd.as_raw_fd()), TIMER, Interest::READABLE)?;
             Ok(Timer {
                 fd,
                 set_for: Instant::ZERO,

@@ -6,17 +6,21 @@ use std::time::Duration;
 use rustix::io::Errno;
 use socket2::{Domain, SockAddr, Socket, Type};
 
+use super::timestamps;
 use crate::target::topology::Endpoint;
 
 pub const CLOSED_BY_SERVER: &str = "the server closed it";
 
 /// Starts to connect. The socket becomes writable when it is done.
-pub fn connect(endpoint: &Endpoint) -> io::Result<Socket> {
+pub fn connect(endpoint: &Endpoint, wants_timestamps: bool) -> io::Result<Socket> {
     match endpoint {
         Endpoint::Tcp(address) => {
             let socket = Socket::new(Domain::for_address(*address), Type::STREAM, None)?;
             socket.set_nonblocking(true)?;
             socket.set_tcp_nodelay(true)?;
+            if wants_timestamps {
+                timestamps::enable(&socket);
+            }
             match socket.connect(&(*address).into()) {
                 Err(cause) if Errno::from_io_error(&cause) != Some(Errno::INPROGRESS) => Err(cause),
                 _ => Ok(socket),

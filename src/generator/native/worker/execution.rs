@@ -18,8 +18,14 @@ use crate::workload::{CompiledStep, Draw, Program, Ticket};
 pub struct Execution {
     pub ticket: Ticket,
     pub operation: usize,
-    /// When the operation's latency starts.
+    /// When the operation was due or, in a closed loop, sent.
     pub start: Instant,
+    /// How late the generator sent it.
+    pub late: Span,
+    /// How long its replies have lain unread, and its later steps have waited for the generator.
+    pub unread: Span,
+    /// When its next steps could be sent, if it is on a schedule and they wait for the generator.
+    pub ready_at: Option<Instant>,
     /// When the first attempt was sent.
     pub sent: Instant,
     pub next_step: usize,
@@ -77,6 +83,7 @@ impl Execution {
             ticket: batch.ticket,
             operation: batch.operation,
             start: batch.start,
+            late: batch.late,
             sent,
             next_step: operation.steps.start,
             saved: operation.saved.clone(),
@@ -91,6 +98,7 @@ impl Execution {
             ticket: self.ticket,
             count: 1,
             start: self.start,
+            late: self.late,
         }
     }
 
@@ -110,9 +118,8 @@ impl Execution {
 
     pub fn draw(&self) -> Draw<'_> {
         Draw {
-            ticket: self.ticket,
-            start: self.start,
             saved: &self.saved,
+            ..self.as_batch().draw()
         }
     }
 

@@ -30,9 +30,11 @@ use sender::Sender;
 pub use supply::{Generated, Recorded, Supply};
 use timers::Timers;
 
+use crate::generator::catch_up::CatchUp;
 use crate::generator::load_threads::Turn;
 use crate::generator::meter::Meter;
 use crate::generator::{Assignment, Ending, GroupContext, Outcome, Pass, Slice};
+use crate::plan::Span;
 use crate::system::clock::Instant;
 use crate::workload::Outbox;
 
@@ -75,6 +77,8 @@ impl<S: Supply + ?Sized> Worker<S> {
 
     pub fn begin(&mut self, pass: Pass) {
         self.pass.begin(pass);
+        self.pass.catch_up =
+            CatchUp::during(pass.start..pass.schedule_ends_at(&self.links.context.plan()));
         self.supply.begin_pass(pass, &self.links);
         self.links.begin_pass(&pass);
         self.receiver_state.begin_pass();
@@ -87,16 +91,29 @@ impl<S: Supply + ?Sized> Worker<S> {
 
     /// Goes on with the pass. No operation starts once the turn is over.
     pub fn begin_turn(&mut self, now: Instant, turn: Turn) {
-        self.timers.skip_to(now.max(self.pass.current().start));
+        let began = now.max(self.pass.current().start);
+        self.timers.skip_to(began);
+        if !turn.lead_in.is_zero() {
+            self.meter.begin_lead_in(began + turn.lead_in);
+        }
+        self.supply.lengthen_pass(turn.lengthens_pass);
         let transition = self
             .pass
             .begin_turn(turn, self.meter.latest_service_time(), now);
         self.carry_out(transition, now);
     }
 
-    /// Whether the worker's turn is over and all its replies are in.
+    /// Whether the worker's turn is over and all its replies are in. A pause between steps goes on in the next turn.
     pub fn is_resting(&self) -> bool {
-        self.pass.may_rest() && self.meter.in_progress() == 0 && !self.links.is_renewing()
+        self.pass.may_rest()
+            && self.meter.in_progress() <= self.links.paused_operations()
+            && !self.links.is_renewing()
+    }
+
+    /// Ends a turn, once the worker is resting. What fell due since the turn was over has waited for its last replies.
+    pub fn end_turn(&mut self, now: Instant) {
+        self.links.end_wait(now);
+        self.meter.end_turn();
     }
 
     pub fn is_busy(&self) -> bool {
@@ -108,6 +125,10 @@ impl<S: Supply + ?Sized> Worker<S> {
     }
 
     #[inline]
+    pub fn has_slice(&self) -> bool {
+        self.meter.has_slice()
+    }
+
     pub fn poll_slice(&mut self) -> Option<Slice> {
         self.meter.poll_slice()
     }
@@ -136,6 +157,11 @@ impl<S: Supply + ?Sized> Worker<S> {
                 self.supply
                     .wake_connections(&mut self.links, &mut self.meter, &self.pass, now);
             self.end_if(ending, now);
+            if self.links.settings.is_paced {
+                let is_held_back =
+                    self.links.has_too_many_retries() || self.supply.is_blocked(&self.links);
+                self.links.hold_back(is_held_back, now);
+            }
         }
         self.links.connections.next_to_write().map(Action::Write)
     }
@@ -148,18 +174,20 @@ impl<S: Supply + ?Sized> Worker<S> {
             .min(self.links.deadline())
             .min(self.phase_deadline())
             .min(self.pass.turn.deadline())
-            .min(self.supply.linger().send_time(self.next_due()))
+            .min(self.pass.catch_up.send_time(self.next_send()))
     }
 
-    /// Whether an operation is to be sent at exactly this time. Lingering gives up that exactness to save CPU.
+    /// Whether the driver should tell how long input lay unread, by the kernel's timestamps.
+    pub fn reads_timestamps(&self) -> bool {
+        self.links.settings.reads_timestamps
+    }
+
+    /// Until when the driver may sleep. Returns `None` if it should only poll.
     #[inline]
-    pub fn sends_at(&self, time: Instant) -> bool {
-        self.links.settings.is_paced && self.next_due() == time
-    }
-
-    /// Whether the driver should poll rather than sleep.
-    pub fn spins(&self) -> bool {
-        self.links.settings.spins && !self.pass.is_connecting()
+    pub fn wake_time(&self, now: Instant) -> Option<Instant> {
+        let deadline = self.deadline();
+        let spins = self.links.settings.spins && !self.pass.is_connecting();
+        (deadline > now && !spins).then_some(deadline)
     }
 
     #[inline]
@@ -168,9 +196,13 @@ impl<S: Supply + ?Sized> Worker<S> {
         self.meter.cut_slice_if_due(now);
         if now >= self.pass.turn.deadline() {
             let latency = self.links.latest_latency(&self.meter);
+            let mut behind = Span::ZERO;
+            if self.links.settings.is_paced {
+                behind = now - self.supply.oldest_due() - self.links.settings.linger;
+            }
             self.pass
                 .turn
-                .review(now, latency, self.links.oldest_send());
+                .review(now, latency, self.links.oldest_send(), behind);
         }
         while let Some(id) = self.timers.take_resumption(now) {
             if let Some(execution) = self.links.connections[id].resume(now) {
@@ -211,6 +243,11 @@ impl<S: Supply + ?Sized> Worker<S> {
         self.links.connections.want_write(id);
     }
 
+    /// Reports that a socket which was full has taken the rest of its bytes. The server had not been reading.
+    pub fn handle_drained(&mut self, now: Instant) {
+        self.links.end_wait(now);
+    }
+
     #[inline]
     pub fn handle_written(&mut self, bytes: usize) {
         self.meter.recorder.bytes_sent += bytes as u64;
@@ -235,11 +272,12 @@ impl<S: Supply + ?Sized> Worker<S> {
         self.links.connections[id].reader.unread_body()
     }
 
+    /// Reports bytes that were read `now`, after they had lain `unread` in the socket.
     #[inline]
-    pub fn handle_input(&mut self, id: usize, bytes: &[u8], now: Instant) {
+    pub fn handle_input(&mut self, id: usize, bytes: &[u8], unread: Span, now: Instant) {
         self.notice_pause(now);
         self.meter.cut_slice_if_due(now);
-        let ending = self.receiver().receive(id, bytes, now);
+        let ending = self.receiver().receive(id, bytes, unread, now);
         self.end_if(ending, now);
     }
 
@@ -259,15 +297,22 @@ impl<S: Supply + ?Sized> Worker<S> {
         self.end_if(ending, now);
     }
 
+    /// The point of the schedule at which the next operation is to be sent.
     #[inline]
-    fn next_due(&self) -> Instant {
-        self.supply.next_due(&self.links, &self.meter, &self.pass)
+    fn next_send(&self) -> Instant {
+        let due = self.supply.next_due(&self.links, &self.meter, &self.pass);
+        self.supply.linger().send_time(due)
     }
 
     #[inline]
     fn notice_pause(&mut self, now: Instant) {
         if let Some(pause) = self.timers.notice_pause(now) {
             self.links.pools.excuse(pause, now);
+        }
+        if self.links.settings.is_paced {
+            let mut catch_up = self.pass.catch_up;
+            catch_up.notice(now, || self.next_send());
+            self.pass.catch_up = catch_up;
         }
     }
 
@@ -363,7 +408,7 @@ impl<S: Supply + ?Sized> Worker<S> {
                 self.receiver_state.keep_waiting(now);
             }
             Transition::CutOffOutages => self.links.pools.cut_off_outages(now),
-            Transition::Finish => self.meter.end_pass(now),
+            Transition::Finish => self.meter.end_pass(),
         }
     }
 

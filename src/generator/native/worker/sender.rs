@@ -7,7 +7,9 @@ use super::links::{Connection, Links, State, TlsSession};
 use super::pass::PassControl;
 
 use crate::generator::Ending;
+use crate::generator::lateness::Lateness;
 use crate::generator::meter::{Batch, Meter};
+use crate::plan::Span;
 use crate::system::clock::Instant;
 use crate::target::tls;
 use crate::workload::{Outbox, Ticket};
@@ -117,7 +119,10 @@ impl<'a> Sender<'a> {
             return;
         }
         let node = connection.node;
-        while let Some(execution) = self.links.connections[id].continuing.pop_front() {
+        while let Some(mut execution) = self.links.connections[id].continuing.pop_front() {
+            if let Some(ready_at) = execution.ready_at.take() {
+                execution.unread = execution.unread + (self.now - ready_at);
+            }
             self.send_steps(execution);
         }
         while let Some(execution) = self.links.pools[node]
@@ -125,7 +130,7 @@ impl<'a> Sender<'a> {
             .pop_front_if(|_| self.links.connections[id].window.room() > 0)
         {
             self.meter.recorder.retries += 1;
-            self.links.occupy(id, 1, self.now);
+            self.links.occupy(id, 1, Lateness::default(), self.now);
             self.send_steps(execution);
         }
         send_new(self);
@@ -136,21 +141,24 @@ impl<'a> Sender<'a> {
     pub fn admit(&mut self, operation: usize, tickets: Tickets) -> Batch {
         let Tickets { first, count, due } = tickets;
         let start = due.unwrap_or(self.now);
-        self.links.occupy(self.id, count, self.now);
+        let mut lateness = Lateness::default();
+        let mut late = Span::ZERO;
+        if let Some(due) = due {
+            lateness = self.links.lateness(self.id, count, due, self.now);
+            late = self.meter.sent_late(due, lateness.total, count);
+        }
+        self.links.occupy(self.id, count, lateness, self.now);
         if self.links.context.program.waits_for_jobs {
             self.meter.started_waiting(count);
         } else {
             self.meter.started(count, start, self.now);
-        }
-        if let Some(due) = due {
-            let could_send_at = due.max(self.connection().window.has_room_since());
-            self.meter.sent_late(self.now - could_send_at, count);
         }
         Batch {
             operation,
             ticket: first,
             count,
             start,
+            late,
         }
     }
 

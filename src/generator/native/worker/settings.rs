@@ -1,7 +1,7 @@
 //! The settings that a worker reads while it runs, copied out of the plan once.
 
 use crate::generator::GroupContext;
-use crate::plan::{Layout, OnError, Protocol, Replies, Schedule, Span};
+use crate::plan::{LatencyClock, Layout, OnError, Protocol, Replies, Schedule, Span};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Settings {
@@ -16,6 +16,8 @@ pub struct Settings {
     pub reconnect_every: Option<u64>,
     /// Operations fall due at set times, whatever the server does.
     pub is_paced: bool,
+    /// Replies are timed by the kernel's receive timestamps.
+    pub reads_timestamps: bool,
     /// An operation falls due as soon as a connection has room for it.
     pub is_closed_loop: bool,
     /// No operation ever falls due. The connections are only held open.
@@ -43,6 +45,9 @@ impl Settings {
             linger: load.linger,
             reconnect_every: load.reconnect_every,
             is_paced: group.schedule.is_paced(),
+            // Subscribers and consumers follow the group that sends to them.
+            reads_timestamps: context.run.plan.group(context.index).latency_clock()
+                == LatencyClock::Kernel,
             is_closed_loop: group.schedule == Schedule::ClosedLoop,
             is_idle: group.schedule == Schedule::Idle,
             is_subscriber: context.subscription().is_some(),

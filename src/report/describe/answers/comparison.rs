@@ -1,7 +1,7 @@
 //! A comparison's sentences, and its tables.
 
 use super::side_names::SideNames;
-use super::{interval, sentence, trials};
+use super::{commands, interval, sentence, trials};
 use crate::plan::units;
 use crate::report::describe::{distinct, drill};
 use crate::report::document::{Facts, ReportSection, ReportTable, Text, Tone};
@@ -58,6 +58,11 @@ pub(super) fn describe(result: &ResultFile) -> ReportSection {
         }
         section.facts(side_facts(pair[0]));
         section.table(table(&pair));
+        let of_commands = result
+            .command_comparisons
+            .iter()
+            .filter(|row| row.candidate == pair[0].candidate);
+        section.table(commands::table(&of_commands.collect::<Vec<_>>()));
         if let Some(undecided) = undecided(&pair) {
             section.paragraph(undecided.into());
         }
@@ -82,7 +87,12 @@ fn verdict(rows: &[&Comparison], names: &SideNames, result: &ResultFile) -> Text
         rows.iter()
             .filter(|row| row.figure().is_gated() || row.figure().ratio_offset().is_some())
     };
-    let has = |verdict| deciding().any(|row| row.verdict == verdict);
+    let of_commands = commands::of_test(&result.command_comparisons, rows[0]);
+    let has = |verdict| {
+        deciding().any(|row| row.verdict == verdict)
+            || (verdict == Verdict::Worse
+                && commands::with_verdict(&of_commands, verdict).is_some())
+    };
     let is_undecided =
         deciding().any(|row| row.withheld || (row.main && row.verdict == Verdict::Inconclusive));
     let tone = match (has(Verdict::Better), has(Verdict::Worse)) {
@@ -117,7 +127,8 @@ fn verdict(rows: &[&Comparison], names: &SideNames, result: &ResultFile) -> Text
     let (baseline, candidate) = (names.short(baseline), names.short(candidate));
     tone.of(test
         + &sentence::of_drill(rows, baseline, candidate)
-        + &sentence::of(rows, baseline, candidate))
+        + &sentence::of(rows, baseline, candidate)
+        + &commands::sentences(&of_commands))
 }
 
 fn table(pair: &[&Comparison]) -> ReportTable {
@@ -184,8 +195,16 @@ fn undecided(pair: &[&Comparison]) -> Option<String> {
 }
 
 fn footnote(all: &[Comparison]) -> String {
+    let is_paced = all
+        .iter()
+        .any(|row| row.main && row.figure() != Figure::Throughput);
+    let pooled = if is_paced {
+        ", or for a p99 in turns that of all their operations"
+    } else {
+        ""
+    };
     format!(
-        "Figures are geometric means of {} a side, and the ratio is the candidate over the baseline. \
+        "Figures are geometric means of {} a side{pooled}, and the ratio is the candidate over the baseline. \
          The verdict \"same\" means within {}.",
         trials(all.iter().map(|row| row.trials)),
         units::percent(all[0].tolerance)

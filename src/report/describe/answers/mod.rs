@@ -1,5 +1,6 @@
 //! What sweeps, comparisons, searches and explanations concluded.
 
+mod commands;
 pub mod comparison;
 pub mod explanation;
 pub mod search;
@@ -8,8 +9,9 @@ pub mod side_names;
 pub mod suite;
 pub mod sweep;
 
-use super::{LatencyColumns, failures, shared_setup, with_cause};
+use super::{LatencyColumns, failures, run, shared_setup, with_cause};
 use crate::plan::setting::BUDGET;
+use crate::plan::units::grouped;
 use crate::report::document::{Block, ColumnKind, Facts, ReportSection, ReportTable, Text, Tone};
 use crate::report::figures::{self, UNKNOWN, plural};
 use crate::results::answers::{GroupFigures, Stop};
@@ -80,23 +82,42 @@ pub fn relevant_runs(result: &ResultFile) -> Vec<&Run> {
         .collect()
 }
 
-/// Adds whether the runs took short turns or ran one after another, and why the trials stopped.
+/// Adds which clock timed the runs, whether they took short turns or ran one after another, and why the trials stopped.
 fn add_method(facts: &mut Facts, result: &ResultFile) {
+    if let Some(clock) = result
+        .runs
+        .iter()
+        .find_map(|it| run::clock(it.measured_total()))
+    {
+        facts.add("clock", clock);
+    }
     let Some(procedure) = &result.procedure else {
         return;
     };
     let mut seconds = 0.0;
     let mut turns: u64 = 0;
+    let mut left_out = None;
     for run in &result.runs {
         if let Some((run_seconds, run_turns)) = run.total.seconds.zip(run.total.turns) {
             seconds += run_seconds;
             turns = turns.saturating_add(run_turns);
+            left_out = run
+                .total
+                .turns_left_out
+                .map(|count| count.saturating_add(left_out.unwrap_or(0)));
         }
     }
     if turns > 0 {
         let mut text = format!("{} on average", figures::seconds(seconds / turns as f64));
         if let Some(reason) = &procedure.whole_runs_because {
             text += &format!(", or whole runs where {reason}");
+        }
+        if let Some(left_out) = left_out {
+            text += &format!(
+                "; {} of {} left out as disturbed",
+                grouped(left_out),
+                grouped(turns)
+            );
         }
         facts.add("turns", text);
     } else if let Some(reason) = &procedure.whole_runs_because {
@@ -105,6 +126,7 @@ fn add_method(facts: &mut Facts, result: &ResultFile) {
     }
     match procedure.stopped {
         Some(Stop::Decided) => facts.add("stopped", "when the answer was clear"),
+        Some(Stop::GateFailed) => facts.add("stopped", "when the gate had surely failed"),
         Some(Stop::Budget) => facts.add(
             "stopped",
             format!("when the budget was spent; a larger {BUDGET} tells more"),

@@ -13,8 +13,13 @@ const LARGE_RATIO: f64 = 2.0;
 const WIDE_INTERVAL: f64 = 1.5;
 
 /// The figures that follow the lead in a sentence, in order.
-const DETAILS_AT_FULL_SPEED: &[Figure] =
-    &[Figure::P99, Figure::HitRate, Figure::Recall, Figure::Memory];
+const DETAILS_AT_FULL_SPEED: &[Figure] = &[
+    Figure::P99,
+    Figure::HitRate,
+    Figure::Recall,
+    Figure::ServerCpu,
+    Figure::Memory,
+];
 const DETAILS_AT_FIXED_RATE: &[Figure] = &[
     Figure::P50,
     Figure::Throughput,
@@ -38,17 +43,39 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
     } else {
         (Figure::Throughput, DETAILS_AT_FULL_SPEED)
     };
+    // Every figure that got worse is named, except a drill's, which `of_drill` describes.
+    let worse = rows
+        .iter()
+        .filter(|row| row.verdict == Verdict::Worse)
+        .map(|row| row.figure());
+    let worse = worse.filter(move |&figure| figure != lead && figure.ratio_offset().is_none());
+    let details = |figures: &mut dyn Iterator<Item = Figure>| {
+        listed(figures.filter_map(|figure| detail(row(figure)?)).collect())
+    };
+    let aside = |is_said: fn(Figure) -> bool| {
+        let unsaid = details(&mut worse.clone().filter(|&figure| !is_said(figure)));
+        unsaid.map_or(String::new(), |unsaid| format!(" It has {unsaid}."))
+    };
     let Some((lead, ratio)) = row(lead).and_then(|lead| Some((lead, lead.ratio?))) else {
-        return format!("{candidate} could not be compared with {baseline}.");
+        return format!(
+            "{candidate} could not be compared with {baseline}.{}",
+            aside(|_| false)
+        );
     };
     let change = change(lead, ratio, baseline, candidate);
     if lead.withheld {
         let hits = row(Figure::HitRate).or(row(Figure::Recall));
         let work = unequal_work(lead, hits, baseline, candidate);
-        return format!("{change}, but that does not count: {work}.");
+        return format!(
+            "{change}, but that does not count: {work}.{}",
+            aside(Figure::is_share_found)
+        );
     }
     let Some((low, high)) = lead.low.zip(lead.high) else {
-        return format!("{change}, but that could be noise: it takes more trials to tell.");
+        return format!(
+            "{change}, but that could be noise: it takes more trials to tell.{}",
+            aside(|_| false)
+        );
     };
     let is_wide = high / low > WIDE_INTERVAL;
     let opening = match (lead.verdict, is_paced) {
@@ -84,28 +111,27 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
             ),
         },
     };
-    // Any other figure that got worse is named too, except a drill's, which `of_drill` describes.
-    let also_worse = rows
-        .iter()
-        .filter(|row| row.verdict == Verdict::Worse)
-        .map(|row| row.figure());
-    let also_worse = also_worse.filter(|figure| {
-        *figure != lead.figure()
-            && !detail_figures.contains(figure)
-            && figure.ratio_offset().is_none()
-    });
-    let named = detail_figures.iter().copied().chain(also_worse);
-    let mut details: Vec<_> = named.filter_map(|figure| detail(row(figure)?)).collect();
+    let also_worse = worse.filter(|figure| !detail_figures.contains(figure));
+    let details = details(&mut detail_figures.iter().copied().chain(also_worse));
     // After an opening that has neither side as its subject, the details must name their side.
     let link = match lead.verdict {
         Verdict::Inconclusive if is_wide => format!("; {candidate} has"),
         _ => ", with".into(),
     };
-    match (details.pop(), details.join(", ")) {
-        (None, _) => format!("{opening}."),
-        (Some(only), others) if others.is_empty() => format!("{opening}{link} {only}."),
-        (Some(last), others) => format!("{opening}{link} {others} and {last}."),
+    match details {
+        Some(details) => format!("{opening}{link} {details}."),
+        None => format!("{opening}."),
     }
+}
+
+/// Joins phrases as in `a, b and c`, or returns `None` if there are none.
+pub fn listed(mut phrases: Vec<String>) -> Option<String> {
+    let last = phrases.pop()?;
+    Some(if phrases.is_empty() {
+        last
+    } else {
+        format!("{} and {last}", phrases.join(", "))
+    })
 }
 
 /// A sentence on the outages and lost writes of a failure drill. It is empty if the rows have no outage.

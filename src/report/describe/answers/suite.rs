@@ -1,8 +1,9 @@
 //! Reports on a suite of benchmark specifications. A comparison has a row for each one, with the greatest gain first.
 
 use super::comparison::{by_pair, differences, side_facts, verdict_tone};
+use super::sentence::listed;
 use super::side_names::SideNames;
-use super::{interval, trials};
+use super::{commands, interval, trials};
 use crate::plan::units;
 use crate::report::describe::distinct;
 use crate::report::document::{ReportSection, ReportTable, Text, Tone};
@@ -59,13 +60,33 @@ pub fn deciding<'a>(pair: &[&'a Comparison]) -> Vec<&'a Comparison> {
     rows
 }
 
-fn headline(rows: &[&Comparison], baseline: &str, candidate: &str) -> Text {
+/// The rows of `pair` that are surely worse, apart from those that decide their specification.
+fn others_worse<'a>(pair: &[&'a Comparison]) -> Vec<&'a Comparison> {
+    let is_other = |row: &&Comparison| !row.main || row.figure() == Figure::P99;
+    pair.iter()
+        .copied()
+        .filter(|row| row.verdict == Verdict::Worse)
+        .filter(is_other)
+        .collect()
+}
+
+/// Whether `other` is about the specification that `row` decides, or about the same group of it.
+fn is_beside(row: &Comparison, other: &Comparison) -> bool {
+    let of_group = row
+        .group
+        .as_ref()
+        .map(|group| format!("{}: {group}", other.name));
+    other.name == row.name || of_group.as_ref() == Some(&row.name)
+}
+
+fn headline(rows: &[&Comparison], pair: &[&Comparison], baseline: &str, candidate: &str) -> Text {
+    let others = others_worse(pair);
     let count = |verdict| rows.iter().filter(|row| row.verdict == verdict).count();
     let better = count(Verdict::Better);
     let worse = count(Verdict::Worse);
     let same = count(Verdict::Same);
     let undecided = count(Verdict::Inconclusive);
-    let tone = match (better, worse, undecided) {
+    let tone = match (better, worse + others.len(), undecided) {
         (0, 1.., _) => Tone::Bad,
         (1.., 0, 0) => Tone::Good,
         (_, _, 0) => Tone::Strong,
@@ -78,10 +99,51 @@ fn headline(rows: &[&Comparison], baseline: &str, candidate: &str) -> Text {
     if undecided > 0 {
         text += &format!("; {undecided} undecided");
     }
+    let in_tests = |rows: &[&Comparison], figure: Figure| {
+        let count = rows.iter().filter(|row| row.figure() == figure).count();
+        let name = if figure == Figure::ServerCpu {
+            "server CPU"
+        } else {
+            figure.title()
+        };
+        (count > 0).then(|| format!("{name} in {count}"))
+    };
+    if let Some(worse) = listed(
+        Figure::ALL
+            .iter()
+            .filter_map(|&figure| in_tests(&others, figure))
+            .collect(),
+    ) {
+        text += &format!(". It has worse {worse}");
+    }
+    let better: Vec<_> = pair
+        .iter()
+        .copied()
+        .filter(|row| row.verdict == Verdict::Better)
+        .collect();
+    if let Some(better) = in_tests(&better, Figure::ServerCpu) {
+        text += &format!(". It uses less {better}");
+    }
     tone.of(text + ".")
 }
 
-fn table(rows: &[&Comparison], runs: &[Run]) -> ReportTable {
+fn table(rows: &[&Comparison], pair: &[&Comparison], result: &ResultFile) -> ReportTable {
+    let has_cpu = pair.iter().any(|row| row.figure() == Figure::ServerCpu);
+    let others = others_worse(pair);
+    let also_worse = |row: &Comparison| {
+        let worse = others
+            .iter()
+            .filter(|other| is_beside(row, other) && other.figure() != Figure::ServerCpu);
+        let mut worse: Vec<_> = worse
+            .map(|other| format!("{} {}", other.title(), or_unknown(other.ratio, change)))
+            .collect();
+        worse.extend(commands::with_verdict(
+            &commands::of_test(&result.command_comparisons, row),
+            Verdict::Worse,
+        ));
+        worse.join(", ")
+    };
+    let has_others = rows.iter().any(|row| !also_worse(row).is_empty());
     let mut table = ReportTable::default();
     for row in rows {
         let figure = row.figure();
@@ -95,7 +157,7 @@ fn table(rows: &[&Comparison], runs: &[Run]) -> ReportTable {
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with(": "))
         };
         let mut verdict = verdict_word(row).to_owned();
-        let mut row_runs = runs.iter().filter(is_of_row);
+        let mut row_runs = result.runs.iter().filter(is_of_row);
         if row_runs.any(|run| run.total.is_client_bound()) {
             verdict += " *";
         }
@@ -107,6 +169,15 @@ fn table(rows: &[&Comparison], runs: &[Run]) -> ReportTable {
         table.figure("change", or_unknown(row.ratio, change));
         table.figure("interval", interval);
         table.words("verdict", verdict_tone(row.verdict).of(verdict));
+        if has_cpu {
+            let cpu = pair
+                .iter()
+                .find(|other| other.figure() == Figure::ServerCpu && is_beside(row, other));
+            table.figure("CPU/op", commands::change(cpu.copied()));
+        }
+        if has_others {
+            table.words("also worse", Tone::Bad.of(also_worse(row)));
+        }
     }
     table
 }
@@ -148,16 +219,17 @@ pub(super) fn describe(result: &ResultFile) -> ReportSection {
         let rows = deciding(&pair);
         section.verdicts.push(headline(
             &rows,
+            &pair,
             names.short(&pair[0].baseline),
             names.short(&pair[0].candidate),
         ));
         section.facts(side_facts(pair[0]));
-        section.table(table(&rows, &result.runs));
+        section.table(table(&rows, &pair, result));
         shown.extend(rows);
     }
     section.paragraph(Tone::Faint.of(format!(
         "Figures are operations a second, unless the row says otherwise, as geometric means of {} a side. The intervals all hold at once with 95% confidence, so the chance of any wrong verdict in the table is under 5%. \
-         \"Same\" means within {}. The result file also compares latency, memory and the server's CPU.",
+         \"Same\" means within {}. The result file has every row.",
         trials(shown.iter().map(|row| row.trials)),
         units::percent(result.comparisons[0].tolerance)
     )));

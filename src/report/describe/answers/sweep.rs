@@ -66,8 +66,10 @@ fn start_row(table: &mut ReportTable, axes: &[&str], cell: &Cell) {
 
 fn speed_table(axes: &[&str], cells: &[&Cell]) -> ReportTable {
     let has_recall = cells.iter().any(|cell| cell.recall.is_some());
-    let has_intervals = cells.iter().any(|cell| cell.low.is_some());
-    let has_margins = cells.iter().any(|cell| cell.ratio_high.is_some());
+    // Where every cell kept its rate, throughput only repeats what was asked for.
+    let kept_rates = cells.iter().all(|cell| cell.kept_rate == Some(true));
+    let has_intervals = !kept_rates && cells.iter().any(|cell| cell.low.is_some());
+    let has_margins = !kept_rates && cells.iter().any(|cell| cell.ratio_high.is_some());
     let has_failures = cells.iter().any(|cell| cell.failed > 0);
     let has_requirements = cells.iter().any(|cell| cell.meets_requirements.is_some());
     let mut table = ReportTable::default();
@@ -91,7 +93,13 @@ fn speed_table(axes: &[&str], cells: &[&Cell]) -> ReportTable {
             let interval = interval(cell.low, cell.high, figures::compact);
             table.figure("95% interval", interval);
         }
-        if cells.len() > 1 {
+        if cells.len() > 1 && kept_rates {
+            let tails = cell.latency_us.p99.zip(cells[0].latency_us.p99);
+            table.figure(
+                "p99 vs first",
+                change(tails.map(|(tail, first)| tail / first)),
+            );
+        } else if cells.len() > 1 {
             table.figure("vs first", change(cell.ratio_to_first));
         }
         if has_margins {

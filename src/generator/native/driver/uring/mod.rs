@@ -10,14 +10,14 @@ use std::mem::ManuallyDrop;
 use std::os::fd::AsRawFd;
 
 use buffers::Buffers;
-use io_uring::types::{CancelBuilder, Fd, Timespec};
+use io_uring::types::{CancelBuilder, Fd, RecvMsgOut, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
 use socket2::Socket;
 
-use super::discard::{Discard, SHORT_READ_BYTES};
-use super::head_start::HeadStart;
+use super::discard::SHORT_READ_BYTES;
+use super::input::Input;
 use super::socket::CLOSED_BY_SERVER;
-use super::{Driver, socket};
+use super::{Driver, socket, timestamps};
 use crate::generator::native::worker::{Action, Supply, Worker};
 use crate::plan::Span;
 use crate::system::clock::{Clock, Instant};
@@ -36,6 +36,7 @@ const RECEIVE: u64 = 1;
 const SEND: u64 = 2;
 const TIMER: u64 = 3;
 const CANCEL: u64 = 4;
+const READABLE: u64 = 5;
 const KIND_BITS: u32 = 3;
 
 /// A connection and which of its sockets, so that a late completion is not taken for a newer one's.
@@ -65,6 +66,8 @@ struct RingSocket {
     is_sending: bool,
     /// Whether the worker asked to write while a send was under way.
     has_more: bool,
+    /// Whether the send under way has had to wait for room in the socket.
+    was_full: bool,
 }
 
 impl RingSocket {
@@ -98,10 +101,15 @@ pub struct Uring {
     /// Deadlines with a timer running, on the system's clock, the earliest last.
     timers: Vec<Instant>,
     timespec: Box<Timespec>,
-    head_start: HeadStart,
-    discard: Discard,
+    input: Input,
+    /// What a receive with a timestamp asks for.
+    message_header: Box<libc::msghdr>,
     /// The tag, result and flags of each completion that was taken off the ring and is not yet handled.
     completions: Vec<(u64, i32, u32)>,
+}
+
+fn kind_of(tag: u64) -> u64 {
+    tag & ((1 << KIND_BITS) - 1)
 }
 
 fn timer_tag(deadline: Instant) -> u64 {
@@ -138,8 +146,8 @@ impl Uring {
             immediate_sends: 0,
             timers: Vec::new(),
             timespec: Box::default(),
-            head_start: HeadStart::default(),
-            discard: Discard::default(),
+            input: Input::default(),
+            message_header: Box::new(timestamps::message_header()),
             completions: Vec::new(),
         })
     }
@@ -216,7 +224,7 @@ impl Uring {
                 Action::Connect(id, endpoint) => {
                     self.sockets
                         .resize_with(self.sockets.len().max(id + 1), RingSocket::default);
-                    match socket::connect(&endpoint) {
+                    match socket::connect(&endpoint, worker.reads_timestamps()) {
                         Ok(socket) => {
                             let writable =
                                 opcode::PollAdd::new(Fd(socket.as_raw_fd()), libc::POLLOUT as u32);
@@ -305,6 +313,8 @@ impl Uring {
     ) -> io::Result<()> {
         let Sending { key, outbox } = &mut self.sendings[slot];
         let key = *key;
+        let is_full =
+            usize::try_from(result).map_or(true, |written| written < outbox.front().len());
         match usize::try_from(result) {
             Ok(written) => {
                 worker.handle_written(written);
@@ -316,8 +326,15 @@ impl Uring {
         let is_done = outbox.is_empty();
         self.send(slot, true)?;
         let current = &mut self.sockets[key.id as usize];
-        if is_done && current.generation == key.generation {
+        if current.generation != key.generation {
+            return Ok(());
+        }
+        current.was_full |= is_full;
+        if is_done {
             current.is_sending = false;
+            if std::mem::take(&mut current.was_full) {
+                worker.handle_drained(self.clock.now());
+            }
             if std::mem::take(&mut current.has_more) {
                 worker.handle_writable(key.id as usize);
             }
@@ -337,17 +354,38 @@ impl Uring {
         };
 
         let fd = Fd(socket.as_raw_fd());
-        let receive = if worker.discards_values(id) {
-            self.discard.value(socket, id, worker, now);
-            opcode::Recv::new(fd, std::ptr::null_mut(), SHORT_READ_BYTES as u32)
-                .buf_group(buffers::GROUP)
-                .build()
-                .flags(squeue::Flags::BUFFER_SELECT)
-        } else {
-            opcode::RecvMulti::new(fd, buffers::GROUP).build()
+        let mut kind = RECEIVE;
+        let receive = match (worker.discards_values(id), worker.reads_timestamps()) {
+            (false, false) => opcode::RecvMulti::new(fd, buffers::GROUP).build(),
+            (false, true) => {
+                opcode::RecvMsgMulti::new(fd, &raw const *self.message_header, buffers::GROUP)
+                    .build()
+            }
+            (true, false) => {
+                self.input.discard.value(socket, id, worker, now);
+                opcode::Recv::new(fd, std::ptr::null_mut(), SHORT_READ_BYTES as u32)
+                    .buf_group(buffers::GROUP)
+                    .build()
+                    .flags(squeue::Flags::BUFFER_SELECT)
+            }
+            // A single receive would need memory of its own for the timestamp, so the short read is a plain call.
+            (true, true) => {
+                kind = READABLE;
+                opcode::PollAdd::new(fd, libc::POLLIN as u32).build()
+            }
         };
-        // SAFETY: it writes only to the registered buffers, which outlive it.
-        unsafe { self.push(&receive.user_data(key.tag(RECEIVE))) }
+        // SAFETY: it writes only to the registered buffers, which outlive it. The kernel copies the message header on
+        // submission, and that is on the heap and never changes.
+        unsafe { self.push(&receive.user_data(key.tag(kind))) }
+    }
+
+    fn readable(&mut self, key: SocketKey, worker: &mut Worker<impl Supply>) -> io::Result<()> {
+        let id = key.id as usize;
+        let Some(socket) = self.sockets[id].socket_of(key) else {
+            return Ok(());
+        };
+        let (_, now) = self.input.read(socket, id, worker, self.clock);
+        self.receive(key, worker, now)
     }
 
     /// Ends a multishot receive, so that values can be discarded between single ones.
@@ -361,7 +399,7 @@ impl Uring {
     fn received(
         &mut self,
         key: SocketKey,
-        result: i32,
+        mut result: i32,
         flags: u32,
         worker: &mut Worker<impl Supply>,
         now: Instant,
@@ -371,11 +409,18 @@ impl Uring {
         if let Some(buffer) = cqueue::buffer_select(flags) {
             if is_current && result > 0 {
                 // SAFETY: this completion reports the buffer and its length, and it is lent only below.
-                worker.handle_input(
-                    id,
-                    unsafe { self.buffers.received(buffer, result as usize) },
-                    now,
-                );
+                let mut bytes = unsafe { self.buffers.received(buffer, result as usize) };
+                let mut unread = Span::ZERO;
+                if worker.reads_timestamps() {
+                    let message = RecvMsgOut::parse(bytes, &self.message_header).map_err(|()| {
+                        io::Error::other("the kernel gave a message without its header")
+                    })?;
+                    let timestamp = timestamps::parse(message.control_data());
+                    unread = self.input.arrivals.unread(timestamp, now, self.clock);
+                    bytes = &bytes[bytes.len() - message.payload_data().len()..];
+                    result = bytes.len() as i32;
+                }
+                worker.handle_input(id, bytes, unread, now);
             }
             self.buffers.lend(buffer);
         }
@@ -432,9 +477,9 @@ impl Uring {
 impl<S: Supply> Driver<S> for Uring {
     fn run_once(&mut self, worker: &mut Worker<S>, clock: Clock) -> io::Result<()> {
         self.clock = clock;
-        let now = self.act(worker)?;
+        let began = self.act(worker)?;
         let mut wanted = 0;
-        if let Some(wake) = self.head_start.wake_time(worker, now) {
+        if let Some(wake) = worker.wake_time(began) {
             self.wake_at(clock.to_system(wake))?;
             wanted = if self.completions.is_empty() {
                 self.immediate_sends + 1
@@ -449,12 +494,25 @@ impl<S: Supply> Driver<S> for Uring {
         self.reap();
         // Completions reaped during this loop wait for the next call, which reads the clock again.
         let count = self.completions.len();
+        if worker.reads_timestamps() {
+            self.input.arrivals.check_wall_clock();
+            // The kernel may hold completions back when it has many, but not when it has only one.
+            if count <= 1
+                && self
+                    .completions
+                    .iter()
+                    .all(|&(tag, ..)| matches!(kind_of(tag), SEND | TIMER))
+            {
+                self.input.arrivals.found_none(began, clock);
+            }
+        }
         for at in 0..count {
             let (tag, result, flags) = self.completions[at];
-            match tag & ((1 << KIND_BITS) - 1) {
+            match kind_of(tag) {
                 RECEIVE => self.received(SocketKey::from_tag(tag), result, flags, worker, now)?,
                 SEND => self.sent((tag >> KIND_BITS) as usize, result, worker)?,
                 CONNECT => self.connected(SocketKey::from_tag(tag), worker, now)?,
+                READABLE => self.readable(SocketKey::from_tag(tag), worker)?,
                 TIMER => self.timers.retain(|&deadline| timer_tag(deadline) != tag),
                 _ => {}
             }
@@ -462,6 +520,10 @@ impl<S: Supply> Driver<S> for Uring {
         self.completions.drain(..count);
         worker.handle_time(now);
         Ok(())
+    }
+
+    fn lacks_timestamps(&self) -> bool {
+        self.input.arrivals.lack_timestamps()
     }
 }
 

@@ -13,7 +13,7 @@ use crate::protocol::encode;
 use crate::system::clock::Instant;
 use crate::workload::field::Saved;
 use crate::workload::program::Save;
-use crate::workload::{Draw, Outbox, Program};
+use crate::workload::{Outbox, Program};
 
 const UNKNOWN_DATABASE: u32 = u32::MAX;
 const ASKING: &[u8] = b"*1\r\n$6\r\nASKING\r\n";
@@ -191,6 +191,10 @@ impl Connection {
             .insert((now + time, execution.ticket.0), execution);
     }
 
+    pub fn paused_operations(&self) -> u64 {
+        self.paused.len() as u64
+    }
+
     /// Ends every pause now.
     pub fn cut_pauses(&mut self, now: Instant) -> Vec<Execution> {
         let paused = std::mem::take(&mut self.paused).into_iter();
@@ -220,14 +224,9 @@ impl Connection {
 
     #[inline]
     pub fn send_batch(&mut self, program: &Program, batch: Batch, now: Instant, out: &mut Outbox) {
-        let draw = Draw {
-            ticket: batch.ticket,
-            start: batch.start,
-            saved: &[],
-        };
         program
             .template(batch.operation)
-            .encode(&draw, batch.count, out);
+            .encode(&batch.draw(), batch.count, out);
         self.flights.push_back(Flight {
             awaited: Awaited::Batch(batch),
             sent: now,
@@ -424,6 +423,7 @@ mod tests {
         ticket: Ticket(10),
         count: 3,
         start: NOW,
+        late: Span::ZERO,
     };
 
     #[test]

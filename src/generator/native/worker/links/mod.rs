@@ -8,6 +8,7 @@ mod failures;
 mod greeting;
 mod health;
 mod opening;
+mod places;
 mod pools;
 mod retries;
 mod roster;
@@ -32,6 +33,7 @@ use window::Released;
 
 use super::settings::Settings;
 use super::timers::LinkAlarm;
+use crate::generator::lateness::Lateness;
 use crate::generator::meter::Meter;
 use crate::generator::outcome::STALL_FACTOR;
 use crate::generator::{Assignment, GroupContext, Pass};
@@ -57,6 +59,8 @@ pub struct Links {
     pub router: Router,
     /// No timeout, reconnection or retry is due before the alarm.
     pub alarm: LinkAlarm,
+    /// Operations waited for the servers until this time, even if a connection had room for them.
+    held_back_until: Instant,
     retries: Retries,
     roster: Roster,
     watchdog: Watchdog,
@@ -72,6 +76,7 @@ impl Links {
             pools: Pools::new(settings.pipeline, planned_silence),
             router: Router::new(&context),
             alarm: LinkAlarm::default(),
+            held_back_until: Instant::ZERO,
             retries: Retries::new(&settings),
             roster: Roster::new(&context.group.load, context.part()),
             watchdog: Watchdog::new(settings.timeout),
@@ -127,6 +132,17 @@ impl Links {
             .min()
     }
 
+    /// How many operations are in a pause between two steps.
+    pub fn paused_operations(&self) -> u64 {
+        if self.context.program.longest_pause.is_zero() {
+            return 0;
+        }
+        self.connections
+            .ids()
+            .map(|id| self.connections[id].paused_operations())
+            .sum()
+    }
+
     /// The latest service time. It is zero if the group has had replies and this worker no success.
     pub fn latest_latency(&self, meter: &Meter) -> Option<Span> {
         match meter.latest_service_time() {
@@ -135,17 +151,48 @@ impl Links {
         }
     }
 
+    /// Notes that operations have waited for the servers until now, although a connection may have had room.
+    pub fn end_wait(&mut self, now: Instant) {
+        self.held_back_until = now;
+    }
+
+    /// Notes whether the servers keep new operations from starting, as by refusing too many.
+    #[inline]
+    pub fn hold_back(&mut self, is_held_back: bool, now: Instant) {
+        if is_held_back {
+            self.held_back_until = Instant::NEVER;
+        } else {
+            self.held_back_until = self.held_back_until.min(now);
+        }
+    }
+
+    /// How late the generator is with operations that are due at `due`, and that it sends on this connection `now`.
+    #[inline]
+    pub fn lateness(&mut self, id: usize, count: u64, due: Instant, now: Instant) -> Lateness {
+        let connection = &mut self.connections[id];
+        let mut vacancy = connection.window.vacancy(count, due);
+        // Nothing had to wait for this connection while another to the same node stood idle.
+        if vacancy.since > due
+            && let Some(&idle) = self.pools[connection.node].idle.front()
+        {
+            let other = self.connections[idle].window.vacancy(1, due);
+            vacancy = std::cmp::min_by_key(vacancy, other, |it| it.prompt_since());
+        }
+        vacancy.not_before(self.held_back_until).fill(due, now)
+    }
+
     /// Takes room in a connection's window for operations that are about to be written.
     #[inline]
-    pub fn occupy(&mut self, id: usize, count: u64, now: Instant) {
+    pub fn occupy(&mut self, id: usize, count: u64, lateness: Lateness, now: Instant) {
         let connection = &mut self.connections[id];
-        connection.window.occupy(count);
+        connection.window.occupy(count, lateness.handed_on);
         self.pools[connection.node].health.sent(count, now);
     }
 
-    /// Frees the room of operations that have left a connection.
+    /// Frees the room of operations that have left a connection. It would have been free `unread` earlier if the
+    /// generator had read their replies at once.
     #[inline]
-    pub fn release(&mut self, id: usize, count: u64, now: Instant) {
+    pub fn release(&mut self, id: usize, count: u64, unread: Span, now: Instant) {
         let connection = &mut self.connections[id];
         if connection.state != State::Ready {
             return;
@@ -153,7 +200,7 @@ impl Links {
         self.pools[connection.node].health.no_longer_owes(count);
         match connection
             .window
-            .release(count, self.settings.window_slides, now)
+            .release(count, self.settings.window_slides, now - unread)
         {
             Released::HasRoom if !connection.is_idle => self.connections.want_write(id),
             Released::QuotaSpent => drop(self.close(id, now)),

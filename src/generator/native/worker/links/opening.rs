@@ -105,6 +105,7 @@ impl Links {
         let window = Window::open(
             self.settings.pipeline as u64,
             self.settings.reconnect_every,
+            self.settings.is_paced,
             now,
         );
         self.connections.mark_ready(id, window);

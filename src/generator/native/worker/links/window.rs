@@ -1,5 +1,8 @@
 //! How many more operations one connection may start.
 
+use super::places::Places;
+use crate::generator::lateness::Vacancy;
+use crate::plan::Span;
 use crate::system::clock::Instant;
 
 #[derive(Debug, Default)]
@@ -7,7 +10,7 @@ pub struct Window {
     depth: u64,
     in_flight: u64,
     room: u64,
-    has_room_since: Instant,
+    places: Option<Box<Places>>,
     /// How many more operations may start before the connection is closed and opened again.
     quota: u64,
 }
@@ -21,13 +24,13 @@ pub enum Released {
 }
 
 impl Window {
-    pub fn open(depth: u64, quota: Option<u64>, now: Instant) -> Window {
+    pub fn open(depth: u64, quota: Option<u64>, is_paced: bool, now: Instant) -> Window {
         let quota = quota.unwrap_or(u64::MAX);
         Window {
             depth,
             in_flight: 0,
             room: depth.min(quota),
-            has_room_since: now,
+            places: is_paced.then(|| Box::new(Places::opened(depth, now))),
             quota,
         }
     }
@@ -42,32 +45,39 @@ impl Window {
         self.in_flight
     }
 
-    /// When the window last went from full to having room. A send's delay before then is due to the
-    /// server, and after then to the generator.
+    /// The place that the last of `count` operations would take, if they are due at `due`.
     #[inline]
-    pub fn has_room_since(&self) -> Instant {
-        self.has_room_since
+    pub fn vacancy(&mut self, count: u64, due: Instant) -> Vacancy {
+        match &mut self.places {
+            Some(places) => places.oldest(self.room + 1 - count, due),
+            None => Vacancy::default(),
+        }
     }
 
+    /// `handed_on` is the lateness that the next operations in these places inherit.
     #[inline]
-    pub fn occupy(&mut self, count: u64) {
+    pub fn occupy(&mut self, count: u64, handed_on: Span) {
         self.room -= count;
         self.quota -= count;
         self.in_flight += count;
+        if let Some(places) = &mut self.places {
+            places.occupy(count, handed_on, self.room);
+        }
     }
 
     /// A window that `slides` has room after each reply. Any other has room only after the whole batch.
+    /// The operations' replies arrived at `since`.
     #[inline]
-    pub fn release(&mut self, count: u64, slides: bool, now: Instant) -> Released {
+    pub fn release(&mut self, count: u64, slides: bool, since: Instant) -> Released {
         self.in_flight -= count;
+        if let Some(places) = &mut self.places {
+            places.release(count, since);
+        }
         if self.in_flight > 0 && !slides {
             return Released::Waiting;
         }
         if self.quota == 0 && self.in_flight == 0 {
             return Released::QuotaSpent;
-        }
-        if self.room == 0 {
-            self.has_room_since = now;
         }
         self.room = (self.depth - self.in_flight).min(self.quota);
         Released::HasRoom
@@ -92,8 +102,8 @@ mod tests {
 
     #[test]
     fn a_batch_has_room_only_after_its_last_reply() {
-        let mut window = Window::open(4, None, NOW);
-        window.occupy(4);
+        let mut window = Window::open(4, None, false, NOW);
+        window.occupy(4, Span::ZERO);
         assert_eq!(
             (window.release(3, false, NOW), window.room()),
             (Released::Waiting, 0)
@@ -106,13 +116,13 @@ mod tests {
 
     #[test]
     fn a_sliding_window_never_passes_its_quota() {
-        let mut window = Window::open(4, Some(5), NOW);
-        window.occupy(4);
+        let mut window = Window::open(4, Some(5), false, NOW);
+        window.occupy(4, Span::ZERO);
         assert_eq!(
             (window.release(3, true, NOW), window.room()),
             (Released::HasRoom, 1)
         );
-        window.occupy(1);
+        window.occupy(1, Span::ZERO);
         assert_eq!(window.release(2, true, NOW), Released::QuotaSpent);
     }
 }

@@ -7,6 +7,7 @@ use intake::Intake;
 use turn::TurnTimer;
 
 use super::settings::Settings;
+use crate::generator::catch_up::CatchUp;
 use crate::generator::load_threads::Turn;
 use crate::generator::{BRIEF_DRAIN, Ending, GroupContext, Outcome, Pass, Pauses};
 use crate::plan::Span;
@@ -64,6 +65,7 @@ pub enum Transition {
 #[derive(Debug, Default)]
 pub struct PassControl {
     pub turn: TurnTimer,
+    pub catch_up: CatchUp,
     pass: Pass,
     phase: PassPhase,
     intake: Intake,
@@ -105,6 +107,8 @@ impl PassControl {
         now: Instant,
     ) -> Transition {
         self.turn = TurnTimer::new(now.max(self.pass.start), turn);
+        self.pass.lengthen(turn.lengthens_pass);
+        self.catch_up.put_off_deadline(turn.lengthens_pass);
         if turn.ends_pass && self.is_sending() {
             return self.stop_sending(now + self.drain_time, service_time, now);
         }

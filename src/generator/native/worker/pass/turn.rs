@@ -6,6 +6,8 @@ use crate::system::clock::Instant;
 
 /// An operation that has waited this many times the latest latency is stalled.
 const STALL_LATENCIES: u64 = 10;
+/// A turn goes on for at most this many times as long as the backlog that it has worked off.
+const DRAIN_PATIENCE: u64 = 10;
 
 #[derive(Debug)]
 pub struct TurnTimer {
@@ -13,6 +15,8 @@ pub struct TurnTimer {
     began: Instant,
     review_at: Instant,
     is_over: bool,
+    /// When the turn's time ran out or its latest stall was seen, and how far behind the schedule the worker was then.
+    backlog: Option<(Instant, Span)>,
 }
 
 impl Default for TurnTimer {
@@ -29,6 +33,7 @@ impl TurnTimer {
             began,
             review_at: turn.until,
             is_over: false,
+            backlog: None,
         }
     }
 
@@ -46,12 +51,27 @@ impl TurnTimer {
 
     /// A turn goes on while an operation is stalled. Holding the others back for it would make one
     /// slow operation pass for a stall of them all.
-    pub fn review(&mut self, now: Instant, latency: Option<Span>, oldest_send: Option<Instant>) {
+    ///
+    /// It also goes on while a backlog shrinks, so that all the harm of a stall lies in one turn. `behind` is how long
+    /// the oldest unsent operation has been due.
+    pub fn review(
+        &mut self,
+        now: Instant,
+        latency: Option<Span>,
+        oldest_send: Option<Instant>,
+        behind: Span,
+    ) {
         let is_stalled = latency.zip(oldest_send).is_some_and(|(latency, sent)| {
             now - sent > (latency * STALL_LATENCIES).max(Turn::REVIEW_PERIOD)
         });
-        let is_too_short = !self.is_over && self.turn.is_too_short(now - self.began, latency);
-        self.is_over = !is_stalled && !is_too_short;
+        if is_stalled {
+            self.backlog = None;
+        }
+        let (since, was_behind) = *self.backlog.get_or_insert((now, behind));
+        let patience = Turn::REVIEW_PERIOD * 2 + (was_behind - behind) * DRAIN_PATIENCE;
+        let is_draining = behind > Turn::REVIEW_PERIOD && now - since <= patience;
+        let is_too_short = self.turn.is_too_short(now - self.began, latency);
+        self.is_over = !is_stalled && (self.is_over || !(is_draining || is_too_short));
         self.review_at = now + Turn::REVIEW_PERIOD;
     }
 }
@@ -64,9 +84,22 @@ mod tests {
     #[test]
     fn a_turn_goes_on_while_an_operation_is_stalled() {
         let mut timer = TurnTimer::new(at(0), Turn::until(at(50)));
-        timer.review(at(50), Some(Span::MILLISECOND), Some(at(30)));
+        timer.review(at(50), Some(Span::MILLISECOND), Some(at(30)), Span::ZERO);
         assert!(!timer.is_over());
-        timer.review(at(51), Some(Span::MILLISECOND), Some(at(50)));
+        timer.review(at(51), Some(Span::MILLISECOND), Some(at(50)), Span::ZERO);
         assert!(timer.is_over());
+    }
+
+    #[test]
+    fn a_turn_goes_on_while_its_backlog_shrinks_and_not_while_it_grows() {
+        let ends_at = |behind: fn(u64) -> u64| {
+            let mut timer = TurnTimer::new(at(0), Turn::until(at(50)));
+            (50..1000).find(|&millis| {
+                timer.review(at(millis), None, None, Span::millis(behind(millis)));
+                timer.is_over()
+            })
+        };
+        assert_eq!(ends_at(|millis| 150 - millis), Some(149));
+        assert_eq!(ends_at(|millis| millis), Some(53));
     }
 }

@@ -50,14 +50,14 @@ impl DeliveryTracker {
         notification: &Notification,
         run_id: u32,
         is_warmup: bool,
-        now: Instant,
+        arrived: Instant,
         recorder: &mut Recorder,
     ) {
         let mut record = |start: Option<Instant>| match start {
             Some(start) => {
                 self.count += 1;
-                self.quiet_since = now;
-                recorder.deliveries.record(now - start, 1);
+                self.quiet_since = arrived;
+                recorder.deliveries.record(arrived - start, 1);
             }
             None => recorder.other_deliveries += 1,
         };
@@ -67,7 +67,7 @@ impl DeliveryTracker {
                 for key in keys.iter().filter_map(Value::bytes) {
                     let stamp = Timestamp::find(key, run_id)
                         .filter(|stamp| stamp.ticket.is_warmup() == is_warmup);
-                    record(stamp.map(|stamp| stamp.due));
+                    record(stamp.map(|stamp| stamp.start));
                 }
             }
             Notification::Moved => {}

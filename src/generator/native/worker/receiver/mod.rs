@@ -11,8 +11,9 @@ use super::links::{Awaited, Links};
 use super::pass::PassControl;
 use super::reader::{Decode, Received, Successes};
 use super::timers::Timers;
-use crate::generator::meter::{Batch, Meter};
+use crate::generator::meter::{Batch, Meter, RoundTrip};
 use crate::generator::{ConnectionFailure, Ending, Pass, Pauses};
+use crate::plan::Span;
 use crate::protocol::{Kind, ProtocolError, excerpt};
 use crate::results::ErrorKind;
 use crate::results::dataset::Neighbours;
@@ -86,6 +87,8 @@ pub struct Receiver<'a> {
     meter: &'a mut Meter,
     timers: &'a mut Timers,
     pass: &'a PassControl,
+    /// How long the bytes that are being handled lay unread.
+    unread: Span,
     /// The first reason to end the run. The replies that follow it are still counted.
     ending: Option<Ending>,
 }
@@ -105,13 +108,21 @@ impl<'a> Receiver<'a> {
             meter,
             timers,
             pass,
+            unread: Span::ZERO,
             ending: None,
         }
     }
 
-    /// Handles the bytes that arrived on a connection.
+    /// Handles the bytes that arrived on a connection, and lay `unread` until `now`.
     #[inline]
-    pub fn receive(mut self, id: usize, bytes: &[u8], now: Instant) -> Option<Ending> {
+    pub fn receive(
+        mut self,
+        id: usize,
+        bytes: &[u8],
+        unread: Span,
+        now: Instant,
+    ) -> Option<Ending> {
+        self.unread = unread;
         let connection = &self.links.connections[id];
         // The driver may have read on before it heard that we closed the connection.
         if !connection.expects_input() {
@@ -254,7 +265,7 @@ impl<'a> Receiver<'a> {
                 &notification,
                 program.run_id,
                 is_warmup,
-                now,
+                now - self.unread,
                 &mut self.meter.recorder,
             );
             return Ok(used);
@@ -345,8 +356,13 @@ impl<'a> Receiver<'a> {
             self.note_replies(id, step, count, true, now);
         }
         self.meter.received(batch.operation, batch.ticket, bytes);
-        self.meter.succeeded(node, batch, found, sent, now);
-        self.links.release(id, count, now);
+        let trip = RoundTrip {
+            sent,
+            read: now,
+            unread: self.unread,
+        };
+        self.meter.succeeded(node, batch, found, trip);
+        self.links.release(id, count, self.unread, now);
     }
 
     /// Takes in the reply to one step of the connection's oldest execution.
@@ -374,10 +390,10 @@ impl<'a> Receiver<'a> {
             let was_waiting = std::mem::take(&mut execution.is_waiting);
             Timestamp::find_all(&received.value, program.run_id, &mut |stamp| {
                 if was_waiting {
-                    execution.begin_at(stamp.due);
+                    execution.begin_at(stamp.start);
                 }
                 if stamp.ticket.is_warmup() == pass.is_warmup {
-                    self.meter.delivered(stamp, now);
+                    self.meter.delivered(stamp, now - self.unread);
                     context
                         .handover(pass)
                         .taken
@@ -441,7 +457,7 @@ impl<'a> Receiver<'a> {
             self.links.connections.want_write(id);
         } else {
             self.meter.stopped_waiting();
-            self.links.release(id, 1, now);
+            self.links.release(id, 1, self.unread, now);
         }
         self.links.note_reply(id, true, self.meter, now);
     }
@@ -457,6 +473,7 @@ impl<'a> Receiver<'a> {
     fn advance(&mut self, id: usize, mut execution: Execution, now: Instant) {
         let program = &self.links.context.program;
         let connection = &mut self.links.connections[id];
+        execution.unread = execution.unread + self.unread;
         if let Some(time) = execution.pause.take()
             && execution.error.is_none()
         {
@@ -466,22 +483,29 @@ impl<'a> Receiver<'a> {
         }
         let node = connection.node;
         let was_aborted = execution.was_aborted;
+        let unread = execution.unread;
         match execution.next(program) {
             Next::Continue => {
+                execution.ready_at = self.links.settings.is_paced.then_some(now);
                 connection.continuing.push_back(execution);
                 self.links.connections.want_write(id);
                 return;
             }
             Next::Succeed => {
                 let found = (execution.hits, execution.misses);
-                let end = now - execution.paused;
+                let trip = RoundTrip {
+                    sent: execution.sent,
+                    read: now - execution.paused,
+                    unread,
+                };
                 self.meter
-                    .succeeded(node, execution.as_batch(), found, execution.sent, end);
+                    .succeeded(node, execution.as_batch(), found, trip);
             }
             Next::StartOver => {
                 let mut again =
                     connection.new_execution(program, execution.as_batch(), execution.sent);
                 again.paused = execution.paused;
+                again.unread = unread;
                 again.is_waiting = false;
                 again.retried_for =
                     b"ABORTED the transaction was still being aborted when the run ended".into();
@@ -495,7 +519,7 @@ impl<'a> Receiver<'a> {
             }
         }
         self.meter.recorder.aborted += u64::from(was_aborted);
-        self.links.release(id, 1, now);
+        self.links.release(id, 1, unread, now);
     }
 }
 
@@ -516,7 +540,7 @@ fn refusal_in(error: &[u8], awaited: Option<Awaited>, is_subscriber: bool) -> Op
 mod tests {
     use super::super::tests::{Parts, at, counted, plan};
     use super::*;
-    use crate::plan::{OnError, Span};
+    use crate::plan::OnError;
 
     fn receive(parts: &mut Parts, state: &mut ReceiverState, bytes: &str) -> Option<Ending> {
         let mut timers = Timers::new(Span::SECOND, at(0));
@@ -527,7 +551,7 @@ mod tests {
             &mut timers,
             &parts.pass,
         )
-        .receive(0, bytes.as_bytes(), at(1))
+        .receive(0, bytes.as_bytes(), Span::ZERO, at(1))
     }
 
     #[test]

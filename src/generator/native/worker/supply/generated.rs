@@ -10,6 +10,7 @@ use super::node_queues::{Drawn, NodeQueues};
 use super::scheduler::Scheduler;
 use crate::generator::meter::Meter;
 use crate::generator::{Ending, Pass};
+use crate::plan::Span;
 use crate::system::clock::Instant;
 use crate::workload::Ticket;
 
@@ -52,6 +53,7 @@ impl Generated {
         room: u64,
         links: &mut Links,
         meter: &mut Meter,
+        pass: &PassControl,
         now: Instant,
     ) -> bool {
         let is_routed = links.router.only_node().is_none();
@@ -62,7 +64,7 @@ impl Generated {
             && !links.has_too_many_retries()
             && let Some(Tickets {
                 first: ticket, due, ..
-            }) = self.scheduler.take(None, 1, now)
+            }) = self.scheduler.take(None, 1, pass.catch_up.reach(now))
         {
             let operation = links.context.program.choose(ticket);
             let to = self.route(operation, ticket, links);
@@ -87,7 +89,7 @@ impl Generated {
 
     fn send_queued(&mut self, node: usize, sender: &mut Sender, pass: &PassControl) {
         let room = self.room(sender, pass);
-        if room == 0 || !self.fill_queue(node, room, sender.links, sender.meter, sender.now) {
+        if room == 0 || !self.fill_queue(node, room, sender.links, sender.meter, pass, sender.now) {
             return;
         }
         while self.room(sender, pass) > 0
@@ -110,7 +112,8 @@ impl Generated {
             && !sender.is_full()
         {
             let most = room.min(sender.links.context.program.operations_within(FILL_BYTES));
-            let Some(mut tickets) = self.scheduler.take(Some(ordinal), most, sender.now) else {
+            let reach = pass.catch_up.reach(sender.now);
+            let Some(mut tickets) = self.scheduler.take(Some(ordinal), most, reach) else {
                 break;
             };
             // Consecutive tickets that chose the same operation are sent in one go.
@@ -142,10 +145,18 @@ impl Supply for Generated {
         self.queues.begin_pass(pass.requests.is_some());
     }
 
+    fn lengthen_pass(&mut self, by: Span) {
+        self.scheduler.lengthen_pass(by);
+    }
+
+    fn oldest_due(&self) -> Instant {
+        self.scheduler.next_due().min(self.queues.oldest_due())
+    }
+
     #[inline]
     fn next_due(&self, links: &Links, meter: &Meter, pass: &PassControl) -> Instant {
         let can_start = links.pools.have_idle_connection()
-            && self.queues.can_take_more(&links.pools)
+            && !self.is_blocked(links)
             && !links.has_too_many_retries()
             && self.vacancies(links, meter, pass) > 0;
         if can_start {
@@ -160,6 +171,11 @@ impl Supply for Generated {
         &self.linger
     }
 
+    #[inline]
+    fn is_blocked(&self, links: &Links) -> bool {
+        !self.queues.can_take_more(&links.pools)
+    }
+
     /// Wakes one idle connection for each node that has something to send.
     #[inline]
     fn wake_connections(
@@ -170,7 +186,8 @@ impl Supply for Generated {
         now: Instant,
     ) -> Option<Ending> {
         let next_due = self.scheduler.next_due();
-        let lingers = self.linger.holds(next_due, now);
+        let reach = pass.catch_up.reach(now);
+        let lingers = self.linger.holds(next_due, reach);
         for node in links.pools.nodes() {
             let Some(&id) = links.pools[node].idle.front() else {
                 continue;
@@ -179,13 +196,13 @@ impl Supply for Generated {
             if lingers && !has_retries && self.queues[node].is_empty() {
                 continue;
             }
-            let is_due = links.router.only_node() == Some(node) && next_due <= now;
+            let is_due = links.router.only_node() == Some(node) && next_due <= reach;
             let room = links.connections[id]
                 .window
                 .room()
                 .min(self.vacancies(links, meter, pass));
             if has_retries
-                || (room > 0 && (is_due || self.fill_queue(node, room, links, meter, now)))
+                || (room > 0 && (is_due || self.fill_queue(node, room, links, meter, pass, now)))
             {
                 links.pools[node].idle.pop_front();
                 links.connections[id].is_idle = false;

@@ -19,6 +19,7 @@ use super::pass::PassControl;
 use super::sender::Sender;
 use crate::generator::meter::Meter;
 use crate::generator::{Ending, Pass};
+use crate::plan::Span;
 use crate::results::replay::ReplayResult;
 use crate::system::clock::Instant;
 
@@ -34,10 +35,19 @@ pub trait Supply {
 
     fn begin_pass(&mut self, pass: Pass, links: &Links);
 
+    /// Lets operations fall due for this much longer. A recording cannot go on, so a pass with one is never lengthened.
+    fn lengthen_pass(&mut self, _by: Span) {}
+
+    /// When the oldest operation that is not yet sent was due, or will be.
+    fn oldest_due(&self) -> Instant;
+
     /// When the next operation that could be sent falls due.
     fn next_due(&self, links: &Links, meter: &Meter, pass: &PassControl) -> Instant;
 
     fn linger(&self) -> &Linger;
+
+    /// Whether so much waits for some node or connection that operations for the others cannot start either.
+    fn is_blocked(&self, links: &Links) -> bool;
 
     /// Asks for a write on the connections that have something to send now.
     fn wake_connections(
@@ -97,6 +107,7 @@ pub trait Supply {
 
     /// Moves the work of each node whose keys are served elsewhere now. That also ends the node's outage.
     fn follow_topology(&mut self, links: &mut Links, now: Instant) {
+        links.end_wait(now);
         self.resize(links.pools.nodes().len());
         for node in links.pools.nodes() {
             if links.pools[node].is_loaded {

@@ -63,6 +63,11 @@ impl NodeQueues {
         self.queues.iter().all(VecDeque::is_empty)
     }
 
+    pub fn oldest_due(&self) -> Instant {
+        let due = self.queues.iter().filter_map(|queue| queue.front()?.due);
+        due.min().unwrap_or(Instant::NEVER)
+    }
+
     pub fn drain(&mut self) -> impl Iterator<Item = Drawn> {
         self.queues.iter_mut().flat_map(|queue| queue.drain(..))
     }

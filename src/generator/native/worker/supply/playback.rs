@@ -121,6 +121,12 @@ impl Playback {
         }
     }
 
+    /// When the oldest operation that is not yet sent was due, or will be.
+    pub fn oldest_due(&self) -> Instant {
+        self.next_due()
+            .min(self.pass.start + self.queues.oldest_due())
+    }
+
     /// The next operation, if it is due, with the bytes from its start. With `may_wait`, this blocks on the feed.
     #[inline(always)]
     fn peek(&mut self, now: Instant, may_wait: bool) -> Option<(&Encoded, &[u8])> {

@@ -81,9 +81,13 @@ impl Supply for Recorded {
         };
     }
 
+    fn oldest_due(&self) -> Instant {
+        self.playback.oldest_due()
+    }
+
     #[inline]
     fn next_due(&self, links: &Links, _meter: &Meter, pass: &PassControl) -> Instant {
-        if can_deal(links, pass) && !self.playback.is_full(links.pools.concurrency()) {
+        if can_deal(links, pass) && !self.is_blocked(links) {
             self.playback.next_due()
         } else {
             Instant::NEVER
@@ -95,6 +99,11 @@ impl Supply for Recorded {
         &self.linger
     }
 
+    #[inline]
+    fn is_blocked(&self, links: &Links) -> bool {
+        self.playback.is_full(links.pools.concurrency())
+    }
+
     fn wake_connections(
         &mut self,
         links: &mut Links,
@@ -102,12 +111,13 @@ impl Supply for Recorded {
         pass: &PassControl,
         now: Instant,
     ) -> Option<Ending> {
-        if !can_deal(links, pass) || self.linger.holds(self.playback.next_due(), now) {
+        let reach = pass.catch_up.reach(now);
+        if !can_deal(links, pass) || self.linger.holds(self.playback.next_due(), reach) {
             return None;
         }
         let unsendable = self
             .playback
-            .deal(now, links.pools.concurrency(), |first, bytes| {
+            .deal(reach, links.pools.concurrency(), |first, bytes| {
                 choose_connection(first, bytes, links)
             });
         for id in self.playback.release() {

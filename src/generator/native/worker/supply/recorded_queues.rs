@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 
 use super::super::execution::RecordedOperation;
+use crate::plan::Span;
 use crate::traffic::feed::Encoded;
 
 /// A connection keeps no more space than this while nothing waits for it.
@@ -66,6 +67,14 @@ impl RecordedQueues {
     #[inline]
     pub fn first(&self, connection: usize) -> Option<Encoded> {
         Some(self.all.get(connection)?.commands.front()?.0)
+    }
+
+    pub fn oldest_due(&self) -> Span {
+        let firsts = self.all.iter().filter_map(|queue| queue.commands.front());
+        firsts
+            .map(|(command, _)| command.due)
+            .min()
+            .unwrap_or(Span::FOREVER)
     }
 
     /// Takes up to `most` single commands that are counted and timed as the first one is. Returns how many.

@@ -107,6 +107,13 @@ impl Scheduler {
         scheduler
     }
 
+    pub fn lengthen_pass(&mut self, by: Span) {
+        if self.count_ends_at == self.pass.expires_at() {
+            self.count_ends_at = self.count_ends_at + by;
+        }
+        self.pass.lengthen(by);
+    }
+
     /// Claims shrink toward the end, so that a slow thread does not leave a long tail.
     fn claim(&self) -> TicketStream {
         let Some(shared) = &self.claims_from else {

@@ -1,6 +1,7 @@
 //! A recorded operation that fell due and cannot be sent to this target.
 
 use crate::generator::meter::Batch;
+use crate::plan::Span;
 use crate::results::replay::SkipReason;
 use crate::system::clock::Instant;
 use crate::workload::{Program, Ticket};
@@ -19,6 +20,7 @@ impl Unsendable {
             ticket: Ticket::new(self.pattern.into(), 0, false),
             count: 1,
             start: self.due,
+            late: Span::ZERO,
         }
     }
 

@@ -1,0 +1,157 @@
+//! What a run measured in each of its turns, added up by whether the turn counts in verdicts.
+
+use std::ops::Range;
+
+use crate::plan::Span;
+use crate::results::figures::CountedTurns;
+use crate::results::totals::Totals;
+use crate::system::clock::Instant;
+
+/// The turns in reserve count if fewer than one turn in so many was undisturbed.
+const RAREST_UNDISTURBED: u64 = 10;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Standing {
+    Counted,
+    /// The turn was disturbed, but less than most that were.
+    InReserve,
+    LeftOut,
+}
+
+/// The verdict on a run's latest turn.
+#[derive(Debug, Clone, Copy)]
+pub struct Ruling {
+    pub standing: Standing,
+    /// Whether the machine took this run's own cores, and not only another side's.
+    pub was_disturbed: bool,
+    /// The CPU time of the servers in the turn, or zero if that is unknown.
+    pub server_time: Span,
+}
+
+/// What one of the plan's groups and its companion measured in some turns.
+#[derive(Debug, Clone, Default)]
+pub struct GroupTurns {
+    /// The totals without the turns' lead-ins.
+    pub steady: Totals,
+    /// The operations that succeeded, with those of the lead-ins.
+    pub ok: u64,
+}
+
+/// One or more turns.
+#[derive(Debug, Clone, Default)]
+pub struct TurnSum {
+    pub groups: Vec<GroupTurns>,
+    /// When each turn began and ended.
+    pub spans: Vec<Range<Instant>>,
+    server_time: Span,
+}
+
+impl TurnSum {
+    pub fn group(&mut self, index: usize) -> &mut GroupTurns {
+        self.groups
+            .resize_with(self.groups.len().max(index + 1), GroupTurns::default);
+        &mut self.groups[index]
+    }
+
+    fn add(&mut self, other: TurnSum) {
+        for (index, theirs) in other.groups.iter().enumerate() {
+            let ours = self.group(index);
+            ours.steady.add(&theirs.steady);
+            ours.ok += theirs.ok;
+        }
+        self.spans.extend(other.spans);
+        self.server_time = self.server_time + other.server_time;
+    }
+
+    /// The successes of the group with this index or, with `None`, of all groups.
+    fn ok(&self, group: Option<usize>) -> u64 {
+        let groups = self.groups.iter().enumerate();
+        let wanted = groups.filter(|&(index, _)| group.is_none_or(|group| group == index));
+        wanted.map(|(_, turns)| turns.ok).sum()
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct TurnLog {
+    /// The latest turn, until there is a ruling on it.
+    latest: Option<TurnSum>,
+    counted: TurnSum,
+    reserve: TurnSum,
+    left_out: TurnSum,
+    disturbed: u64,
+    includes_disturbed: bool,
+    /// How much longer the pass was made.
+    pub made_up: Span,
+}
+
+impl TurnLog {
+    /// Takes in a turn. It counts unless a ruling follows that says otherwise.
+    pub fn add(&mut self, turn: TurnSum) {
+        if let Some(earlier) = self.latest.replace(turn) {
+            self.counted.add(earlier);
+        }
+    }
+
+    pub fn rule(&mut self, ruling: Ruling) {
+        let Some(mut turn) = self.latest.take() else {
+            return;
+        };
+        turn.server_time = ruling.server_time;
+        self.disturbed += u64::from(ruling.was_disturbed);
+        match ruling.standing {
+            Standing::Counted => self.counted.add(turn),
+            Standing::InReserve => self.reserve.add(turn),
+            Standing::LeftOut => self.left_out.add(turn),
+        }
+    }
+
+    /// Decides whether the turns in reserve count. Call it once the pass is over.
+    pub fn close(&mut self) {
+        self.counted.add(self.latest.take().unwrap_or_default());
+        let reserve = std::mem::take(&mut self.reserve);
+        let all = self.counted.spans.len() + reserve.spans.len() + self.left_out.spans.len();
+        self.includes_disturbed = self.counted.spans.len() as u64 * RAREST_UNDISTURBED < all as u64;
+        match self.includes_disturbed {
+            true => self.counted.add(reserve),
+            false => self.left_out.add(reserve),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.counted.spans.is_empty()
+    }
+
+    pub fn turns_left_out(&self) -> u64 {
+        self.left_out.spans.len() as u64
+    }
+
+    /// The totals whose latencies count, for the group with this index.
+    pub fn steady(&self, group: usize) -> Option<&Totals> {
+        Some(&self.counted.groups.get(group)?.steady)
+    }
+
+    /// The share of the servers' CPU time that fell in the turns that count, if the kernel told it.
+    pub fn counted_share_of_cpu(&self) -> Option<f64> {
+        let all = self.counted.server_time + self.left_out.server_time;
+        (!self.counted.server_time.is_zero())
+            .then(|| self.counted.server_time.as_seconds() / all.as_seconds())
+    }
+
+    /// Describes the turns that count, for the group with this index or for all. `measured` is the measured time.
+    pub fn describe(&self, group: Option<usize>, measured: Range<Instant>) -> CountedTurns {
+        let left_out = self
+            .left_out
+            .spans
+            .iter()
+            .map(|turn| turn.end.min(measured.end) - turn.start);
+        CountedTurns {
+            ok: self.counted.ok(group),
+            seconds: left_out
+                .fold(measured.end - measured.start, |left, time| left - time)
+                .as_seconds(),
+            made_up_seconds: self.made_up.as_seconds(),
+            disturbed: self.disturbed,
+            includes_disturbed: self.includes_disturbed,
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The kernel's account of threads and processes: how long each has run, and has waited for a core.
+//!
+//! Only Linux gives it. Elsewhere, and for a process that has ended or is hidden, each function returns nothing.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use crate::plan::Span;
+
+/// A thread, by the id of its process and its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Thread {
+    pub process: u32,
+    pub id: u32,
+}
+
+/// A thread's running totals.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct ThreadTimes {
+    pub running: Span,
+    /// The time that the thread was ready to run and had no core.
+    pub waiting: Span,
+}
+
+/// Some fields of proc_pid_stat(5).
+#[derive(Debug, Clone)]
+pub struct Stat {
+    pub name: String,
+    pub parent: u32,
+    pub group: u32,
+    /// The page faults of the children that have ended and been waited for. Every such child adds some.
+    pub faults_of_children: u64,
+    /// The CPU time, in clock ticks.
+    pub ticks: u64,
+    /// Whether children that end vanish at once, and leave no trace in `faults_of_children`.
+    pub ignores_children: bool,
+    /// The core that the thread last ran on.
+    pub core: u32,
+}
+
+fn read_times(path: &str) -> Option<ThreadTimes> {
+    let text = fs::read_to_string(path).ok()?;
+    let mut times = text.split(' ').map(|field| field.parse().ok().map(Span));
+    Some(ThreadTimes {
+        running: times.next()??,
+        waiting: times.next()??,
+    })
+}
+
+fn read_stat(path: &str) -> Option<Stat> {
+    let text = String::from_utf8_lossy(&fs::read(path).ok()?).into_owned();
+    let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
+    let fields: Vec<_> = rest.split_whitespace().collect();
+    // The manual numbers the fields from 1, and the name is the second.
+    let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+    Some(Stat {
+        name: name.into(),
+        parent: field(4)? as u32,
+        group: field(5)? as u32,
+        faults_of_children: field(11)?,
+        ticks: field(14)? + field(15)?,
+        ignores_children: field(33)? & 1 << (libc::SIGCHLD - 1) != 0,
+        core: field(39)? as u32,
+    })
+}
+
+/// The numbers that name entries of a folder.
+fn ids_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+impl Thread {
+    pub fn times(self) -> Option<ThreadTimes> {
+        read_times(&format!(
+            "/proc/{}/task/{}/schedstat",
+            self.process, self.id
+        ))
+    }
+
+    pub fn stat(self) -> Option<Stat> {
+        read_stat(&format!("/proc/{}/task/{}/stat", self.process, self.id))
+    }
+}
+
+pub fn processes() -> impl Iterator<Item = u32> {
+    ids_in("/proc")
+}
+
+pub fn threads_of(process: u32) -> impl Iterator<Item = Thread> {
+    ids_in(&format!("/proc/{process}/task")).map(move |id| Thread { process, id })
+}
+
+pub fn stat_of(process: u32) -> Option<Stat> {
+    read_stat(&format!("/proc/{process}/stat"))
+}
+
+/// The id that was last given to a new process or thread.
+pub fn newest_id() -> Option<u32> {
+    let text = fs::read_to_string("/proc/loadavg").ok()?;
+    text.split_whitespace().nth(4)?.parse().ok()
+}
+
+/// The time for which a hypervisor has kept each core from running, by the core's number. It grows in clock ticks.
+pub fn stolen_times() -> BTreeMap<u32, Span> {
+    let text = fs::read_to_string("/proc/stat").unwrap_or_default();
+    let tick = Span::SECOND / rustix::param::clock_ticks_per_second();
+    let of_core = |line: &str| {
+        let mut fields = line.strip_prefix("cpu")?.split(' ');
+        Some((
+            fields.next()?.parse().ok()?,
+            tick * fields.nth(7)?.parse::<u64>().ok()?,
+        ))
+    };
+    text.lines().filter_map(of_core).collect()
+}
+
+/// How long the calling thread has waited for a core while ready to run.
+pub fn thread_starvation() -> Option<Span> {
+    Some(read_times("/proc/thread-self/schedstat")?.waiting)
+}
+
+/// The id of the calling thread.
+pub fn thread_id() -> Option<u32> {
+    let path = fs::read_link("/proc/thread-self").ok()?;
+    path.file_name()?.to_str()?.parse().ok()
+}
+
+/// The exact CPU time of a process, with that of its threads that have ended.
+#[cfg(target_os = "linux")]
+pub fn cpu_time_of(process: u32) -> Option<Span> {
+    let mut clock = 0;
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: each call writes only to the variable that it is given.
+    let has_time = unsafe {
+        libc::clock_getcpuclockid(process as libc::pid_t, &raw mut clock) == 0
+            && libc::clock_gettime(clock, &raw mut time) == 0
+    };
+    has_time.then(|| Span::seconds(time.tv_sec as u64) + Span(time.tv_nsec as u64))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn cpu_time_of(_process: u32) -> Option<Span> {
+    None
+}
