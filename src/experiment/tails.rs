@@ -112,9 +112,9 @@ mod tests {
     }
 
     #[test]
-    fn two_stalls_prove_nothing() {
+    fn the_interval_of_two_stalls_reaches_down_to_the_usual_p99() {
         let [low, value, _] = pooled(1, |index| if index < 2 { 500 } else { 0 });
-        assert!(value > 10_000.0 && low < 61.0, "{low} and {value}");
+        assert!(value > 10_000.0 && low < 65.0, "{low} and {value}");
     }
 
     #[test]

@@ -116,8 +116,8 @@ mod tests {
     #[test]
     fn a_stall_is_worked_off_at_twice_the_speed() {
         let catch_up = after_stall(Instant::NEVER);
-        let send_times = [100, 104, 120, 130].map(|due| catch_up.send_time(at(due)));
-        assert_eq!(send_times, [110, 112, 120, 130].map(at));
+        let send_times = [102, 104, 120, 130].map(|due| catch_up.send_time(at(due)));
+        assert_eq!(send_times, [111, 112, 120, 130].map(at));
         assert_eq!(catch_up.reach(at(112)), at(104));
         assert_eq!(catch_up.send_time(Instant::NEVER), Instant::NEVER);
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 use serde_json::Value;
 
 use crate::support::{Certificates, Output, Redis, respbench, wait_until};
@@ -22,6 +22,8 @@ fn pop_while_stopped(redis: &Redis, flags: &str) -> Output {
         client.info_number("blocked_clients") == 1
     });
     running.signal(Signal::STOP);
+    let id = Pid::from_raw(running.id() as i32).unwrap();
+    waitpid(Some(id), WaitOptions::UNTRACED).unwrap();
     client.call(&["LPUSH", "jobs", "job"]);
     std::thread::sleep(STOPPED_FOR);
     running.signal(Signal::CONT);
@@ -72,7 +74,7 @@ fn without_timestamps_the_wait_counts_and_the_report_names_the_clock() {
 
 #[test]
 fn a_closed_loop_is_timed_by_the_generator_and_has_no_seen_latency() {
-    let run = respbench("run --embedded -t ping -n 100")
+    let run = respbench("run --embedded -t get -n 100")
         .json()
         .run()
         .succeeds()

@@ -31,6 +31,7 @@ fn figures_of_a_plain_load() -> impl Iterator<Item = Figure> {
         Recall,
         BuildTime,
         IndexMemory,
+        ServerTime,
     ];
     Figure::ALL
         .iter()

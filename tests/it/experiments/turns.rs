@@ -140,7 +140,7 @@ fn queues_and_subscribers_take_turns_and_lose_nothing() {
     let twins = "--spawn redis-server --spawn redis-server --rate 2k -n 400";
     for (load, kind, count) in [
         ("--queue list --consumers 4 --work 1ms", "queue", "consumed"),
-        ("-t publish --subscribers 1", "pubsub", "delivered"),
+        ("--subscribers 1", "pubsub", "delivered"),
     ] {
         for run in compare(&format!("{twins} {load}")).runs() {
             assert!(

@@ -1,7 +1,7 @@
 //! Says which commands of a mix or a replay got slower or faster.
 
-use super::comparison::verdict_tone;
 use super::sentence::listed;
+use super::verdict_tone;
 use crate::report::describe::distinct;
 use crate::report::document::{ReportTable, Text};
 use crate::report::figures::{self, or_unknown};

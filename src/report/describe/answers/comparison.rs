@@ -1,7 +1,7 @@
 //! A comparison's sentences, and its tables.
 
 use super::side_names::SideNames;
-use super::{commands, interval, sentence, trials};
+use super::{commands, interval, sentence, trials, verdict_tone};
 use crate::plan::units;
 use crate::report::describe::{distinct, drill};
 use crate::report::document::{Facts, ReportSection, ReportTable, Text, Tone};
@@ -9,15 +9,6 @@ use crate::report::figures::{self, or_unknown, plural};
 use crate::results::answers::{Difference, Figure, Verdict};
 use crate::results::labels::SIDE;
 use crate::results::{Comparison, ResultFile};
-
-pub fn verdict_tone(verdict: Verdict) -> Tone {
-    match verdict {
-        Verdict::Better => Tone::Good,
-        Verdict::Worse => Tone::Bad,
-        Verdict::Same => Tone::Plain,
-        Verdict::Inconclusive => Tone::Caution,
-    }
-}
 
 /// Groups the rows by their pair of baseline and candidate.
 pub fn by_pair(all: &[Comparison]) -> Vec<Vec<&Comparison>> {

@@ -14,7 +14,7 @@ use crate::plan::setting::BUDGET;
 use crate::plan::units::grouped;
 use crate::report::document::{Block, ColumnKind, Facts, ReportSection, ReportTable, Text, Tone};
 use crate::report::figures::{self, UNKNOWN, plural};
-use crate::results::answers::{GroupFigures, Stop};
+use crate::results::answers::{GroupFigures, Stop, Verdict};
 use crate::results::labels::AGAINST;
 use crate::results::{Comparison, Explanation, ResultFile, Run, Status, Sweep};
 
@@ -194,6 +194,15 @@ fn unfinished(runs: &[Run]) -> Vec<Text> {
         texts.push(Tone::Caution.of("Interrupted: this covers only the part that ran."));
     }
     texts
+}
+
+pub fn verdict_tone(verdict: Verdict) -> Tone {
+    match verdict {
+        Verdict::Better => Tone::Good,
+        Verdict::Worse => Tone::Bad,
+        Verdict::Same => Tone::Plain,
+        Verdict::Inconclusive => Tone::Caution,
+    }
 }
 
 /// Formats a confidence interval as `low–high`.

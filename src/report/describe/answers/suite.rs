@@ -1,9 +1,9 @@
 //! Reports on a suite of benchmark specifications. A comparison has a row for each one, with the greatest gain first.
 
-use super::comparison::{by_pair, differences, side_facts, verdict_tone};
+use super::comparison::{by_pair, differences, side_facts};
 use super::sentence::listed;
 use super::side_names::SideNames;
-use super::{commands, interval, trials};
+use super::{commands, interval, trials, verdict_tone};
 use crate::plan::units;
 use crate::report::describe::distinct;
 use crate::report::document::{ReportSection, ReportTable, Text, Tone};

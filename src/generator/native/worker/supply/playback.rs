@@ -45,7 +45,7 @@ pub struct Playback {
     pub queues: RecordedQueues,
     /// Whether the thread that reads the recording has fallen behind a closed loop.
     is_starved: bool,
-    /// The connections that wait for the reading thread to make up their batch.
+    /// The connections that wait for the next turn, or for the reading thread to make up their batch.
     held: BTreeSet<usize>,
     /// Why the recording could not be read to its end.
     read_failure: Option<String>,
@@ -257,10 +257,12 @@ impl Playback {
         self.replaced_scripts -= u64::from(head.replaced_scripts);
     }
 
-    /// Whether a connection with this much room is to wait for a full batch, as it would with any other source.
+    /// Whether a connection with this much room is to wait: for the next turn, or for a full batch, as it would with any
+    /// other source.
     #[inline]
-    pub fn holds(&mut self, connection: usize, room: u64) -> bool {
-        let holds = self.is_starved && (self.queues.commands_for(connection) as u64) < room;
+    pub fn holds(&mut self, connection: usize, room: u64, is_turn_over: bool) -> bool {
+        let holds =
+            is_turn_over || self.is_starved && (self.queues.commands_for(connection) as u64) < room;
         if holds {
             self.held.insert(connection);
         }

@@ -136,13 +136,15 @@ impl Supply for Recorded {
 
     fn send(&mut self, sender: &mut Sender, pass: &PassControl) {
         let Sender { id, now, .. } = *sender;
-        if self.playback.holds(id, sender.connection().window.room()) {
+        if self
+            .playback
+            .holds(id, sender.connection().window.room(), pass.turn.is_over())
+        {
             return;
         }
         let settings = sender.links.settings;
         let queues = &mut self.playback.queues;
         while let room @ 1.. = sender.connection().window.room()
-            && !pass.turn.is_over()
             && let Some(first) = queues.first(id)
         {
             if sender.is_full() {
