@@ -93,7 +93,7 @@ pub mod internals {
             pub use crate::experiment::pair::VerdictRules;
         }
         pub mod regression {
-            pub use crate::experiment::regression::{Limit, gate};
+            pub use crate::experiment::regression::{Limit, apply, gate};
         }
         pub mod saved {
             pub use crate::experiment::saved::compare;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::mem::take;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use crate::engine::Inputs;
 use crate::error::{Result, usage};
@@ -158,7 +159,9 @@ impl PlanBuilder {
     }
 
     pub(super) fn seed(&self) -> u64 {
-        self.seed.unwrap_or_else(random_seed)
+        // One default serves the whole command, so that the sides of an experiment draw the same load.
+        static DEFAULT: LazyLock<u64> = LazyLock::new(random_seed);
+        self.seed.unwrap_or(*DEFAULT)
     }
 
     /// Works out the target's address, protocol, layout and credentials. Call this first, since other defaults
@@ -243,10 +246,7 @@ impl PlanBuilder {
             group.prepare.set(Prepare::Prefill, prefills);
             // Each test gets a different seed. Otherwise a GET would draw the keys of the SET before it, and never
             // miss.
-            group.data.seed = match self.seed {
-                Some(seed) => seed.wrapping_add(plans.len() as u64),
-                None => random_seed(),
-            };
+            group.data.seed = self.seed().wrapping_add(plans.len() as u64);
             if !plans.is_empty() {
                 plan.prepare.set(Prepare::Flush, false);
                 group.prepare.set_setup(Vec::new());

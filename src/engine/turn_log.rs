@@ -7,12 +7,11 @@ use crate::results::figures::CountedTurns;
 use crate::results::totals::Totals;
 use crate::system::clock::Instant;
 
-/// The turns in reserve count if fewer than one turn in so many was undisturbed.
-const RAREST_UNDISTURBED: u64 = 10;
-
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Standing {
     Counted,
+    /// The turn holds an event of a server's own, and so is never left out.
+    Exempt,
     /// The turn was disturbed, but less than most that were.
     InReserve,
     LeftOut,
@@ -63,6 +62,24 @@ impl TurnSum {
         self.server_time = self.server_time + other.server_time;
     }
 
+    fn time(&self) -> Span {
+        self.spans
+            .iter()
+            .fold(Span::ZERO, |sum, turn| sum + (turn.end - turn.start))
+    }
+
+    /// Keeps this share of everything in the turns, and returns the rest of their time and of the servers' CPU time.
+    fn thin(&mut self, share: f64) -> (Span, Span) {
+        for group in &mut self.groups {
+            group.steady.thin_latencies(share);
+            group.ok = (group.ok as f64 * share).round() as u64;
+        }
+        let rest_of = |time: Span| Span::from(time.as_seconds() * (1.0 - share));
+        let rest = (rest_of(self.time()), rest_of(self.server_time));
+        self.server_time = self.server_time - rest.1;
+        rest
+    }
+
     /// The successes of the group with this index or, with `None`, of all groups.
     fn ok(&self, group: Option<usize>) -> u64 {
         let groups = self.groups.iter().enumerate();
@@ -76,10 +93,14 @@ pub struct TurnLog {
     /// The latest turn, until there is a ruling on it.
     latest: Option<TurnSum>,
     counted: TurnSum,
+    exempt: TurnSum,
+    /// The part of the exempt turns' time that does not count.
+    thinned_out: Span,
     reserve: TurnSum,
     left_out: TurnSum,
     disturbed: u64,
-    includes_disturbed: bool,
+    /// Whether the turns in reserve count.
+    pub includes_disturbed: bool,
     /// How much longer the pass was made.
     pub made_up: Span,
 }
@@ -100,21 +121,30 @@ impl TurnLog {
         self.disturbed += u64::from(ruling.was_disturbed);
         match ruling.standing {
             Standing::Counted => self.counted.add(turn),
+            Standing::Exempt => self.exempt.add(turn),
             Standing::InReserve => self.reserve.add(turn),
             Standing::LeftOut => self.left_out.add(turn),
         }
     }
 
-    /// Decides whether the turns in reserve count. Call it once the pass is over.
+    /// Adds up the turns that count. Call it once the pass is over.
     pub fn close(&mut self) {
         self.counted.add(self.latest.take().unwrap_or_default());
         let reserve = std::mem::take(&mut self.reserve);
-        let all = self.counted.spans.len() + reserve.spans.len() + self.left_out.spans.len();
-        self.includes_disturbed = self.counted.spans.len() as u64 * RAREST_UNDISTURBED < all as u64;
         match self.includes_disturbed {
             true => self.counted.add(reserve),
             false => self.left_out.add(reserve),
         }
+        // Only a share of the ordinary turns count. A server's own events would weigh too much beside them if they
+        // counted in full.
+        let mut exempt = std::mem::take(&mut self.exempt);
+        let (kept, lost) = (self.counted.time(), self.left_out.time());
+        if !kept.is_zero() && !lost.is_zero() {
+            let (time, server_time) = exempt.thin(kept.as_seconds() / (kept + lost).as_seconds());
+            self.thinned_out = time;
+            self.left_out.server_time = self.left_out.server_time + server_time;
+        }
+        self.counted.add(exempt);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -147,11 +177,51 @@ impl TurnLog {
         CountedTurns {
             ok: self.counted.ok(group),
             seconds: left_out
-                .fold(measured.end - measured.start, |left, time| left - time)
+                .fold(
+                    measured.end - measured.start - self.thinned_out,
+                    |left, time| left - time,
+                )
                 .as_seconds(),
             made_up_seconds: self.made_up.as_seconds(),
             disturbed: self.disturbed,
             includes_disturbed: self.includes_disturbed,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_servers_own_stall_keeps_its_share_when_other_turns_are_left_out() {
+        let mut log = TurnLog::default();
+        let at = |millis| Instant::after_zero(Span::millis(millis));
+        for index in 0..100 {
+            let (standing, latency) = match index {
+                0..4 => (Standing::Exempt, Span::millis(9)),
+                _ if index % 2 == 0 => (Standing::LeftOut, Span::millis(3)),
+                _ => (Standing::Counted, Span::micros(50)),
+            };
+            let mut turn = TurnSum::default();
+            turn.spans.push(at(10 * index)..at(10 * index + 10));
+            turn.group(0).ok = 100;
+            turn.group(0).steady.latencies.record(latency, 100);
+            log.add(turn);
+            log.rule(Ruling {
+                standing,
+                was_disturbed: false,
+                server_time: Span::MILLISECOND,
+            });
+        }
+        log.close();
+        let latencies = &log.steady(0).unwrap().latencies;
+        let is_stalled = |percentile| latencies.percentile(percentile) > Some(Span::MILLISECOND);
+        assert_eq!([95.9, 96.1].map(is_stalled), [false, true]);
+        let counted = log.describe(None, at(0)..at(1000));
+        assert_eq!(
+            (counted.ok, counted.seconds, log.counted_share_of_cpu()),
+            (5000, 0.5, Some(0.5))
+        );
     }
 }

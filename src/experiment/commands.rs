@@ -49,12 +49,12 @@ impl<'a> TestPair<'a> {
 
     /// Makes the rows of each command. They share one part of the pair's risk of a wrong verdict, however many they are.
     pub fn command_rows(&self, pairs: usize, rules: VerdictRules) -> Vec<Comparison> {
-        let has_one_clock = self.has_one_clock();
+        let compares_latency = !self.needs_seen_latency();
         let value = |name, figure, sample| read(figure, find(sample, name)?);
         let mut wanted = Vec::new();
         for name in self.commands() {
             let has = |&figure: &Figure| {
-                (has_one_clock || figure == Figure::ServerTime)
+                (compares_latency || figure == Figure::ServerTime)
                     && self
                         .all_samples()
                         .all(|sample| value(name, figure, sample).is_some())

@@ -171,6 +171,9 @@ impl Turns {
                         ));
                         refusals += 1;
                     }
+                    Err(Halt::SameKeys(index)) => {
+                        entrants[index].plan = seeded(&entrants[index].plan, index);
+                    }
                     Err(Halt::Obstacle(obstacle)) => {
                         self.give_up(obstacle);
                         return Ok(None);

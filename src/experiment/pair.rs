@@ -9,14 +9,15 @@ use super::looks::Look;
 use super::recall::{Recall, recalls_less};
 use super::setup::setup_changes;
 use super::stats::{Estimate, RISK, median};
-use super::{tails, words};
-use crate::analysis::gate;
+use super::tails::PooledTail;
+use super::words;
+use crate::analysis::{gate, own_delay};
 use crate::plan::setting::{FOR, REQUIRE, TRIALS};
 use crate::plan::{Group, Protocol};
 use crate::report::figures;
 use crate::results::answers::{Figure, Verdict};
 use crate::results::replay::ReplayResult;
-use crate::results::{Code, Comparison, Latencies, Ledger, Measured, Run, Summary, Warning};
+use crate::results::{Code, Comparison, Latencies, Ledger, Measured, Run, Warning};
 use crate::system::source::Pipes;
 
 /// How far the sides' shares of failed operations may differ before their speeds cannot be compared.
@@ -109,8 +110,8 @@ impl<'a> TestPair<'a> {
     fn read(&self, figure: Figure, sample: Measured, hit_source: HitSource) -> Option<f64> {
         match figure {
             Figure::Throughput => sample.judged_throughput(),
-            Figure::P50 => self.latency(sample).p50,
-            Figure::P99 => self.latency(sample).p99,
+            Figure::P50 => sample.latency_us.p50,
+            Figure::P99 => sample.latency_us.p99,
             Figure::ServerTime => None,
             Figure::QueueP99 | Figure::DeliveryP50 | Figure::DeliveryP99
                 if sample.is_of_several_groups() =>
@@ -137,17 +138,41 @@ impl<'a> TestPair<'a> {
     }
 
     /// Whether one clock timed all the samples. Saved results may differ in that.
-    pub(super) fn has_one_clock(&self) -> bool {
+    fn has_one_clock(&self) -> bool {
         let clock_of = |sample: Measured| sample.seen_latency_us.max.and(sample.latency_clock);
         let first = self.all_samples().next().and_then(clock_of);
         self.all_samples().all(|sample| clock_of(sample) == first)
     }
 
-    /// The latency that the sides are compared by. Every clock gives the seen latency alike.
-    fn latency<'s>(&self, sample: Measured<'s>) -> &'s Summary {
-        match self.has_one_clock() {
-            true => &sample.figures.latency_us,
-            false => sample.figures.seen_latency(),
+    /// Whether the sides must be compared by their seen latency. Every clock gives that alike, and it does not flatter
+    /// a side whose schedule was mostly not kept.
+    pub(super) fn needs_seen_latency(&self) -> bool {
+        let mostly_fell_behind = |samples: &Vec<Measured>| {
+            2 * samples
+                .iter()
+                .filter(|&&sample| own_delay::fell_behind(sample))
+                .count()
+                > samples.len()
+        };
+        !self.has_one_clock() || self.samples.iter().any(mostly_fell_behind)
+    }
+
+    /// Reads a figure from each trial, with the latency that suits the pair.
+    fn values_of(&self, figure: Figure, hit_source: HitSource) -> [Vec<f64>; 2] {
+        match figure {
+            Figure::P50 if self.needs_seen_latency() => {
+                self.values(|sample| sample.seen_latency().p50)
+            }
+            Figure::P99 if self.needs_seen_latency() => {
+                self.values(|sample| sample.seen_latency().p99)
+            }
+            // Deliveries have no seen latency to fall back on.
+            Figure::QueueP99 | Figure::DeliveryP50 | Figure::DeliveryP99
+                if !self.has_one_clock() =>
+            {
+                self.values(|_| None)
+            }
+            _ => self.values(|sample| self.read(figure, sample, hit_source)),
         }
     }
 
@@ -342,11 +367,21 @@ impl<'a> TestPair<'a> {
                 1.0
             };
             let risk = rules.risk_of_pair(pairs) * share * looks;
-            let of_each_trial = || self.values(|sample| self.read(figure, sample, hit_source));
-            let values = self
+            let compare = |values| self.compare(figure, values, risk, rules);
+            let width = |row: &Comparison| {
+                row.high
+                    .zip(row.low)
+                    .map_or(f64::INFINITY, |(high, low)| high / low)
+            };
+            let pooled = self
                 .pooled_tails(figure, risk)
-                .unwrap_or_else(of_each_trial);
-            self.compare(figure, values, risk, rules)
+                .into_iter()
+                .flatten()
+                .map(compare);
+            let widest = pooled
+                .filter(|row| row.ratio.is_some())
+                .max_by(|a, b| width(a).total_cmp(&width(b)));
+            widest.unwrap_or_else(|| compare(self.values_of(figure, hit_source)))
         };
         figures.iter().map(row).collect()
     }
@@ -362,8 +397,9 @@ impl<'a> TestPair<'a> {
         self.samples.each_ref().map(of_side)
     }
 
-    /// For a p99 of loads on a schedule that took turns, the values that stand for each side's trials pooled.
-    fn pooled_tails(&self, figure: Figure, risk: f64) -> Option<[Vec<f64>; 2]> {
+    /// For a p99 of loads on a schedule that took turns, the values that stand for each side's trials pooled, by each of
+    /// two methods.
+    fn pooled_tails(&self, figure: Figure, risk: f64) -> Option<[[Vec<f64>; 2]; 2]> {
         let latencies = |sample: &Measured| {
             let (histogram, summary) = match figure {
                 _ if sample.rate().is_none() || sample.counted_turns.is_none() => return None,
@@ -376,12 +412,14 @@ impl<'a> TestPair<'a> {
             };
             Latencies::decode(histogram, summary).ok()
         };
-        let of_side = |samples: &[Measured]| {
-            let trials: Vec<_> = samples.iter().map(latencies).collect::<Option<_>>()?;
-            tails::can_be_pooled(&trials).then(|| tails::pseudo_values(&trials, risk))?
+        let pool = |samples: &[Measured]| {
+            PooledTail::of(&samples.iter().map(latencies).collect::<Option<Vec<_>>>()?)
         };
-        self.has_one_clock()
-            .then(|| Some([of_side(&self.samples[0])?, of_side(&self.samples[1])?]))?
+        let (baseline, candidate) = (pool(&self.samples[0])?, pool(&self.samples[1])?);
+        (!self.needs_seen_latency()).then_some([
+            [baseline.by_woodruff(risk)?, candidate.by_woodruff(risk)?],
+            [baseline.by_jackknife()?, candidate.by_jackknife()?],
+        ])
     }
 
     /// Makes the row of a figure from its value in each trial.
@@ -547,7 +585,7 @@ impl<'a> TestPair<'a> {
         if !self.has_one_clock() && self.all_samples().all(|sample| sample.rate().is_some()) {
             let message = format!(
                 "the replies of {baseline} and {candidate} were not timed by the same clock, so their seen latency is \
-                 compared, which includes the generator's delays; run both again to compare the servers' own"
+                 compared, which includes the generator's delays, and deliveries are not compared; run both again to compare the servers' own"
             );
             warnings.push(Warning::new(Code::DifferentPlans, message));
         }

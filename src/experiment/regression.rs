@@ -3,11 +3,12 @@
 use super::gated::Gated;
 use super::pair::FAILURE_GAP;
 use super::words;
+use crate::analysis::own_delay;
 use crate::plan::setting::BUDGET;
 use crate::plan::units;
 use crate::report::figures;
 use crate::results::answers::{Figure, Verdict};
-use crate::results::{Code, Comparison, ResultFile, Warning};
+use crate::results::{Code, Comparison, ResultFile, Run, Warning};
 
 /// A hit rate may fall by this much through luck in which keys the cache evicts.
 const LUCK_IN_HITS: f64 = 0.02;
@@ -245,10 +246,34 @@ fn lost_recall(row: &Comparison) -> Option<String> {
     })
 }
 
-/// Returns the reasons why the comparison fails the gate. If it passes only because there were too few
+/// Reports a generator that was too slow for its schedule in most runs of some test. The sides may then look alike only
+/// because it limited both.
+fn overrun_generator(runs: &[Run]) -> Option<String> {
+    let is_overrun = |run: &Run| {
+        run.groups().any(|group| {
+            own_delay::fell_behind(group)
+                && (group.is_client_bound() || own_delay::sends_were_late(group))
+        })
+    };
+    let mostly_overrun = |name: &&String| {
+        let of_test = || {
+            runs.iter()
+                .filter(|run| run.name == **name && run.is_sample())
+        };
+        2 * of_test().filter(|run| is_overrun(run)).count() > of_test().count()
+    };
+    let name = runs.iter().map(|run| &run.name).find(mostly_overrun)?;
+    Some(format!(
+        "the generator fell behind the schedule of {name}, so the servers did not get the load that is to be judged; \
+         lower the rate, or give the generator more cores"
+    ))
+}
+
+/// Returns the reasons why the comparison fails the gate, and notes them in the file. If it passes only because there were too few
 /// trials to tell, a warning is added to the file.
 pub fn apply(file: &mut ResultFile, limit: Limit) -> Vec<String> {
     let mut gate = gate(&file.comparisons, limit);
+    gate.regressions.extend(overrun_generator(&file.runs));
     if limit.fails_if_unsure {
         let advice = format!(", so it is not cleared; a longer {BUDGET} or more trials would tell");
         gate.regressions
@@ -260,5 +285,6 @@ pub fn apply(file: &mut ResultFile, limit: Limit) -> Vec<String> {
         );
         file.warnings.push(Warning::new(Code::FewTrials, message));
     }
+    file.regressions = Some(gate.regressions.clone());
     gate.regressions
 }

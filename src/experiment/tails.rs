@@ -2,52 +2,90 @@
 //!
 //! On a schedule, a rare stall lifts the p99 of a brief trial a hundredfold or not at all. The mean of such trials is
 //! both noisy and far from the p99 of one long run, which is what the trials stand for. So their histograms are pooled.
-//! The uncertainty follows Woodruff's method for the quantiles of clustered samples: it is found for the share of
-//! operations above the pooled p99, which is an ordinary mean over the trials, and read back through the histogram.
+//!
+//! The uncertainty is found in two ways, and the wider interval is taken. Woodruff's method misses that one trial may
+//! hold the whole tail, and the jackknife misses that a stall may lie just beside the p99.
+
+use hdrhistogram::Histogram;
 
 use super::stats::StandardError;
 use crate::results::Latencies;
 
-const PERCENTILE: f64 = 99.0;
+const QUANTILE: f64 = 0.99;
 
-/// Whether the trials are alike enough to be pooled. They are not if one's median is above another's p99, since the
-/// slowest trial alone would then decide.
-pub fn can_be_pooled(trials: &[Latencies]) -> bool {
-    let all = |percentile| trials.iter().map(move |trial| trial.percentile(percentile));
-    trials.len() > 1 && all(50.0).max() < all(PERCENTILE).min().filter(Option::is_some)
+/// The trials of one side, and their sum.
+pub struct PooledTail {
+    trials: Vec<Histogram<u64>>,
+    all: Histogram<u64>,
 }
 
-/// Returns a stand-in for each trial's p99, in microseconds. The geometric mean of the stand-ins is the pooled p99, and
-/// their spread gives its interval at this `risk`, so they can be compared like any other figure.
-pub fn pseudo_values(trials: &[Latencies], risk: f64) -> Option<Vec<f64>> {
-    let mut pooled = Latencies::default();
-    trials.iter().for_each(|trial| pooled.add(trial));
-    let tail = pooled.percentile(PERCENTILE)?;
-    let share_above =
-        |latencies: &Latencies| 1.0 - latencies.histogram().quantile_below(tail.as_nanos());
-    let (pooled_share, mean_length) = (
-        share_above(&pooled),
-        pooled.len() as f64 / trials.len() as f64,
-    );
-    let excess =
-        |trial: &Latencies| (share_above(trial) - pooled_share) * trial.len() as f64 / mean_length;
-    let excesses: Vec<_> = trials.iter().map(excess).collect();
+fn log_quantile(histogram: &Histogram<u64>, quantile: f64) -> f64 {
+    (histogram.value_at_quantile(quantile.clamp(0.0, 1.0)).max(1) as f64).ln()
+}
 
-    let margin = StandardError::of_mean(&excesses)?
-        .margin(risk)
-        .max(1.0 / pooled.len() as f64);
-    let distance = |shift: f64| {
-        let end = pooled.percentile((PERCENTILE + 100.0 * shift).clamp(0.0, 100.0))?;
-        Some((end.as_micros() / tail.as_micros()).ln().abs())
-    };
-    // The interval is symmetrical, so it takes the further of its two ends.
-    let slope = distance(margin)?.max(distance(-margin)?) / margin;
-    Some(
-        excesses
+impl PooledTail {
+    /// Returns `None` unless there are two trials or more, each with some latency.
+    pub fn of(trials: &[Latencies]) -> Option<PooledTail> {
+        if trials.len() < 2 || trials.iter().any(Latencies::is_empty) {
+            return None;
+        }
+        let mut all = Latencies::default();
+        trials.iter().for_each(|trial| all.add(trial));
+        Some(PooledTail {
+            trials: trials
+                .iter()
+                .map(|trial| trial.histogram().into_owned())
+                .collect(),
+            all: all.histogram().into_owned(),
+        })
+    }
+
+    /// Gives each trial a stand-in for its p99, in microseconds, from its influence on the pooled p99's logarithm. The
+    /// geometric mean of the stand-ins is the pooled p99, so they can be compared like any other figure.
+    fn stand_ins(&self, influences: &[f64]) -> Vec<f64> {
+        let mean = influences.iter().sum::<f64>() / influences.len() as f64;
+        let pooled = log_quantile(&self.all, QUANTILE);
+        influences
             .iter()
-            .map(|excess| tail.as_micros() * (slope * excess).exp())
-            .collect(),
-    )
+            .map(|influence| (pooled + influence - mean).exp() / 1e3)
+            .collect()
+    }
+
+    /// Stand-ins by Woodruff's method, for an interval at this `risk`. The interval is found for the share of
+    /// operations above the pooled p99, which is an ordinary mean over the trials, and read back through the histogram.
+    pub fn by_woodruff(&self, risk: f64) -> Option<Vec<f64>> {
+        let tail = self.all.value_at_quantile(QUANTILE);
+        let (below, mean_length) = (
+            self.all.quantile_below(tail),
+            self.all.len() as f64 / self.trials.len() as f64,
+        );
+        let excess = |trial: &Histogram<u64>| {
+            (below - trial.quantile_below(tail)) * trial.len() as f64 / mean_length
+        };
+        let excesses: Vec<_> = self.trials.iter().map(excess).collect();
+        let margin = StandardError::of_mean(&excesses)?
+            .margin(risk)
+            .max(1.0 / self.all.len() as f64);
+        let distance = |shift| {
+            (log_quantile(&self.all, QUANTILE + shift) - log_quantile(&self.all, QUANTILE)).abs()
+        };
+        // The interval is symmetrical, so it takes the further of its two ends.
+        let slope = distance(margin).max(distance(-margin)) / margin;
+        Some(self.stand_ins(&Vec::from_iter(
+            excesses.iter().map(|excess| slope * excess),
+        )))
+    }
+
+    /// Stand-ins by the jackknife, which leaves out each trial in turn.
+    pub fn by_jackknife(&self) -> Option<Vec<f64>> {
+        let influence = |trial| {
+            let mut others = self.all.clone();
+            others.subtract(trial).ok()?;
+            Some(-((self.trials.len() - 1) as f64) * log_quantile(&others, QUANTILE))
+        };
+        let influences: Vec<_> = self.trials.iter().map(influence).collect::<Option<_>>()?;
+        Some(self.stand_ins(&influences))
+    }
 }
 
 #[cfg(test)]
@@ -78,8 +116,8 @@ mod tests {
         let trials: Vec<_> = (0..30)
             .map(|index| trial(&mut random, stalled(index)))
             .collect();
-        assert!(can_be_pooled(&trials));
-        let estimate = Estimate::mean(&pseudo_values(&trials, RISK).unwrap()).unwrap();
+        let estimate =
+            Estimate::mean(&PooledTail::of(&trials).unwrap().by_woodruff(RISK).unwrap()).unwrap();
         let (low, high) = estimate.interval(RISK).unwrap();
         [low, estimate.value(), high]
     }
@@ -118,13 +156,25 @@ mod tests {
     }
 
     #[test]
-    fn trials_at_different_levels_are_not_pooled() {
-        let constant = |micros| {
-            let mut latencies = Latencies::default();
-            latencies.record(Span::micros(micros), 1000);
-            latencies
-        };
-        assert!(!can_be_pooled(&[constant(100), constant(104)]));
-        assert!(!can_be_pooled(&[constant(100), Latencies::default()]));
+    fn a_stall_that_fills_most_of_a_trial_counts_in_full() {
+        let [low, value, _] = pooled(1, |index| if index % 3 == 0 { 1600 } else { 0 });
+        assert!(
+            low > 140_000.0 && (value / 154_000.0 - 1.0).abs() < 0.02,
+            "{low} and {value}"
+        );
+    }
+
+    #[test]
+    fn one_trial_that_holds_both_sides_tails_proves_no_difference() {
+        let mut random = SmallRng::seed_from_u64(1);
+        let [baseline, candidate] = [200, 100].map(|stalled| {
+            let trials = [0, 0, stalled].map(|stalled| trial(&mut random, stalled));
+            PooledTail::of(&trials).unwrap().by_jackknife().unwrap()
+        });
+        let ratio = Estimate::paired_ratio(&baseline, &candidate).unwrap();
+        assert!(
+            ratio.value() < 0.4 && ratio.interval(RISK).unwrap().1 > 1.0,
+            "{ratio:?}"
+        );
     }
 }

@@ -125,6 +125,24 @@ impl Latencies {
         self.sum += other.sum;
     }
 
+    /// Keeps this share of the times, spread evenly over their ranks, and the slowest among them.
+    pub fn thin(&mut self, share: f64) {
+        let all = std::mem::take(self);
+        let histogram = all.histogram();
+        let bins: Vec<_> = histogram
+            .iter_recorded()
+            .map(|bin| (bin.value_iterated_to(), bin.count_at_value()))
+            .collect();
+        let mut passed = 0;
+        for (nanos, count) in bins.into_iter().rev() {
+            passed += count;
+            let to_keep = (passed as f64 * share).ceil() as u64 - self.count;
+            if to_keep > 0 {
+                self.record(Span(nanos.clamp(all.min, all.max)), to_keep);
+            }
+        }
+    }
+
     pub fn len(&self) -> u64 {
         self.count
     }

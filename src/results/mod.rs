@@ -73,6 +73,9 @@ pub struct ResultFile {
     /// For a mix or a replay, how each of its commands compares.
     #[serde(default)]
     pub command_comparisons: Vec<Comparison>,
+    /// With `--fail-if-worse`, each reason why the gate failed. It is empty if the gate passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub regressions: Option<Vec<String>>,
 }
 
 impl ResultFile {
@@ -90,6 +93,7 @@ impl ResultFile {
             procedure: None,
             other_searches: Vec::new(),
             command_comparisons: Vec::new(),
+            regressions: None,
         }
     }
 

@@ -101,6 +101,29 @@ pub fn newest_id() -> Option<u32> {
     text.split_whitespace().nth(4)?.parse().ok()
 }
 
+/// The file that counts how often the process has used up its cgroup's CPU quota, unless this process shares that quota.
+pub fn quota_file_of(process: u32) -> Option<String> {
+    let cgroup_of = |process| {
+        let text = fs::read_to_string(format!("/proc/{process}/cgroup")).ok()?;
+        Some(
+            text.lines()
+                .find_map(|line| line.strip_prefix("0::"))?
+                .to_owned(),
+        )
+    };
+    let cgroup =
+        cgroup_of(process).filter(|it| Some(it) != cgroup_of(std::process::id()).as_ref())?;
+    Some(format!("/sys/fs/cgroup{cgroup}/cpu.stat"))
+}
+
+pub fn times_throttled(quota_file: &str) -> Option<u64> {
+    let text = fs::read_to_string(quota_file).ok()?;
+    text.lines()
+        .find_map(|line| line.strip_prefix("nr_throttled "))?
+        .parse()
+        .ok()
+}
+
 /// The time for which a hypervisor has kept each core from running, by the core's number. It grows in clock ticks.
 pub fn stolen_times() -> BTreeMap<u32, Span> {
     let text = fs::read_to_string("/proc/stat").unwrap_or_default();

@@ -229,7 +229,7 @@ fn take_turns(plan: &Plan, pauses: [&[Range<u64>]; 2], machines: &[Range<u64>]) 
                 .iter()
                 .any(|turn| turn.testimony.lost > Span::micros(500)),
         );
-        to_add = if standing == Standing::Counted {
+        to_add = if matches!(standing, Standing::Counted | Standing::Exempt) {
             Span::ZERO
         } else {
             reached - began

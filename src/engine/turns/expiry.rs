@@ -58,6 +58,14 @@ impl Stretch {
         }
     }
 
+    /// Whether prefilled keys would begin the trial at other ages than in a whole run, after all the runs together took
+    /// this long to prepare.
+    pub fn has_aged_keys(&self, footprints: &[&Footprint], preparing: Span) -> bool {
+        self.factor > 1
+            && shortest_lifetime(footprints)
+                .is_some_and(|shortest| preparing > shortest / TOLERATED_PARTS)
+    }
+
     pub fn await_round(&mut self, interrupt: &Interrupt) {
         if self.factor > 1 {
             let now = Clock::SYSTEM.now();

@@ -24,8 +24,9 @@ use super::session::Session;
 use crate::error::Error;
 use crate::generator::machine;
 use crate::plan::load::DEFAULT_DURATION;
-use crate::plan::{Layout, Plan, Span};
+use crate::plan::{Group, Layout, Plan, Span};
 use crate::results::{Phase, Progress, Run};
+use crate::system::clock::Clock;
 
 /// With stretched times to live and turns that are made up for, a trial may take this many times as long as its runs.
 const LONGEST_TRIAL: u64 = 3;
@@ -51,6 +52,8 @@ pub struct TurnRules {
 pub enum Halt {
     /// The plan of the entrant with this index was refused.
     Refused(usize, Error),
+    /// The entrant with this index turned out to share a server with another, and would write the same keys.
+    SameKeys(usize),
     Obstacle(Obstacle),
 }
 
@@ -97,6 +100,7 @@ pub fn run(
     machine::allow_files(sockets.sum()).map_err(|_| Obstacle::Connections)?;
 
     let mut stretch = Stretch::for_runs(&footprints);
+    let began = Clock::SYSTEM.now();
     let mut ready_runs = Vec::new();
     let mut rounds;
     let mut failures = 0;
@@ -137,6 +141,13 @@ pub fn run(
         }
     }
 
+    let prefills = entrants
+        .iter()
+        .any(|entrant| entrant.plan.groups.iter().any(Group::prefills));
+    if prefills && stretch.has_aged_keys(&footprints, Clock::SYSTEM.now() - began) {
+        return Err(Obstacle::Expiry.into());
+    }
+
     // One server may have several addresses, so the servers' run IDs are compared too.
     let run_ids = |ready: &mut ReadyRun| ready.prepared.watch().map(|watch| watch.run_ids());
     let ids: Vec<_> = ready_runs
@@ -147,6 +158,14 @@ pub fn run(
         |a: usize, b: usize| share_by_plan(a, b) || ids[a].iter().any(|id| ids[b].contains(id));
     if let Some(obstacle) = obstacle_in_plans(&footprints, share_server) {
         return Err(obstacle.into());
+    }
+    let seed = |index: usize| entrants[index].plan.groups[0].data.seed;
+    let repeats_keys = |&index: &usize| {
+        !footprints[index].only_reads()
+            && (0..index).any(|other| share_server(index, other) && seed(index) == seed(other))
+    };
+    if let Some(index) = (0..entrants.len()).find(repeats_keys) {
+        return Err(Halt::SameKeys(index));
     }
     for (index, ready) in ready_runs.iter_mut().enumerate() {
         ready.shares_server =

@@ -8,6 +8,9 @@ use crate::plan::Span;
 const TOLERATED_LOSS: Span = Span::micros(500);
 const TOLERATED_PARTS: u64 = 50;
 
+/// The rounds in reserve count if fewer than one round in so many was undisturbed.
+const RAREST_UNDISTURBED: usize = 10;
+
 /// One side's turn.
 #[derive(Debug, Clone, Copy)]
 pub struct TakenTurn {
@@ -23,10 +26,10 @@ impl TakenTurn {
         self.testimony.lost > tolerated && !self.has_servers_own_event()
     }
 
-    /// Whether a server forked, or held the turn up for far longer than the machine explains. The longer a turn, the
+    /// Whether a server forked or was throttled, or held the turn up for far longer than the machine explains. The longer a turn, the
     /// likelier it is to be disturbed as well, so leaving such turns out would hide a server's own stalls.
     fn has_servers_own_event(&self) -> bool {
-        self.testimony.has_forked || self.lasted > (self.expected + self.testimony.lost) * 2
+        self.testimony.has_own_event || self.lasted > (self.expected + self.testimony.lost) * 2
     }
 }
 
@@ -34,17 +37,20 @@ impl TakenTurn {
 pub struct Referee {
     /// The time that was lost in each disturbed round, the least first.
     losses: Vec<Span>,
+    undisturbed: usize,
+    needs_reserve: Option<bool>,
 }
 
 impl Referee {
     pub fn judge(&mut self, round: &[TakenTurn]) -> Standing {
+        if round.iter().any(TakenTurn::has_servers_own_event) {
+            return Standing::Exempt;
+        }
         let disturbed = round.iter().filter(|turn| turn.is_disturbed());
         let Some(lost) = disturbed.map(|turn| turn.testimony.lost).max() else {
+            self.undisturbed += 1;
             return Standing::Counted;
         };
-        if round.iter().any(TakenTurn::has_servers_own_event) {
-            return Standing::Counted;
-        }
         let rank = self.losses.partition_point(|&other| other < lost);
         self.losses.insert(rank, lost);
         if 2 * rank < self.losses.len() {
@@ -52,6 +58,12 @@ impl Referee {
         } else {
             Standing::LeftOut
         }
+    }
+
+    /// Whether the rounds in reserve must count. The first run to end asks, and the answer then holds for all.
+    pub fn needs_reserve(&mut self) -> bool {
+        let is_rare = self.undisturbed * RAREST_UNDISTURBED < self.undisturbed + self.losses.len();
+        *self.needs_reserve.get_or_insert(is_rare)
     }
 }
 
@@ -71,7 +83,10 @@ mod tests {
     }
 
     fn counts(round: &[TakenTurn]) -> bool {
-        Referee::default().judge(round) == Standing::Counted
+        matches!(
+            Referee::default().judge(round),
+            Standing::Counted | Standing::Exempt
+        )
     }
 
     #[test]
@@ -85,7 +100,7 @@ mod tests {
     fn a_round_with_a_servers_own_stall_or_fork_counts() {
         assert!(counts(&[turn(30_000, 1000), turn(3000, 10)]));
         let mut forked = turn(3000, 10);
-        forked.testimony.has_forked = true;
+        forked.testimony.has_own_event = true;
         assert!(counts(&[forked, turn(3000, 10)]));
     }
 
@@ -95,5 +110,11 @@ mod tests {
         let standings = [2000, 4000, 1000, 3000].map(|lost| referee.judge(&[turn(lost, 10)]));
         let [reserve, out] = [Standing::InReserve, Standing::LeftOut];
         assert_eq!(standings, [reserve, out, reserve, out]);
+        assert!(referee.needs_reserve());
+        referee.judge(&[turn(0, 10)]);
+        assert!(
+            referee.needs_reserve(),
+            "the answer holds for the runs that end later"
+        );
     }
 }

@@ -199,7 +199,9 @@ impl Rounds {
         }
         for index in order {
             let run = &mut self.runs[index];
-            if run.prepared.open_pass().is_some_and(|open| open.is_over()) {
+            if let Some(open) = run.prepared.open_pass().filter(|open| open.is_over()) {
+                open.log.includes_disturbed =
+                    phase == Phase::Measure && self.referee.needs_reserve();
                 run.awake(&sessions[run.session], |run| run.prepared.close_pass())?;
             }
         }
@@ -213,7 +215,7 @@ impl Rounds {
             .iter()
             .map(|&index| self.runs[index].time_to_spare());
         let to_add = match standing {
-            Standing::Counted => Span::ZERO,
+            Standing::Counted | Standing::Exempt => Span::ZERO,
             Standing::InReserve | Standing::LeftOut => to_spare.fold(lasted, Span::min),
         };
         for (&index, turn) in indexes.iter().zip(turns) {

@@ -13,8 +13,9 @@ use crate::system::scheduler::{self, Thread, ThreadTimes};
 pub struct Testimony {
     /// The longest that one thread of the generator or the servers waited for a core that something else held.
     pub lost: Span,
-    /// Whether a process of the servers began or ended. The account of such a turn has gaps.
-    pub has_forked: bool,
+    /// Whether a process of the servers began or ended, which leaves gaps in the account, or used up its own CPU quota,
+    /// which the account shows as a wait for a core.
+    pub has_own_event: bool,
     /// The CPU time of the servers and their children.
     pub server_time: Span,
 }
@@ -95,6 +96,7 @@ pub struct Reading {
     /// Each of the servers' processes, with a number that changes when one of its children may have ended.
     processes: BTreeMap<u32, u64>,
     stolen: BTreeMap<u32, Span>,
+    times_throttled: u64,
 }
 
 /// Watches the threads of one run.
@@ -109,6 +111,7 @@ pub struct Witness {
     known: BTreeSet<u32>,
     /// The machine's newest id when `known` was brought up to date.
     newest_id: Option<u32>,
+    quota_files: BTreeSet<String>,
 }
 
 impl Witness {
@@ -125,6 +128,7 @@ impl Witness {
     pub fn add_servers(&mut self, processes: Vec<u32>) {
         for process in processes {
             if self.family.insert(process) {
+                self.quota_files.extend(scheduler::quota_file_of(process));
                 self.known.clear();
                 self.newest_id = None;
             }
@@ -164,6 +168,11 @@ impl Witness {
         };
         Reading {
             stolen: scheduler::stolen_times(),
+            times_throttled: self
+                .quota_files
+                .iter()
+                .filter_map(|file| scheduler::times_throttled(file))
+                .sum(),
             processes: family().filter_map(with_endings).collect(),
             servers: Party::read(family(), family().flat_map(scheduler::threads_of)),
             generator: Party::read(
@@ -189,7 +198,8 @@ impl Witness {
                 |thread| Some(thread.stat()?.core),
                 stolen,
             ),
-            has_forked: after.processes != before.processes,
+            has_own_event: after.processes != before.processes
+                || after.times_throttled > before.times_throttled,
             server_time: servers.cpu_time,
         }
     }

@@ -272,9 +272,10 @@ fn least_cpu(cells: &[&CellRuns]) -> Option<String> {
     let (most, dearest) = timed().max_by(|a, b| a.0.total_cmp(&b.0))?;
     (least < NEAR_BEST * most).then(|| {
         format!(
-            "The server's CPU time for each operation was lowest at {} ({}), and highest at {} ({}).",
+            "The server's CPU time for each operation was lowest at {} ({}, with p99 {}), and highest at {} ({}).",
             cheapest.label_text(),
             words::time(least),
+            words::time_if_known(cheapest.p99()),
             dearest.label_text(),
             words::time(most)
         )

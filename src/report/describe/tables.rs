@@ -28,7 +28,7 @@ pub fn latencies(measured: Measured) -> ReportTable {
     // The latencies of named groups are in the table of groups instead.
     if !has_named_groups(measured) {
         add("latency", &measured.latency_us);
-        if own_delay::is_notable(measured) {
+        if own_delay::is_notable(measured) || own_delay::fell_behind(measured) {
             add("seen latency", &measured.seen_latency_us);
         }
         if measured.rate().is_some() {
@@ -37,7 +37,9 @@ pub fn latencies(measured: Measured) -> ReportTable {
         }
     }
     for (group, prefix) in prefixed_groups(measured) {
-        if has_named_groups(measured) && own_delay::is_notable(group) {
+        if has_named_groups(measured)
+            && (own_delay::is_notable(group) || own_delay::fell_behind(group))
+        {
             add(&format!("{prefix}seen latency"), &group.seen_latency_us);
         }
         for (name, _, summary) in receivers::latencies(&group) {

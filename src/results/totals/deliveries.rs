@@ -92,6 +92,10 @@ impl DeliveryTotals {
         }
     }
 
+    pub(super) fn thin_latencies(&mut self, share: f64) {
+        self.latencies.thin(share);
+    }
+
     pub(super) fn as_result(&self) -> Deliveries {
         let delivered = self.delivered;
         let mut counts = self.counts.clone();

@@ -340,6 +340,23 @@ impl Totals {
         }
     }
 
+    /// Keeps this share of each kind of latency that `keep_latencies_of` takes.
+    pub fn thin_latencies(&mut self, share: f64) {
+        self.latencies.thin(share);
+        self.service_times.thin(share);
+        for row in self
+            .commands
+            .iter_mut()
+            .chain(&mut self.patterns)
+            .chain(&mut self.nodes)
+        {
+            row.latencies.thin(share);
+        }
+        for deliveries in &mut self.deliveries {
+            deliveries.thin_latencies(share);
+        }
+    }
+
     pub fn node(&self, address: &str) -> Option<&RowTotals> {
         self.nodes.iter().find(|row| row.name == address)
     }

@@ -153,6 +153,19 @@ fn queues_and_subscribers_take_turns_and_lose_nothing() {
 }
 
 #[test]
+fn sides_on_one_server_under_two_addresses_write_different_keys() {
+    let redis = Redis::start();
+    let sides = format!("-u {} -s {}", redis.address(), redis.socket());
+    assert!(
+        compare(&format!("{sides} -t set -r 1e12 -n 100"))
+            .runs()
+            .iter()
+            .all(took_turns)
+    );
+    assert_eq!(redis.client().dbsize(), 400);
+}
+
+#[test]
 fn times_to_live_are_stretched_with_the_rests() {
     let servers = [Mock::usual(), Mock::usual()];
     let set = "--command 'SET __key__ v PX 200' --rate 500 -n 100";
@@ -229,6 +242,10 @@ fn what_short_turns_would_distort_gets_whole_runs_and_the_reason() {
             "what an event starts",
         ),
         (format!("{twins} -t set --expiry 10ms"), "too few turns"),
+        (
+            format!("{twins} -t get --prefill -r 20k --expiry 90ms"),
+            "go on expiring",
+        ),
         (
             "--spawn redis-server --vary 'server.save=1 1,2 1' -t set".into(),
             "saves by the clock",

@@ -122,6 +122,17 @@ fn headlines_and_a_suites_table_name_cpu_time_that_is_worse() {
     assert!(text.contains("+12.0% worse"), "{text}");
 }
 
+#[test]
+fn the_report_says_whether_the_gate_passed() {
+    let judged = |cpu| {
+        let mut file = compared(&sides(&["GET a"; 2]), server(1.0, cpu));
+        regression::apply(&mut file, Limit::of(0.05));
+        report(&file)
+    };
+    assert!(judged(1.0).contains("The gate found no regression."));
+    assert!(judged(1.12).contains("The gate failed: CPU/op of GET on db1 is 12.0% worse"));
+}
+
 /// A mix of five commands with 2% of noise in each figure. On the candidate the third takes `slowdown` times as long,
 /// which makes all of them wait a little.
 fn mix(seed: u64, slowdown: f64) -> ResultFile {
@@ -198,7 +209,7 @@ fn results_that_different_clocks_timed_are_compared_by_their_seen_latency() {
     let older = served(&plan, 1000.0, 500.0);
     let mut newer = served(&plan, 1000.0, 100.0);
     newer.total.latency_clock = Some(LatencyClock::Kernel);
-    newer.total.seen_latency_us = older.total.latency_us.clone();
+    newer.total.seen_latency_us = older.total.latency_us;
     let saved = [("old", older), ("new", newer)]
         .map(|(name, run)| (name.into(), ResultFile::new(vec![run; 3])));
     let file = saved::compare(saved.into(), 0.03).unwrap();
@@ -212,6 +223,16 @@ fn results_that_different_clocks_timed_are_compared_by_their_seen_latency() {
             .iter()
             .any(|it| it.code == Code::DifferentPlans && it.message.contains("same clock"))
     );
+}
+
+#[test]
+fn a_generator_that_falls_behind_does_not_pass_the_gate() {
+    let sides = "compare --embedded null --side '-P 200' --side '-P 201' -t get --rate 900M --duration 300ms";
+    respbench(sides)
+        .line("--trials 2 --fail-if-worse 900%")
+        .run()
+        .exits(3)
+        .says("the generator fell behind");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::report::document::{Facts, ReportSection, ReportTable, Text, Tone};
 use crate::report::figures::{self, or_unknown, plural};
 use crate::results::answers::{Difference, Figure, Verdict};
 use crate::results::labels::SIDE;
-use crate::results::{Comparison, ResultFile};
+use crate::results::{Comparison, ResultFile, Run};
 
 /// Groups the rows by their pair of baseline and candidate.
 pub fn by_pair(all: &[Comparison]) -> Vec<Vec<&Comparison>> {
@@ -64,6 +64,38 @@ pub(super) fn describe(result: &ResultFile) -> ReportSection {
     }
     section.table(differences(&result.differences, &names));
     section
+}
+
+/// Sentences on whether the regression gate passed, and on the requirements that runs did not meet.
+pub(super) fn gates(result: &ResultFile) -> Vec<Text> {
+    let mut texts = Vec::new();
+    match result.regressions.as_deref() {
+        Some([])
+            if result
+                .runs
+                .iter()
+                .all(|run| run.is_sample() || run.unsupported) =>
+        {
+            texts.push(Tone::Good.of("The gate found no regression."))
+        }
+        Some([]) | None => {}
+        Some(reasons) => {
+            texts.push(Tone::Bad.of(format!("The gate failed: {}.", reasons.join("; "))))
+        }
+    }
+    let missed = |run: &Run| {
+        let gates = run.total.requirements.iter().filter(|gate| !gate.met);
+        gates.map(|gate| gate.title()).collect::<Vec<_>>()
+    };
+    let samples = || result.runs.iter().filter(|run| run.is_sample());
+    for requirement in distinct(samples().flat_map(missed)) {
+        let count = samples()
+            .filter(|run| missed(run).contains(&requirement))
+            .count();
+        let all = plural(samples().count() as u64, "run");
+        texts.push(Tone::Bad.of(format!("{count} of {all} did not meet {requirement}.")));
+    }
+    texts
 }
 
 pub(super) fn side_facts(row: &Comparison) -> Facts {

@@ -48,6 +48,9 @@ pub fn sections(result: &ResultFile) -> Vec<(ExperimentAnswer<'_>, ReportSection
             ExperimentAnswer::Searches => search::describe(result),
             ExperimentAnswer::Explanation(found) => explanation::describe(found),
         };
+        if matches!(answer, ExperimentAnswer::Comparisons(_)) {
+            section.verdicts.extend(comparison::gates(result));
+        }
         section.verdicts.extend(unfinished(&result.runs));
         let mut shared = shared_setup::facts(&relevant_runs(result));
         add_method(&mut shared, result);

@@ -50,7 +50,10 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
         .map(|row| row.figure());
     let worse = worse.filter(move |&figure| figure != lead && figure.ratio_offset().is_none());
     let details = |figures: &mut dyn Iterator<Item = Figure>| {
-        listed(figures.filter_map(|figure| detail(row(figure)?)).collect())
+        let mut named: Vec<_> = figures.filter_map(row).collect();
+        // A bound comes last, so that its "no more than" does not seem to cover a sure figure after it.
+        named.sort_by_key(|row| row.verdict == Verdict::Inconclusive);
+        listed(named.into_iter().filter_map(detail).collect())
     };
     let aside = |is_said: fn(Figure) -> bool| {
         let unsaid = details(&mut worse.clone().filter(|&figure| !is_said(figure)));
@@ -402,7 +405,7 @@ mod tests {
         ];
         assert_eq!(
             said(&rows),
-            "B has a p99 12% lower than A (8% to 15%), with a p50 no more than 4% higher and 20% more server CPU."
+            "B has a p99 12% lower than A (8% to 15%), with 20% more server CPU and a p50 no more than 4% higher."
         );
     }
 
