@@ -9,6 +9,8 @@ pub const ROUND_TRIPS: u64 = 10;
 /// On a schedule a turn holds this many operations, unless that takes longer than `LONGEST_PACED_TURN`.
 const PACED_OPERATIONS: f64 = 100.0;
 const LONGEST_PACED_TURN: Span = Span::millis(50);
+/// A server's threads contend for a core if one waits for the others for one part in so many of a turn.
+const CONTENDED_PARTS: u64 = 20;
 /// A turn lasts at least this many times as long as reading the server's statistics before and after it.
 const STATS_TIME_FACTOR: u64 = 4;
 /// A turn's lead-in lasts this long and this many round trips, but at most one part in `LEAD_IN_PARTS` of the turn.
@@ -19,7 +21,8 @@ const LEAD_IN_PARTS: u64 = 3;
 pub struct Lengths {
     /// The length that the user gave.
     given: Option<Span>,
-    /// The shortest turn that suits the plans.
+    is_paced: bool,
+    /// The shortest turn that suits the plans and their servers.
     least: Span,
     /// The longest median round trip of any side, in each of the last two rounds.
     round_trips: [Option<Span>; 2],
@@ -36,6 +39,7 @@ impl Lengths {
         let paced = slowest_rate.map_or(Span::ZERO, |rate| Span::from(PACED_OPERATIONS / rate));
         Lengths {
             given,
+            is_paced: slowest_rate.is_some(),
             least: paced.clamp(SHORTEST_TURN, LONGEST_PACED_TURN),
             round_trips: [None; 2],
             stats_time: Span::ZERO,
@@ -47,6 +51,14 @@ impl Lengths {
             self.round_trips = [self.round_trips[1], round_trip];
         }
         self.stats_time = stats_time;
+    }
+
+    /// Lengthens the turns of a schedule once a server's threads or children have contended for a core. The kernel
+    /// shares a core out in slices of milliseconds, and a turn that holds only two or three shows too few of the waits.
+    pub fn note_contention(&mut self, waited: Span, turn: Span) {
+        if self.is_paced && waited > turn.max(SHORTEST_TURN) / CONTENDED_PARTS {
+            self.least = LONGEST_PACED_TURN;
+        }
     }
 
     /// The usual round trip. It is the shorter of the last two, since a stall says nothing of the next turn.
@@ -98,6 +110,18 @@ mod tests {
             [None, Some(100_000.0), Some(4000.0), Some(10.0)].map(millis),
             [10.0, 10.0, 25.0, 50.0]
         );
+    }
+
+    #[test]
+    fn turns_on_a_schedule_grow_once_a_servers_threads_contend() {
+        let mut plan = Plan::default();
+        plan.groups[0].schedule = Schedule::constant(10_000.0);
+        let mut lengths = Lengths::new(None, &[&plan]);
+        let mut after = |micros| {
+            lengths.note_contention(Span::micros(micros), SHORTEST_TURN);
+            lengths.time().as_millis()
+        };
+        assert_eq!([100, 1400, 0].map(&mut after), [10.0, 50.0, 50.0]);
     }
 
     #[test]

@@ -193,6 +193,10 @@ impl Rounds {
                 until = until.max(reached);
             }
         }
+        for turn in &turns {
+            self.lengths
+                .note_contention(turn.testimony.contended, turn.lasted);
+        }
         self.lengths.note_round(round_trip, stats_time);
         if phase == Phase::Measure {
             self.rule_on(&order, &turns, reached - furthest);

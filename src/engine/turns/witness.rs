@@ -16,6 +16,8 @@ pub struct Testimony {
     /// Whether a process of the servers began or ended, which leaves gaps in the account, or used up its own CPU quota,
     /// which the account shows as a wait for a core.
     pub has_own_event: bool,
+    /// The longest that one of the servers' threads may have waited for the others.
+    pub contended: Span,
     /// The CPU time of the servers and their children.
     pub server_time: Span,
 }
@@ -200,6 +202,10 @@ impl Witness {
             ),
             has_own_event: after.processes != before.processes
                 || after.times_throttled > before.times_throttled,
+            contended: (servers.threads.values())
+                .map(|times| times.waiting.min(servers.cpu_time - times.running))
+                .max()
+                .unwrap_or_default(),
             server_time: servers.cpu_time,
         }
     }
