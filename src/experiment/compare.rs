@@ -12,7 +12,7 @@ use crate::engine::turns::Footprint;
 use crate::error::{Result, usage};
 use crate::plan::setting::{ONLY, SUITE};
 use crate::plan::{Group, Plan, Span};
-use crate::results::answers::{Procedure, Stop};
+use crate::results::answers::{Figure, Procedure, Stop};
 use crate::results::{Code, Comparison, ResultFile, Run, Warning};
 
 pub const TOLERANCE: f64 = 0.03;
@@ -20,6 +20,11 @@ pub const TOLERANCE: f64 = 0.03;
 const BUDGET: Span = Span::seconds(40);
 /// Unless a budget is given, there is time for this many trials, however long each takes.
 const DEFAULT_TRIALS: u32 = 6;
+/// On a schedule, a default budget is stretched to this many trials and this many times its time, for as long as the
+/// interval of the server's CPU time is wider than this share of the tolerance on either side.
+const STRETCHED_TRIALS: u32 = 12;
+const STRETCHED_BUDGETS: u64 = 3;
+const CPU_PRECISION: f64 = 2.0 / 3.0;
 /// The length of a brief run. With short turns, most of the noise comes from how lucky each new server
 /// process is, so many brief trials tell more than a few long ones.
 const BRIEF_RUN: Span = Span::millis(500);
@@ -414,10 +419,34 @@ impl<'a> Trials<'a> {
         let test_count = self.test_names.iter().map(Vec::len).max().unwrap_or(1);
         let budget = self.method.budget.unwrap_or(BUDGET) * test_count as u64;
         let has_usual_trials = self.method.budget.is_some() || self.trials_done >= DEFAULT_TRIALS;
-        if has_usual_trials && method::is_spent(budget, spent, self.trials_done) {
+        let may_stretch = self.method.budget.is_none()
+            && self.turns.are_short()
+            && self.trials_done < STRETCHED_TRIALS
+            && !method::is_spent(budget * STRETCHED_BUDGETS, spent, self.trials_done);
+        if has_usual_trials
+            && method::is_spent(budget, spent, self.trials_done)
+            && !(may_stretch && self.lacks_precise_cpu())
+        {
             return Some(Stop::Budget);
         }
         is_looking.then(|| self.early_stop()).flatten()
+    }
+
+    /// Whether the server's CPU time on a schedule is still too vague to tell. Each new process is a little lucky or
+    /// unlucky, so a few long trials, as of a replay, do not settle it. This goes by the interval's width alone, which
+    /// gives noise no further chance to pass for a difference.
+    fn lacks_precise_cpu(&mut self) -> bool {
+        self.judge();
+        let rows = || self.file.comparisons.iter();
+        let is_paced = rows().any(|row| row.main && row.figure() != Figure::Throughput);
+        let is_vague = |row: &Comparison| {
+            let margin = row
+                .high
+                .zip(row.ratio)
+                .map(|(high, ratio)| high / ratio - 1.0);
+            row.figure() == Figure::ServerCpu && margin > Some(CPU_PRECISION * row.tolerance)
+        };
+        is_paced && rows().any(is_vague)
     }
 
     /// Tells whether every candidate is decided, or has surely failed the gate.

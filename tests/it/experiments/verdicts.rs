@@ -7,7 +7,7 @@ use respbench::internals::experiment::compare::{self, Question, Side};
 use respbench::internals::experiment::method::Method;
 use respbench::internals::experiment::regression::{self, Limit};
 use respbench::internals::experiment::saved;
-use respbench::internals::plan::{LatencyClock, Plan, Schedule, Specification};
+use respbench::internals::plan::{LatencyClock, Plan, Schedule, Span, Specification};
 use respbench::internals::results::answers::{Stop, Verdict};
 use respbench::internals::results::figures::CommandResult;
 use respbench::internals::results::{Code, ResultFile, Run};
@@ -102,6 +102,35 @@ fn a_surely_failed_gate_ends_the_comparison_while_other_rows_are_undecided() {
     assert_eq!(stop(gated("cpu")), (Some(Stop::GateFailed), 3));
     // More throughput might yet excuse the CPU time.
     assert_eq!(stop(Limit::of(0.05)).0, Some(Stop::Budget));
+}
+
+#[test]
+fn long_trials_on_a_schedule_go_on_while_cpu_time_is_vague() {
+    let count_trials = |seconds, cpu_noise: f64| {
+        let mut two = sides(&["GET a"; 2]);
+        for side in &mut two {
+            side.plans[0].groups[0].schedule = Schedule::constant(1000.0);
+            side.plans[0].groups[0].load.duration = Some(Span::seconds(seconds));
+        }
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+        let mut model = Model::new(|plan: &Plan| Run {
+            server_cpu_us_per_op: Some(1.0 + cpu_noise * random.random::<f64>()),
+            ..served(plan, 1000.0, random.random_range(100.0..130.0))
+        });
+        compare::live(&mut model, &two, Method::default(), within(0.03))
+            .unwrap()
+            .runs
+            .len()
+            / 2
+    };
+    assert_eq!(
+        [
+            count_trials(4, 0.001),
+            count_trials(4, 0.2),
+            count_trials(60, 0.2)
+        ],
+        [6, 12, 6]
+    );
 }
 
 #[test]
