@@ -82,8 +82,10 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
     let (latencies, due, failed) = (&samples.latencies, samples.due, samples.failed());
     // A delivery is timed from when it was sent, and a generator that fell behind sent it late.
     let lag = |of_lag: &dyn Fn(&Latencies) -> Option<f64>| {
+        if !(samples.are_deliveries && samples.includes_generator) {
+            return 0.0;
+        }
         let lags = Latencies::decode(&measured.send_lag_histogram, &measured.send_lag_us).ok();
-        let lags = lags.filter(|_| samples.are_deliveries && samples.includes_generator);
         lags.and_then(|lags| of_lag(&lags)).unwrap_or(0.0)
     };
     let writes = measured.checked_writes();

@@ -10,9 +10,9 @@ use crate::system::clock::Instant;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Standing {
     Counted,
-    /// The turn holds an event of a server's own, and so is never left out.
+    /// A server forked, was throttled or stalled in the turn, so the turn is never left out.
     Exempt,
-    /// The turn was disturbed, but less than most that were.
+    /// The turn was among the less disturbed half of the disturbed turns. It counts only if undisturbed turns are rare.
     InReserve,
     LeftOut,
 }
@@ -36,7 +36,7 @@ pub struct GroupTurns {
     pub ok: u64,
 }
 
-/// One or more turns.
+/// The measurements of one or more turns, added up.
 #[derive(Debug, Clone, Default)]
 pub struct TurnSum {
     pub groups: Vec<GroupTurns>,

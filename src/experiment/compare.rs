@@ -2,12 +2,10 @@
 
 use super::looks::{self, Look};
 use super::method::{self, Method, Participant, TrialRun, Turns};
-use super::pair::VerdictRules;
+use super::pair::{VerdictRules, commands};
 use super::regression::{self, Limit, Standing};
 use super::sides::{judge, match_tests, nothing_in_common, number_duplicates};
-use super::{
-    Executor, Labels, SIDE, balanced_order, commands, cores, refused_run, run_labelled, with_trial,
-};
+use super::{Executor, Labels, SIDE, balanced_order, cores, refused_run, run_labelled, with_trial};
 use crate::engine::turns::Footprint;
 use crate::error::{Result, usage};
 use crate::plan::setting::{ONLY, SUITE};
@@ -20,10 +18,12 @@ pub const TOLERANCE: f64 = 0.03;
 const BUDGET: Span = Span::seconds(40);
 /// Unless a budget is given, there is time for this many trials, however long each takes.
 const DEFAULT_TRIALS: u32 = 6;
-/// On a schedule, a default budget is stretched to this many trials and this many times its time, for as long as the
-/// interval of the server's CPU time is wider than this share of the tolerance on either side.
+/// A comparison on a schedule may go on past its default budget to measure the server's CPU time more closely. It then
+/// stops at this many trials.
 const STRETCHED_TRIALS: u32 = 12;
+/// A comparison that goes on past its default budget takes at most this many times that budget.
 const STRETCHED_BUDGETS: u64 = 3;
+/// The server's CPU time is measured closely enough once its margin of error is within this share of the tolerance.
 const CPU_PRECISION: f64 = 2.0 / 3.0;
 /// The length of a brief run. With short turns, most of the noise comes from how lucky each new server
 /// process is, so many brief trials tell more than a few long ones.
@@ -432,13 +432,14 @@ impl<'a> Trials<'a> {
         is_looking.then(|| self.early_stop()).flatten()
     }
 
-    /// Whether the server's CPU time on a schedule is still too vague to tell. Each new process is a little lucky or
-    /// unlucky, so a few long trials, as of a replay, do not settle it. This goes by the interval's width alone, which
-    /// gives noise no further chance to pass for a difference.
+    /// Whether the load is on a schedule, and the interval of the server's CPU time is still too wide.
+    ///
+    /// Each newly started server uses a little more or less CPU time than the last, so the few long trials of a replay
+    /// leave that interval wide. Only the width is looked at and not the verdict, so going on adds no risk of a wrong one.
     fn lacks_precise_cpu(&mut self) -> bool {
         self.judge();
         let rows = || self.file.comparisons.iter();
-        let is_paced = rows().any(|row| row.main && row.figure() != Figure::Throughput);
+        let is_paced = rows().any(Comparison::is_main_latency);
         let is_vague = |row: &Comparison| {
             let margin = row
                 .high

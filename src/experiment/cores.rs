@@ -25,8 +25,8 @@ pub fn separate<'a>(plans: impl IntoIterator<Item = &'a mut Plan>, pipes: &Pipes
     }
 }
 
-/// Whether the group's threads can share a core with others. They mostly sleep, and their latency leaves out any wait
-/// for the core.
+/// Whether the group's load is so light that its threads need no core of their own. Such threads mostly sleep, and the
+/// latency that they measure leaves out their own wait for a core.
 fn is_light(group: &Group) -> bool {
     let is_slow = |rate| rate <= machine::RATE_PER_THREAD / 2.0;
     group.schedule.is_idle()

@@ -1,4 +1,4 @@
-//! Warns of turns that the machine disturbed, when they are many or fall unevenly on the sides.
+//! Warns when other work on the machine disturbed many of a comparison's turns, or far more of one side's than another's.
 
 use std::collections::BTreeMap;
 
@@ -6,10 +6,11 @@ use super::{SIDE, TRIAL};
 use crate::plan::setting::TURN;
 use crate::results::{Code, Run, Warning};
 
-/// Turns that were left out are many from this share on.
+/// The warning is given if at least this share of the turns was left out.
 const MANY: f64 = 0.5;
-/// Sides are uneven if one was disturbed this many times as often as another, and in this share more of its turns.
+/// Two sides were disturbed unevenly only if one was disturbed this many times as often as the other.
 const UNEVEN_RATIO: f64 = 2.0;
+/// Two sides were disturbed unevenly only if their shares of disturbed turns differ by this much.
 const UNEVEN_GAP: f64 = 0.05;
 /// How many standard deviations apart two sides' counts must lie for chance not to explain it.
 const CHANCE: f64 = 4.0;

@@ -114,11 +114,7 @@ impl Turns {
                     // Sides get the same arrivals and keys, unless one would find what another left in their server.
                     let shares_server = |other: &&Entrant| match plan.target.is_private() {
                         true => other.session == participant.session,
-                        false => plan
-                            .target
-                            .addresses
-                            .iter()
-                            .any(|it| other.plan.target.addresses.contains(it)),
+                        false => plan.target.shares_address_with(&other.plan.target),
                     };
                     let neighbours = entrants.iter().filter(shares_server).count();
                     let plan = seeded(plan, so_far.runs.len() + trial_runs.len() + neighbours);

@@ -2,7 +2,6 @@
 //!
 //! Each reaches servers only through an [`Executor`], so that its logic also runs against a model.
 
-mod commands;
 pub mod compare;
 mod cores;
 mod disturbances;

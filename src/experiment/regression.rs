@@ -1,5 +1,7 @@
 //! The gate for CI: whether a comparison shows the candidate to be worse than a limit allows.
 
+use std::collections::BTreeSet;
+
 use super::gated::Gated;
 use super::pair::FAILURE_GAP;
 use super::words;
@@ -56,7 +58,7 @@ impl Limit {
     }
 }
 
-/// The row on throughput for the same test and candidate as this one.
+/// Finds, among `all`, the throughput row that has the same test and candidate as `row`.
 fn throughput<'a>(row: &Comparison, all: &'a [Comparison]) -> Option<&'a Comparison> {
     all.iter().find(|other| {
         other.figure() == Figure::Throughput
@@ -64,7 +66,7 @@ fn throughput<'a>(row: &Comparison, all: &'a [Comparison]) -> Option<&'a Compari
     })
 }
 
-/// By what share this ratio of the row's figure is worse.
+/// Turns a ratio of the row's figure into the share by which the candidate is worse. It is negative if it is better.
 fn worsening(row: &Comparison, ratio: f64) -> f64 {
     if row.figure().higher_is_better() {
         1.0 - ratio
@@ -262,15 +264,19 @@ fn overrun_generator(runs: &[Run]) -> Option<String> {
         };
         2 * of_test().filter(|run| is_overrun(run)).count() > of_test().count()
     };
-    let name = runs.iter().map(|run| &run.name).find(mostly_overrun)?;
+    let mut seen = BTreeSet::new();
+    let names = runs.iter().map(|run| &run.name);
+    let name = names
+        .filter(|&name| seen.insert(name))
+        .find(mostly_overrun)?;
     Some(format!(
         "the generator fell behind the schedule of {name}, so the servers did not get the load that is to be judged; \
          lower the rate, or give the generator more cores"
     ))
 }
 
-/// Returns the reasons why the comparison fails the gate, and notes them in the file. If it passes only because there were too few
-/// trials to tell, a warning is added to the file.
+/// Returns the reasons why the comparison fails the gate, and notes them in the file. If the comparison passes only
+/// because there were too few trials to tell, a warning is added to the file.
 pub fn apply(file: &mut ResultFile, limit: Limit) -> Vec<String> {
     let mut gate = gate(&file.comparisons, limit);
     gate.regressions.extend(overrun_generator(&file.runs));

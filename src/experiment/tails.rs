@@ -1,7 +1,8 @@
 //! Estimates a p99 from the operations of all trials together.
 //!
-//! On a schedule, a rare stall lifts the p99 of a brief trial a hundredfold or not at all. The mean of such trials is
-//! both noisy and far from the p99 of one long run, which is what the trials stand for. So their histograms are pooled.
+//! On a schedule, one rare stall can make the p99 of a brief trial a hundred times that of the other trials. The mean of
+//! the trials' p99s is therefore noisy, and differs from the p99 that one long run would have. Adding up the trials'
+//! histograms gives that p99.
 //!
 //! The uncertainty is found in two ways, and the wider interval is taken. Woodruff's method misses that one trial may
 //! hold the whole tail, and the jackknife misses that a stall may lie just beside the p99.
@@ -69,7 +70,7 @@ impl PooledTail {
         let distance = |shift| {
             (log_quantile(&self.all, QUANTILE + shift) - log_quantile(&self.all, QUANTILE)).abs()
         };
-        // The interval is symmetrical, so it takes the further of its two ends.
+        // The stand-ins can only give a symmetrical interval, so it is made as wide as the p99's larger possible error.
         let slope = distance(margin).max(distance(-margin)) / margin;
         Some(self.stand_ins(&Vec::from_iter(
             excesses.iter().map(|excess| slope * excess),

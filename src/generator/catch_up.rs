@@ -32,7 +32,7 @@ impl Default for CatchUp {
 }
 
 impl CatchUp {
-    /// For a schedule that spans this time.
+    /// Makes the catch-up of a schedule that spans this time. Nothing has stalled yet.
     pub fn during(schedule: Range<Instant>) -> CatchUp {
         CatchUp {
             stalled_at: Instant::ZERO,

@@ -126,11 +126,11 @@ impl Warmup {
 choices!(Io { Auto = "auto", Uring = "uring", Poll = "poll" });
 
 choices!(
-    /// What times the replies on a schedule.
+    /// The clock that times the replies of a load on a schedule.
     LatencyClock {
-        /// The kernel's timestamp on each reply as it arrives.
+        /// A reply is timed when it arrives, by the kernel's receive timestamp.
         Kernel = "kernel",
-        /// The generator's own clock, as it reads each reply.
+        /// A reply is timed when the generator reads it, so its wait in the socket counts as latency.
         Generator = "generator",
     }
 );

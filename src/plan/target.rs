@@ -140,6 +140,11 @@ impl Target {
         self.embedded.is_some() || self.spawn.is_some()
     }
 
+    pub fn shares_address_with(&self, other: &Target) -> bool {
+        let mut addresses = self.addresses.iter();
+        addresses.any(|address| other.addresses.contains(address))
+    }
+
     pub fn uses_unix_socket(&self) -> bool {
         match &self.spawn {
             Some(spawn) => spawn.command.contains(Spawn::SOCKET_PLACEHOLDER),

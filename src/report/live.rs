@@ -84,15 +84,10 @@ impl Live {
 
     /// Updates the line that shows how a comparison stands.
     pub fn show_comparison(&mut self, comparisons: &[Comparison]) {
-        let width = |row: &Comparison| {
-            row.high
-                .zip(row.low)
-                .map_or(f64::INFINITY, |(high, low)| high / low)
-        };
         let widest = comparisons
             .iter()
             .filter(|row| row.main)
-            .max_by(|a, b| width(a).total_cmp(&width(b)));
+            .max_by(|a, b| a.interval_width().total_cmp(&b.interval_width()));
         self.least_certain = widest.map(|row| (row.clone(), SideNames::of(comparisons)));
     }
 

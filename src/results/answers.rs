@@ -203,6 +203,17 @@ impl Comparison {
         named.copied().unwrap_or(Figure::P99)
     }
 
+    /// Whether this row is a latency that the comparison set out to decide, as it does only on a schedule.
+    pub fn is_main_latency(&self) -> bool {
+        self.main && self.figure() != Figure::Throughput
+    }
+
+    /// The interval's high end as a multiple of its low end. A row without an interval is infinitely wide.
+    pub fn interval_width(&self) -> f64 {
+        let ends = self.high.zip(self.low);
+        ends.map_or(f64::INFINITY, |(high, low)| high / low)
+    }
+
     /// The name of the metric in reports.
     pub fn title(&self) -> &str {
         let figure = self.figure();

@@ -10,7 +10,7 @@ use crate::system::clock::Instant;
 use crate::target::topology::Topology;
 use crate::target::watch::{self, Snapshot};
 
-/// A server's count of a command's calls matches ours if it is within one part in so many.
+/// A server's count of a command's calls matches ours if the two differ by no more than 1%.
 const MATCHING_PARTS: u64 = 100;
 
 /// Returns the nodes that took load or should have. It gives `totals` a row for each, in the same order, unless it is

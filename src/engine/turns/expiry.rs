@@ -1,4 +1,4 @@
-//! Keeps the lives of keys true in short turns.
+//! Makes keys expire at the same point of a run in short turns as they would in a whole run.
 //!
 //! A server's clock runs on while its side rests. So every time to live is sent some number of times as long, and the
 //! rounds are spaced so that the server's clock runs just that many times as fast as the run's.
@@ -13,7 +13,9 @@ use crate::system::clock::{Clock, Instant};
 const SHORTEST_LIFETIME: Span = Span::millis(50);
 /// A key that lives this many times as long as all the runs together expires neither with turns nor without.
 const LONG_LIVED: u64 = 4;
-/// The rounds may fall behind their spacing by one part in so many, and by `TOLERATED_LAG`.
+/// Preparing all the runs may take as long as the shortest time to live divided by this number.
+const PREPARING_PARTS: u64 = 10;
+/// The rounds may run late by their planned time divided by this number, plus `TOLERATED_LAG`.
 const TOLERATED_PARTS: u64 = 10;
 const TOLERATED_LAG: Span = Span::millis(250);
 
@@ -63,7 +65,7 @@ impl Stretch {
     pub fn has_aged_keys(&self, footprints: &[&Footprint], preparing: Span) -> bool {
         self.factor > 1
             && shortest_lifetime(footprints)
-                .is_some_and(|shortest| preparing > shortest / TOLERATED_PARTS)
+                .is_some_and(|shortest| preparing > shortest / PREPARING_PARTS)
     }
 
     pub fn await_round(&mut self, interrupt: &Interrupt) {
@@ -86,7 +88,8 @@ impl Stretch {
             .is_some_and(|at| Clock::SYSTEM.now() - at > tolerated)
     }
 
-    /// Whether keys with a life that was not stretched may have expired in this run.
+    /// Whether this run may have lost keys to a time to live that was not made longer, such as one that a script sets.
+    /// Those keys expired sooner than they would have in a whole run.
     pub fn missed_expiry(&self, run: &Run, footprint: &Footprint) -> bool {
         let has_fixed = footprint.lifetimes.has_fixed;
         match run.server.as_ref().and_then(|server| server.expirations) {

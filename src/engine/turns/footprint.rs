@@ -1,7 +1,7 @@
 //! What a plan does to its server, as far as that could affect another plan that takes turns with it.
 
 use crate::engine::Inputs;
-use crate::plan::{Address, Group, GroupPlan, Plan, Span};
+use crate::plan::{Group, GroupPlan, Plan, Span, Target};
 use crate::workload::commands::Lifetimes;
 use crate::workload::{Hints, Program};
 
@@ -9,8 +9,8 @@ use crate::workload::{Hints, Program};
 const OVERWRITES: [&str; 3] = ["set", "mset", "incr"];
 
 pub struct Footprint {
-    /// The target's addresses. A private server has none.
-    addresses: Vec<Address>,
+    /// The target, unless respbench starts the server.
+    shared_target: Option<Target>,
     pub(super) connections: u32,
     groups: Vec<GroupFootprint>,
     /// The set-up commands that belong to no group.
@@ -91,11 +91,7 @@ impl Footprint {
             .iter()
             .filter_map(|group| group.generator.clients());
         Footprint {
-            addresses: if plan.target.is_private() {
-                Vec::new()
-            } else {
-                plan.target.addresses.clone()
-            },
+            shared_target: (!plan.target.is_private()).then(|| plan.target.clone()),
             connections: plan.total_load().connections,
             groups,
             setup: plan.prepare.setup().to_vec(),
@@ -115,9 +111,11 @@ impl Footprint {
     }
 
     pub fn shares_address_with(&self, other: &Footprint) -> bool {
-        self.addresses
-            .iter()
-            .any(|address| other.addresses.contains(address))
+        let targets = self
+            .shared_target
+            .as_ref()
+            .zip(other.shared_target.as_ref());
+        targets.is_some_and(|(ours, theirs)| ours.shares_address_with(theirs))
     }
 
     /// Whether this plan only reads the data that `other` prepares, so that it can use the server that

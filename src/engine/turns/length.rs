@@ -4,16 +4,17 @@ use crate::engine::coordinator::TurnLength;
 use crate::plan::{Plan, Span};
 
 const SHORTEST_TURN: Span = Span::millis(10);
-/// A turn holds this many round trips.
+/// A turn lasts long enough for this many round trips to the server.
 pub const ROUND_TRIPS: u64 = 10;
-/// On a schedule a turn holds this many operations, unless that takes longer than `LONGEST_PACED_TURN`.
+/// A turn of a load on a schedule lasts long enough for this many operations to fall due, up to `LONGEST_PACED_TURN`.
 const PACED_OPERATIONS: f64 = 100.0;
 const LONGEST_PACED_TURN: Span = Span::millis(50);
-/// A server's threads contend for a core if one waits for the others for one part in so many of a turn.
+/// A server's threads contend for a core if one waits for the others for longer than the turn divided by this number.
 const CONTENDED_PARTS: u64 = 20;
 /// A turn lasts at least this many times as long as reading the server's statistics before and after it.
 const STATS_TIME_FACTOR: u64 = 4;
-/// A turn's lead-in lasts this long and this many round trips, but at most one part in `LEAD_IN_PARTS` of the turn.
+/// The lead-in is the start of a turn, whose latencies are left out because they are not yet steady. It lasts at least
+/// this long and `LEAD_IN_ROUND_TRIPS` round trips, but no longer than the turn divided by `LEAD_IN_PARTS`.
 const SHORTEST_LEAD_IN: Span = Span::MILLISECOND;
 const LEAD_IN_ROUND_TRIPS: u64 = 3;
 const LEAD_IN_PARTS: u64 = 3;

@@ -4,11 +4,13 @@ use super::witness::Testimony;
 use crate::engine::turn_log::Standing;
 use crate::plan::Span;
 
-/// A turn is disturbed if a thread lost more than this, and more than one part in `TOLERATED_PARTS` of the turn.
+/// A turn is disturbed if other work on the machine kept one of its threads from a core for longer than this, and for
+/// longer than the turn divided by `TOLERATED_PARTS`.
 const TOLERATED_LOSS: Span = Span::micros(500);
 const TOLERATED_PARTS: u64 = 50;
 
-/// The rounds in reserve count if fewer than one round in so many was undisturbed.
+/// The less disturbed half of the disturbed rounds is kept in reserve. The reserve counts if fewer than one round in
+/// this many was undisturbed.
 const RAREST_UNDISTURBED: usize = 10;
 
 /// One side's turn.
@@ -26,8 +28,10 @@ impl TakenTurn {
         self.testimony.lost > tolerated && !self.has_servers_own_event()
     }
 
-    /// Whether a server forked or was throttled, or held the turn up for far longer than the machine explains. The longer a turn, the
-    /// likelier it is to be disturbed as well, so leaving such turns out would hide a server's own stalls.
+    /// Whether a server forked, was throttled, or held the turn up for far longer than the machine explains.
+    ///
+    /// Such a turn always counts. A stall makes a turn long, and a long turn is likelier to be disturbed as well, so
+    /// leaving it out would hide the server's own stalls.
     fn has_servers_own_event(&self) -> bool {
         self.testimony.has_own_event || self.lasted > (self.expected + self.testimony.lost) * 2
     }

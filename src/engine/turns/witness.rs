@@ -1,4 +1,5 @@
-//! Finds out from the scheduler's account whether something else took a run's cores during its turn.
+//! Finds out whether other work on the machine took a run's cores during its turn. The evidence is the account that the
+//! kernel's scheduler keeps of how long each thread has run and has waited for a core.
 //!
 //! Time that a server spends running or asleep is its own, and so is a wait for a core that its own threads or children
 //! hold. Only the rest of a wait is put down to the machine, and so is time that a hypervisor stole from the run's cores.

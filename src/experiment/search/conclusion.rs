@@ -68,7 +68,7 @@ impl Searcher<'_> {
         let failure = steps()
             .filter(|(step, _)| Some(step.tried()) == failed && !step.passed)
             .last();
-        // A hit rate or a recall does not depend on how fast the generator is.
+        // A slow generator is not to blame for a missed limit on hit rate, recall, or the servers' CPU time or memory.
         let is_about_speed = |run: &Run| {
             let missed = run.total.requirements.iter().filter(|gate| !gate.met);
             let mut missed = missed.filter_map(|gate| gate.requirement.parse::<Requirement>().ok());

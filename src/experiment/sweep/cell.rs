@@ -24,7 +24,6 @@ pub struct CellRuns {
     pub has_errors: bool,
     /// The fixed rate, if there is one.
     pub rate: Option<f64>,
-    pub kept_rate: bool,
     /// The index of the cell's heat: the set of cells that took short turns with each other.
     pub heat: usize,
     /// The throughput of each trial.
@@ -51,7 +50,6 @@ impl CellRuns {
             estimate: None,
             has_errors: false,
             rate: plan.mean_rate(),
-            kept_rate: false,
             heat: 0,
             throughputs: Vec::new(),
             ledger: Ledger::default(),
@@ -77,8 +75,7 @@ impl CellRuns {
         let kept = samples()
             .filter(|run| rate::was_kept(run.measured_total()))
             .count();
-        self.kept_rate = self.rate.is_some() && 2 * kept >= samples().count();
-        self.summary.kept_rate = self.rate.map(|_| self.kept_rate);
+        self.summary.kept_rate = self.rate.map(|_| 2 * kept >= samples().count());
         self.crowding = runs().find_map(|run| Crowding::of(run, pipes));
         self.has_errors =
             runs().any(|run| run.has_failed() || gate::failures(run.measured_total()) > 0);
@@ -152,12 +149,17 @@ impl CellRuns {
         self.summary.ops_per_second.unwrap_or(0.0)
     }
 
+    /// Whether the cell has a fixed rate, and most of its trials kept that rate.
+    pub fn kept_rate(&self) -> bool {
+        self.summary.kept_rate == Some(true)
+    }
+
     /// What cells are ranked by. A cell that kept its rate counts as serving just that, so that noise in its throughput
     /// decides nothing, and its p99 breaks the tie.
     pub fn speed(&self) -> (f64, f64) {
         let served = self
             .rate
-            .filter(|_| self.kept_rate)
+            .filter(|_| self.kept_rate())
             .unwrap_or(self.throughput());
         (served, -self.p99().unwrap_or(f64::INFINITY))
     }

@@ -145,7 +145,8 @@ fn rank<'a>(axes: &[Axis], rivals: &[&'a CellRuns]) -> (Option<&'a CellRuns>, Ve
 
     // Where a cell kept its fixed rate, throughput only repeats what was asked for. Of several rates, the
     // highest that meets the requirements is worth naming, and so is the most that a cell served in falling behind.
-    let (kept, behind): (Vec<_>, Vec<_>) = ranked.iter().copied().partition(|cell| cell.kept_rate);
+    let (kept, behind): (Vec<_>, Vec<_>) =
+        ranked.iter().copied().partition(|cell| cell.kept_rate());
     let has_one_rate = ranked.iter().all(|cell| cell.rate == ranked[0].rate);
     let kept_the_rate = behind.is_empty() || (has_one_rate && !kept.is_empty());
     let limits_rate =

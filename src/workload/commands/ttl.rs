@@ -1,4 +1,4 @@
-//! The times to live that a command gives to keys, and making them longer.
+//! Finds the time to live that a command gives to a key, and makes it longer for a run in short turns.
 
 use super::{CommandInfo, LiteralWords, WordRole, roles};
 use crate::plan::Span;

@@ -6,7 +6,7 @@ use socket2::Socket;
 
 use super::discard::{Discard, SHORT_READ_BYTES};
 use super::socket::CLOSED_BY_SERVER;
-use super::timestamps::{self, Arrivals};
+use super::timestamps::{self, ArrivalTimes};
 use crate::generator::native::worker::{Supply, Worker};
 use crate::plan::Span;
 use crate::system::clock::{Clock, Instant};
@@ -28,12 +28,12 @@ pub enum Left {
 pub struct Input {
     buffer: Vec<u8>,
     pub discard: Discard,
-    pub arrivals: Arrivals,
+    pub arrivals: ArrivalTimes,
 }
 
 impl Default for Input {
     fn default() -> Input {
-        let mut arrivals = Arrivals::default();
+        let mut arrivals = ArrivalTimes::default();
         arrivals.check_wall_clock();
         Input {
             buffer: vec![0; RECEIVE_BYTES],

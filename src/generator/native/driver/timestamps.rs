@@ -40,7 +40,7 @@ pub fn enable(socket: &Socket) {
     };
 }
 
-/// A request for a read's control message, with no buffers yet.
+/// Makes a header for `recvmsg` that asks for a control message. The header has no buffers yet.
 pub fn message_header() -> libc::msghdr {
     // SAFETY: the header holds only integers and pointers, for which zero means none.
     let mut header: libc::msghdr = unsafe { std::mem::zeroed() };
@@ -48,7 +48,7 @@ pub fn message_header() -> libc::msghdr {
     header
 }
 
-/// The timestamp in a read's control message, as the time since 1970.
+/// Takes the kernel's receive timestamp, which is a time since 1970, out of the control message of a `recvmsg`.
 #[inline]
 pub fn parse(control: &[u8]) -> Option<Span> {
     let control = control.first_chunk::<{ size_of::<Control>() }>()?;
@@ -73,9 +73,10 @@ pub fn read(socket: &Socket, buffer: &mut [u8]) -> io::Result<(usize, Option<Spa
     Ok((length, parse(&control)))
 }
 
-/// Turns timestamps, which are on the wall clock, into how long input lay unread.
+/// Works out how long input waited in a socket, from the kernel's receive timestamps. Those are on the wall clock, so
+/// this keeps track of how that clock differs from the monotonic one that times the run.
 #[derive(Debug, Default)]
-pub struct Arrivals {
+pub struct ArrivalTimes {
     /// The wall clock's reading less that of the system's monotonic clock. It changes only when the wall clock is set.
     offset: Span,
     /// When the wall clock was last found to have been set.
@@ -90,12 +91,13 @@ fn wall_clock() -> Span {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().into()
 }
 
-/// Measures the wall clock's offset. A thread that is held up between the two readings finds too small a one.
+/// Measures how far the wall clock is ahead of the monotonic clock. The result is too small if the thread is held up
+/// between the two readings.
 fn measure_offset() -> Span {
     wall_clock() - Clock::SYSTEM.now().since_zero()
 }
 
-impl Arrivals {
+impl ArrivalTimes {
     /// Looks whether the wall clock has been set. Call it after a read, and before its timestamp is used.
     #[inline]
     pub fn check_wall_clock(&mut self) {
@@ -156,7 +158,7 @@ mod tests {
 
     /// How many milliseconds input lay unread that was stamped at `stamped`, by a wall clock with this offset, and
     /// read at 100 ms.
-    fn unread(arrivals: &mut Arrivals, offset: Span, stamped: u64) -> f64 {
+    fn unread(arrivals: &mut ArrivalTimes, offset: Span, stamped: u64) -> f64 {
         let timestamp = offset + Span::millis(stamped);
         arrivals
             .unread(Some(timestamp), at(100), Clock::SYSTEM)
@@ -166,7 +168,7 @@ mod tests {
     #[test]
     fn a_timestamp_from_before_the_wall_clock_was_set_is_not_used() {
         for new_offset in [HOUR * 9, HOUR * 10 + Span::MILLISECOND, HOUR * 11] {
-            let mut arrivals = Arrivals::default();
+            let mut arrivals = ArrivalTimes::default();
             arrivals.adopt_offset(HOUR * 10, at(0));
             assert_eq!(unread(&mut arrivals, HOUR * 10, 70), 30.0);
             arrivals.adopt_offset(new_offset, at(80));
@@ -177,7 +179,7 @@ mod tests {
 
     #[test]
     fn input_did_not_lie_unread_while_a_poll_found_none() {
-        let mut arrivals = Arrivals::default();
+        let mut arrivals = ArrivalTimes::default();
         arrivals.found_none(at(95), Clock::SYSTEM);
         assert_eq!(unread(&mut arrivals, Span::ZERO, 20), 5.0);
     }

@@ -139,9 +139,7 @@ fn verdict(rows: &[&Comparison], names: &SideNames, result: &ResultFile) -> Text
         .find(|measured| measured.name() == name)
         .filter(|measured| !measured.has_profile())
         .and_then(|measured| measured.rate());
-    let is_paced = rows
-        .iter()
-        .any(|row| row.main && row.figure() != Figure::Throughput);
+    let is_paced = rows.iter().any(|row| row.is_main_latency());
     let test = match rate {
         _ if is_named_by_sides(rows[0]) => String::new(),
         Some(_) if is_paced => format!("{name} at {}: ", figures::throughput(rate)),
@@ -218,9 +216,7 @@ fn undecided(pair: &[&Comparison]) -> Option<String> {
 }
 
 fn footnote(all: &[Comparison]) -> String {
-    let is_paced = all
-        .iter()
-        .any(|row| row.main && row.figure() != Figure::Throughput);
+    let is_paced = all.iter().any(Comparison::is_main_latency);
     let pooled = if is_paced {
         ", or for a p99 in turns that of all their operations"
     } else {

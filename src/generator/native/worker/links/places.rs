@@ -1,4 +1,7 @@
-//! When each of a connection's places came free. Only a connection that follows a schedule keeps this.
+//! Remembers when each of a connection's places came free. A place is room for one operation in flight.
+//!
+//! That time tells whether a late operation waited for the server or for the generator, so only a connection that
+//! follows a schedule keeps it.
 
 use std::collections::VecDeque;
 
@@ -6,7 +9,7 @@ use crate::generator::lateness::Vacancy;
 use crate::plan::Span;
 use crate::system::clock::Instant;
 
-/// Items in order, each with how many places in a row it stands for.
+/// A queue that stores a run of equal items once, with the run's length.
 #[derive(Debug, Default)]
 struct Repeats<T> {
     items: VecDeque<(T, u64)>,
@@ -20,7 +23,7 @@ impl<T: Copy + Default> Repeats<T> {
         self.count += count;
     }
 
-    /// Takes up to `most` places of the first item.
+    /// Takes up to `most` copies of the first item, and returns the item with the number taken.
     #[inline]
     fn pop(&mut self, most: u64) -> Option<(T, u64)> {
         let (item, count) = self.items.front_mut().filter(|_| most > 0)?;

@@ -45,7 +45,7 @@ impl Window {
         self.in_flight
     }
 
-    /// The place that the last of `count` operations would take, if they are due at `due`.
+    /// Tells since when the connection has had room for `count` operations that are due at `due`.
     #[inline]
     pub fn vacancy(&mut self, count: u64, due: Instant) -> Vacancy {
         match &mut self.places {
@@ -54,7 +54,8 @@ impl Window {
         }
     }
 
-    /// `handed_on` is the lateness that the next operations in these places inherit.
+    /// Notes that `count` operations were sent. `handed_on` is how late the generator sent them, as far as that will also
+    /// hold up the operations that wait for their replies.
     #[inline]
     pub fn occupy(&mut self, count: u64, handed_on: Span) {
         self.room -= count;

@@ -45,7 +45,8 @@ pub struct Playback {
     pub queues: RecordedQueues,
     /// Whether the thread that reads the recording has fallen behind a closed loop.
     is_starved: bool,
-    /// The connections that wait for the next turn, or for the reading thread to make up their batch.
+    /// The connections that have room but may not send yet. Either the turn is over, or too little of the recording has
+    /// been read to fill their batch.
     held: BTreeSet<usize>,
     /// Why the recording could not be read to its end.
     read_failure: Option<String>,

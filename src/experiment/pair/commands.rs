@@ -1,6 +1,8 @@
 //! Compares each command of a mix or a replay, to tell which of them got slower.
 
-use super::pair::{COMMANDS_SHARE, TestPair, VerdictRules};
+use super::reading::find_command;
+use super::rows::COMMANDS_SHARE;
+use super::{TestPair, VerdictRules};
 use crate::results::answers::{Figure, Verdict};
 use crate::results::figures::CommandResult;
 use crate::results::{Comparison, Measured};
@@ -9,14 +11,6 @@ use crate::results::{Comparison, Measured};
 const FEWEST_FOR_P99: u64 = 100;
 /// The trials go on for the sake of a command only if it makes up this share of the operations.
 const COMMON_SHARE: f64 = 0.05;
-
-fn find<'a>(sample: Measured<'a>, name: &str) -> Option<&'a CommandResult> {
-    sample
-        .figures
-        .commands
-        .iter()
-        .find(|command| command.name == name && command.ok > 0)
-}
 
 fn read(figure: Figure, command: &CommandResult) -> Option<f64> {
     match figure {
@@ -31,26 +25,10 @@ fn read(figure: Figure, command: &CommandResult) -> Option<f64> {
 }
 
 impl<'a> TestPair<'a> {
-    /// The names of the commands that succeeded in every trial of both sides. It is empty unless the test is a mix.
-    pub(super) fn commands(&self) -> Vec<&'a str> {
-        let first = self.samples[0].first().filter(|_| self.trials() > 0);
-        let mix = first.filter(|first| first.commands.len() > 1 && !first.is_of_several_groups());
-        let names = mix
-            .into_iter()
-            .flat_map(|mix| &mix.figures.commands)
-            .map(|command| command.name.as_str());
-        names
-            .filter(|name| {
-                self.all_samples()
-                    .all(|sample| find(sample, name).is_some())
-            })
-            .collect()
-    }
-
     /// Makes the rows of each command. They share one part of the pair's risk of a wrong verdict, however many they are.
     pub fn command_rows(&self, pairs: usize, rules: VerdictRules) -> Vec<Comparison> {
         let compares_latency = !self.needs_seen_latency();
-        let value = |name, figure, sample| read(figure, find(sample, name)?);
+        let value = |name, figure, sample| read(figure, find_command(sample, name)?);
         let mut wanted = Vec::new();
         for name in self.commands() {
             let has = |&figure: &Figure| {
@@ -95,8 +73,9 @@ impl<'a> TestPair<'a> {
 /// Whether more trials would add little to what this row of a command tells: it has a verdict, it rules out a change of
 /// twice the tolerance, or its command is rare among `samples`.
 pub fn is_settled<'a>(row: &Comparison, samples: impl Iterator<Item = Measured<'a>>) -> bool {
-    let share_in =
-        |sample| Some(find(sample, row.command.as_ref()?)?.ok as f64 / sample.ledger.ok as f64);
+    let share_in = |sample| {
+        Some(find_command(sample, row.command.as_ref()?)?.ok as f64 / sample.ledger.ok as f64)
+    };
     let is_common = || {
         samples
             .filter_map(share_in)
