@@ -4,8 +4,11 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::{Component, Path, PathBuf};
 
 use crate::plan::Span;
+
+const CGROUPS: &str = "/sys/fs/cgroup";
 
 /// A thread, by the id of its process and its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -101,22 +104,40 @@ pub fn newest_id() -> Option<u32> {
     text.split_whitespace().nth(4)?.parse().ok()
 }
 
-/// The file that counts how often the process has used up its cgroup's CPU quota, unless this process shares that quota.
-pub fn quota_file_of(process: u32) -> Option<String> {
-    let cgroup_of = |process| {
-        let text = fs::read_to_string(format!("/proc/{process}/cgroup")).ok()?;
-        Some(
-            text.lines()
-                .find_map(|line| line.strip_prefix("0::"))?
-                .to_owned(),
-        )
+/// The folder of the cgroup that holds a process's CPU quota, from the text of its `/proc/PID/cgroup`. Version 1 of
+/// cgroups has a tree for each controller. Version 2 has one tree, whose line names no controller.
+fn cpu_cgroup(memberships: &str) -> Option<PathBuf> {
+    let folder_for = |controller: &str| {
+        memberships.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            let folder = Path::new(CGROUPS).join(controller);
+            (controllers.split(',').any(|name| name == controller))
+                .then(|| folder.join(path.trim_start_matches('/')))
+        })
     };
-    let cgroup =
-        cgroup_of(process).filter(|it| Some(it) != cgroup_of(std::process::id()).as_ref())?;
-    Some(format!("/sys/fs/cgroup{cgroup}/cpu.stat"))
+    folder_for("cpu").or_else(|| folder_for(""))
 }
 
-pub fn times_throttled(quota_file: &str) -> Option<u64> {
+/// The files that count how often a cgroup has used up its CPU quota, for each cgroup that holds the first of two
+/// processes and not the second. The processes are given by the text of their `/proc/PID/cgroup`.
+fn unshared_quota_files(memberships: &str, others: &str) -> Option<Vec<PathBuf>> {
+    let (own, other) = (cpu_cgroup(memberships)?, cpu_cgroup(others)?);
+    // A cgroup outside this process's namespace is written with "..", and its files cannot be reached.
+    if own.components().any(|part| part == Component::ParentDir) {
+        return None;
+    }
+    let unshared = own.ancestors().take_while(|it| !other.starts_with(it));
+    Some(unshared.map(|folder| folder.join("cpu.stat")).collect())
+}
+
+/// The files that count how often the process has used up a CPU quota that this process does not share.
+pub fn quota_files_of(process: u32) -> Vec<PathBuf> {
+    let [theirs, ours] = [process, std::process::id()]
+        .map(|id| fs::read_to_string(format!("/proc/{id}/cgroup")).unwrap_or_default());
+    unshared_quota_files(&theirs, &ours).unwrap_or_default()
+}
+
+pub fn times_throttled(quota_file: &Path) -> Option<u64> {
     let text = fs::read_to_string(quota_file).ok()?;
     text.lines()
         .find_map(|line| line.strip_prefix("nr_throttled "))?
@@ -168,4 +189,37 @@ pub fn cpu_time_of(process: u32) -> Option<Span> {
 #[cfg(not(target_os = "linux"))]
 pub fn cpu_time_of(_process: u32) -> Option<Span> {
     None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn files(server: &str, generator: &str) -> Vec<String> {
+        let files = unshared_quota_files(server, generator).unwrap_or_default();
+        let files = files.iter().map(|file| file.strip_prefix(CGROUPS).unwrap());
+        files.map(|file| file.display().to_string()).collect()
+    }
+
+    #[test]
+    fn a_servers_own_quotas_are_found_in_both_versions_of_cgroups() {
+        assert_eq!(
+            files("0::/pods/a/redis\n", "0::/pods/b\n"),
+            ["pods/a/redis/cpu.stat", "pods/a/cpu.stat"]
+        );
+        assert_eq!(
+            files(
+                "3:cpuset:/x\n2:cpu,cpuacct:/redis\n0::/\n",
+                "3:cpuset:/\n2:cpu,cpuacct:/\n0::/\n"
+            ),
+            ["cpu/redis/cpu.stat"]
+        );
+    }
+
+    #[test]
+    fn a_shared_or_hidden_quota_is_not_the_servers_own() {
+        for server in ["0::/job\n", "0::/\n", "0::/../other\n", ""] {
+            assert_eq!(files(server, "0::/job\n"), [""; 0], "{server}");
+        }
+    }
 }

@@ -5,6 +5,7 @@
 //! hold. Only the rest of a wait is put down to the machine, and so is time that a hypervisor stole from the run's cores.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use crate::plan::Span;
 use crate::system::scheduler::{self, Thread, ThreadTimes};
@@ -114,7 +115,7 @@ pub struct Witness {
     known: BTreeSet<u32>,
     /// The machine's newest id when `known` was brought up to date.
     newest_id: Option<u32>,
-    quota_files: BTreeSet<String>,
+    quota_files: BTreeSet<PathBuf>,
 }
 
 impl Witness {
@@ -131,7 +132,7 @@ impl Witness {
     pub fn add_servers(&mut self, processes: Vec<u32>) {
         for process in processes {
             if self.family.insert(process) {
-                self.quota_files.extend(scheduler::quota_file_of(process));
+                self.quota_files.extend(scheduler::quota_files_of(process));
                 self.known.clear();
                 self.newest_id = None;
             }
