@@ -35,10 +35,12 @@ impl Limit {
     }
 
     /// Whether the gate holds this row, which is among `all`, to the limit. By default a server may spend more CPU time
-    /// to serve surely more.
+    /// to serve surely more. The hit rate and the recall have checks of their own, so the limit applies to them only
+    /// if the user names them.
     pub fn judges(self, row: &Comparison, all: &[Comparison]) -> bool {
         match row.figure() {
-            figure if figure.is_share_found() || figure.ratio_offset().is_some() => false,
+            figure if figure.ratio_offset().is_some() => false,
+            figure if figure.is_share_found() => self.figures.names(figure),
             Figure::ServerCpu if self.figures == Gated::default() => {
                 row.ratio.is_some()
                     && throughput(row, all).is_none_or(|it| it.verdict != Verdict::Better)
@@ -125,8 +127,11 @@ pub fn gate(comparisons: &[Comparison], limit: Limit) -> GateFindings {
         .extend(missing_rows(comparisons, limit.figures));
     for row in comparisons {
         // A side that did less work fails whichever figures are judged, since that flatters all of them.
-        gate.regressions
-            .extend(lost_hits(row).or(lost_recall(row)).or(added_failures(row)));
+        gate.regressions.extend(added_failures(row));
+        if let Some(loss) = lost_hits(row).or(lost_recall(row)) {
+            gate.regressions.push(loss);
+            continue;
+        }
         if !limit.judges(row, comparisons) {
             continue;
         }
@@ -219,8 +224,7 @@ fn added_failures(row: &Comparison) -> Option<String> {
     })
 }
 
-/// Reports a fall in the hit rate. The gate's limit is about speed, and does not apply. A small fall counts
-/// only if the trials agree on it.
+/// Reports a fall in the hit rate, even one within the gate's limit. A small fall counts only if the trials agree on it.
 fn lost_hits(row: &Comparison) -> Option<String> {
     let (baseline, candidate) = row.baseline_value.zip(row.candidate_value)?;
     let is_sure = row.verdict == Verdict::Worse || baseline - candidate > LUCK_IN_HITS;

@@ -24,6 +24,28 @@ fn a_sure_regression_fails_though_its_verdict_was_withheld() {
 }
 
 #[test]
+fn a_named_hit_rate_or_recall_is_held_to_the_limit() {
+    for metric in ["hit_rate", "recall"] {
+        let failures = |ratio: f64, limit| {
+            let row = Comparison {
+                metric: metric.into(),
+                ratio: Some(ratio),
+                low: Some(ratio - 0.01),
+                high: Some(ratio + 0.01),
+                ..Comparison::default()
+            };
+            gate(&[row], limit).regressions.len()
+        };
+        let named = Limit {
+            figures: metric.parse().unwrap(),
+            ..Limit::of(0.05)
+        };
+        assert_eq!([0.9, 0.97].map(|ratio| failures(ratio, named)), [1, 0]);
+        assert_eq!(failures(0.9, Limit::of(0.05)), 0);
+    }
+}
+
+#[test]
 fn a_test_that_the_candidate_did_not_run_fails() {
     let command = respbench("compare --side '-t set,incr' --side '-t set' --fail-if-worse 5%");
     command
