@@ -207,7 +207,7 @@ impl Turns {
 pub fn agree_on_clocks<'a>(sides: impl IntoIterator<Item = &'a mut [Plan]>) {
     let mut sides: Vec<_> = sides.into_iter().collect();
     for test in 0..sides.iter().map(|plans| plans.len()).max().unwrap_or(0) {
-        let mut plans: Vec<_> = sides
+        let plans: Vec<_> = sides
             .iter_mut()
             .filter_map(|plans| plans.get_mut(test))
             .collect();
@@ -215,10 +215,7 @@ pub fn agree_on_clocks<'a>(sides: impl IntoIterator<Item = &'a mut [Plan]>) {
             .iter()
             .any(|plan| plan.latency_clock() == LatencyClock::Generator)
         {
-            let groups = plans.iter_mut().flat_map(|plan| &mut plan.groups);
-            for group in groups.filter(|group| group.schedule.is_paced()) {
-                group.load.latency_clock = LatencyClock::Generator;
-            }
+            plans.into_iter().for_each(Plan::use_generators_clock);
         }
     }
 }

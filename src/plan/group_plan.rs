@@ -109,6 +109,15 @@ impl Plan {
         clocks.max().unwrap_or(LatencyClock::Generator)
     }
 
+    /// Has the generator's clock time every group that has a schedule.
+    pub fn use_generators_clock(&mut self) {
+        for group in &mut self.groups {
+            if group.schedule.is_paced() {
+                group.load.latency_clock = LatencyClock::Generator;
+            }
+        }
+    }
+
     /// The target whose topology the run needs. It includes replicas if any group reads from them.
     pub fn surveyed_target(&self) -> Target {
         let roles = self.group_plans().map(|group| group.target.read_from);

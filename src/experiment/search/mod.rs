@@ -5,15 +5,17 @@ mod ladder;
 mod searcher;
 mod steps;
 
+use std::collections::BTreeSet;
+
 use self::ladder::CONFIRMATIONS;
 use self::searcher::Searcher;
 use super::cores::Cores;
 use super::{Executor, Labels};
 use crate::analysis::gate;
 use crate::error::{Error, Exit, Result};
-use crate::plan::Plan;
 use crate::plan::requirement::Metric;
 use crate::plan::setting::{DURATION, FOR, MAX_RATE, MIN_RATE, RATE, REQUESTS, REQUIRE};
+use crate::plan::{LatencyClock, Plan};
 use crate::results::answers::Unit;
 use crate::results::{ResultFile, Run, Search};
 
@@ -52,6 +54,35 @@ pub struct Subject {
     pub sought: Option<Sought>,
 }
 
+impl Subject {
+    /// The clock that would time this search's steps if it were the only search.
+    fn latency_clock(&self) -> LatencyClock {
+        let mut step = self.plan.clone();
+        if self.sought.is_none() {
+            steps::set_step_rate(&mut step.groups[self.raised], FIRST_RATE, None);
+        }
+        step.latency_clock()
+    }
+}
+
+/// What all the searches of one command have in common, so that their answers can be ranked.
+struct Conditions {
+    cores: Option<Cores>,
+    /// Whether the generator's clock times every step, since some of the searches cannot have the kernel's.
+    needs_generators_clock: bool,
+}
+
+impl Conditions {
+    fn apply_to(&self, plan: &mut Plan) {
+        if let Some(cores) = &self.cores {
+            cores.give_to(plan);
+        }
+        if self.needs_generators_clock {
+            plan.use_generators_clock();
+        }
+    }
+}
+
 /// An option whose smallest value is to be found.
 pub struct Sought {
     pub option: String,
@@ -77,11 +108,16 @@ pub fn run(
         let plans = subjects.iter().map(|subject| &subject.plan);
         cores = Cores::choose(plans, &executor.inputs().pipes);
     }
+    let clocks: BTreeSet<_> = subjects.iter().map(Subject::latency_clock).collect();
+    let conditions = Conditions {
+        cores,
+        needs_generators_clock: clocks.len() > 1,
+    };
     let mut file = ResultFile::new(Vec::new());
     for subject in subjects {
         executor.restart();
         file.other_searches.extend(file.search.take());
-        Searcher::new(executor, subject, bounds, cores.as_ref(), &mut file).run()?;
+        Searcher::new(executor, subject, bounds, &conditions, &mut file).run()?;
         if executor.is_interrupted() {
             break;
         }

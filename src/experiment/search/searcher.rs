@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use super::ladder::{Ladder, StepRunner};
 use super::steps::{rate_ladder, set_step_rate, value_ladder};
-use super::{Bounds, Sought, Subject};
+use super::{Bounds, Conditions, Sought, Subject};
 use crate::analysis::{gate, queue, rate};
 use crate::engine::turns::Footprint;
 use crate::error::{Error, Exit, Result};
-use crate::experiment::cores::Cores;
 use crate::experiment::{Executor, Labels, run_labelled, words};
 use crate::plan::requirement::Metric;
 use crate::plan::setting::{EF, RATE};
@@ -49,7 +48,7 @@ pub struct Searcher<'a> {
     /// The number of operations in that recording, or `u64::MAX` if not all of it was read.
     recorded_operations: u64,
     pub(super) sought: Option<&'a Sought>,
-    cores: Option<&'a Cores>,
+    conditions: &'a Conditions,
     pub(super) ladder: Ladder,
     file: &'a mut ResultFile,
     pub(super) search: Search,
@@ -150,7 +149,7 @@ impl<'a> Searcher<'a> {
         executor: &'a mut dyn Executor,
         subject: &'a Subject,
         bounds: Bounds,
-        cores: Option<&'a Cores>,
+        conditions: &'a Conditions,
         file: &'a mut ResultFile,
     ) -> Searcher<'a> {
         let plan = &subject.plan;
@@ -200,7 +199,7 @@ impl<'a> Searcher<'a> {
                 .filter(|survey| survey.is_whole())
                 .map_or(u64::MAX, |survey| survey.operations),
             sought,
-            cores,
+            conditions,
             ladder,
             file,
             search,
@@ -243,9 +242,7 @@ impl<'a> Searcher<'a> {
                 group.load.duration = group.time_limit();
             }
         }
-        if let Some(cores) = self.cores {
-            cores.give_to(&mut plan);
-        }
+        self.conditions.apply_to(&mut plan);
         Ok((plan, labels))
     }
 

@@ -99,3 +99,23 @@ fn all_sides_are_timed_by_one_clock() {
             .all(|run| run["latency_clock"] == "generator")
     );
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn searches_that_are_ranked_are_timed_by_one_clock() {
+    let clocks = |axis: &str| {
+        let output = respbench(
+            "search --embedded -t get --require 'errors<1' --max-rate 1k --duration 50ms --warmup 0 --vary",
+        )
+        .line(axis)
+        .json()
+        .run();
+        let mut clocks: Vec<_> = (output.runs().iter())
+            .map(|run| run["latency_clock"].clone())
+            .collect();
+        clocks.dedup();
+        clocks
+    };
+    assert_eq!(clocks("connections=1,2"), ["kernel"]);
+    assert_eq!(clocks("latency-clock=kernel,generator"), ["generator"]);
+}
