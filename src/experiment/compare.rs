@@ -409,7 +409,8 @@ impl<'a> Trials<'a> {
 
     fn reason_to_stop(&mut self, spent: Span) -> Option<Stop> {
         let is_looking = looks::is_planned(self.trials_done);
-        if is_looking || self.trials_done == 2 {
+        let is_judged = is_looking || self.trials_done == 2;
+        if is_judged {
             self.judge();
             self.executor.show_standing(&self.file);
         }
@@ -423,11 +424,13 @@ impl<'a> Trials<'a> {
             && self.turns.are_short()
             && self.trials_done < STRETCHED_TRIALS
             && !method::is_spent(budget * STRETCHED_BUDGETS, spent, self.trials_done);
-        if has_usual_trials
-            && method::is_spent(budget, spent, self.trials_done)
-            && !(may_stretch && self.lacks_precise_cpu())
-        {
-            return Some(Stop::Budget);
+        if has_usual_trials && method::is_spent(budget, spent, self.trials_done) {
+            if may_stretch && !is_judged {
+                self.judge();
+            }
+            if !(may_stretch && self.lacks_precise_cpu()) {
+                return Some(Stop::Budget);
+            }
         }
         is_looking.then(|| self.early_stop()).flatten()
     }
@@ -436,8 +439,7 @@ impl<'a> Trials<'a> {
     ///
     /// Each newly started server uses a little more or less CPU time than the last, so the few long trials of a replay
     /// leave that interval wide. Only the width is looked at and not the verdict, so going on adds no risk of a wrong one.
-    fn lacks_precise_cpu(&mut self) -> bool {
-        self.judge();
+    fn lacks_precise_cpu(&self) -> bool {
         let rows = || self.file.comparisons.iter();
         let is_paced = rows().any(Comparison::is_main_latency);
         let is_vague = |row: &Comparison| {

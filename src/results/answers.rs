@@ -84,6 +84,11 @@ impl Figure {
             Figure::ServerTime => "server time",
         }
     }
+
+    /// What the figure is called within a sentence, where that differs from its title in a table.
+    pub fn phrase(self) -> Option<&'static str> {
+        (self == Figure::ServerCpu).then_some("server CPU")
+    }
 }
 
 choices!(Stop {

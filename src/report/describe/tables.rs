@@ -25,10 +25,12 @@ pub fn latencies(measured: Measured) -> ReportTable {
             LatencyColumns::ALL.add_to(&mut table, summary);
         }
     };
+    let shows_seen_latency =
+        |measured| own_delay::is_notable(measured) || own_delay::fell_behind(measured);
     // The latencies of named groups are in the table of groups instead.
     if !has_named_groups(measured) {
         add("latency", &measured.latency_us);
-        if own_delay::is_notable(measured) || own_delay::fell_behind(measured) {
+        if shows_seen_latency(measured) {
             add("seen latency", &measured.seen_latency_us);
         }
         if measured.rate().is_some() {
@@ -37,9 +39,7 @@ pub fn latencies(measured: Measured) -> ReportTable {
         }
     }
     for (group, prefix) in prefixed_groups(measured) {
-        if has_named_groups(measured)
-            && (own_delay::is_notable(group) || own_delay::fell_behind(group))
-        {
+        if has_named_groups(measured) && shows_seen_latency(group) {
             add(&format!("{prefix}seen latency"), &group.seen_latency_us);
         }
         for (name, _, summary) in receivers::latencies(&group) {

@@ -220,11 +220,7 @@ fn detail(row: &Comparison) -> Option<String> {
         figure,
         Figure::P50 | Figure::P99 | Figure::QueueP99 | Figure::DeliveryP50 | Figure::DeliveryP99
     );
-    let name = if figure == Figure::ServerCpu {
-        "server CPU"
-    } else {
-        row.title()
-    };
+    let name = figure.phrase().unwrap_or(row.title());
     match row.verdict {
         _ if figure == Figure::Recall => {
             let [ours, theirs] =

@@ -101,11 +101,7 @@ fn headline(rows: &[&Comparison], pair: &[&Comparison], baseline: &str, candidat
     }
     let in_tests = |rows: &[&Comparison], figure: Figure| {
         let count = rows.iter().filter(|row| row.figure() == figure).count();
-        let name = if figure == Figure::ServerCpu {
-            "server CPU"
-        } else {
-            figure.title()
-        };
+        let name = figure.phrase().unwrap_or(figure.title());
         (count > 0).then(|| format!("{name} in {count}"))
     };
     if let Some(worse) = listed(
