@@ -219,9 +219,10 @@ impl Coordinator {
         let mut is_working = vec![false; self.thread_contexts.len()];
         self.give_turns(open, turn, &mut is_working);
 
-        // While one thread waits out a stall, the others must not hold back what falls due.
+        // While one thread waits out a stall, the others must not hold back what falls due. If the stall is over before
+        // this thread wakes, they still get to work off their backlog in this turn.
         let mut resumes_at = Instant::NEVER;
-        while is_working.contains(&true) {
+        while is_working.contains(&true) || rests_at > resumes_at {
             let now = run.clock.now();
             if now >= resumes_at {
                 self.give_turns(

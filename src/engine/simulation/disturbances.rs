@@ -185,11 +185,17 @@ fn a_generator_that_falls_behind_meets_no_limit_by_it() {
 }
 
 /// Two sides take turns. Each one's server stands still at its `pauses`, which the scheduler's account puts down to the
-/// machine only if they are among `machines`. Also returns how many rounds the machine disturbed.
-fn take_turns(plan: &Plan, pauses: [&[Range<u64>]; 2], machines: &[Range<u64>]) -> ([Run; 2], u64) {
+/// machine only if they are among `machines`. The machine also takes the generator's core at `stalls`. Also returns
+/// how many rounds the machine disturbed.
+fn take_turns(
+    plan: &Plan,
+    pauses: [&[Range<u64>]; 2],
+    machines: &[Range<u64>],
+    stalls: &[Range<u64>],
+) -> ([Run; 2], u64) {
     let faults = pauses.map(freezes);
     let mut sides = [0, 1].map(|side| {
-        let mut threads = connect(plan, &faults[side], &[]);
+        let mut threads = connect(plan, &faults[side], stalls);
         let open = threads.begin_measuring();
         (threads, open)
     });
@@ -208,7 +214,7 @@ fn take_turns(plan: &Plan, pauses: [&[Range<u64>]; 2], machines: &[Range<u64>]) 
             let span = threads.take_turn(open, turn);
             reached = reached.max(span.end);
             let taken = pauses[side].iter().filter(|pause| machines.contains(pause));
-            let lost = taken.map(|pause| {
+            let lost = taken.chain(stalls).map(|pause| {
                 pause
                     .end
                     .min(nanos(span.end))
@@ -255,7 +261,7 @@ fn disturbed_turns_count_on_no_side_and_are_made_up_for() {
         let start = 1200 * MS + roll(100 * MS);
         let own = start..start + 40 * MS + roll(100 * MS);
         let own = std::slice::from_ref(&own);
-        let (runs, disturbed_rounds) = take_turns(&plan, [&machines, own], &machines);
+        let (runs, disturbed_rounds) = take_turns(&plan, [&machines, own], &machines, &[]);
         let rate = plan.mean_rate().unwrap();
         for total in runs.iter().map(|run| &run.total) {
             let counted = total.counted_turns.unwrap();
@@ -292,6 +298,29 @@ fn disturbed_turns_count_on_no_side_and_are_made_up_for() {
             "{:?}",
             sleepy.latency_us
         );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_generator_has_not_fallen_behind_by_the_turns_that_are_left_out() {
+    for_each_seed(|roll| {
+        let mut plan = draw_plan(roll);
+        plan.groups[0].load.threads = Some(1);
+        let period = 200 * MS + roll(100 * MS);
+        let starts = (1..DURATION / period).map(|index| index * period);
+        let stalls: Vec<_> = starts.map(|start| start..start + period / 4).collect();
+        let alone = connect(&plan, &[], &stalls).run().0.total;
+        expect!(!alone.requirements[0].met, "{:?}", alone.requirements);
+        for run in take_turns(&plan, [&[], &[]], &[], &stalls).0 {
+            let total = run.total;
+            expect!(
+                total.requirements[0].met && total.warnings.is_empty(),
+                "{:?}, with {:?}",
+                total.requirements,
+                total.warnings
+            );
+        }
         Ok(())
     });
 }

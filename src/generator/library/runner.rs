@@ -279,6 +279,7 @@ impl Tasks {
         } = &*shared;
         let clock = context.run.clock.start();
         let timeout = context.group.load.timeout;
+        let is_paced = context.group.schedule.is_paced();
         work.barrier.set_clock(clock);
         let mut wake = clock.now();
         let began = wake.max(shared.pass.start);
@@ -291,18 +292,21 @@ impl Tasks {
             work.close(wake);
         }
         // In a closed loop the round trips are also counted, as a turn's first answers come quickly.
-        let least_taken = if context.group.schedule.is_paced() {
+        let least_taken = if is_paced {
             0
         } else {
             work.taken() + SLOW_START * turn.latencies * u64::from(shared.clients.tasks)
         };
         loop {
             let now = clock.now();
-            if now >= until
-                && work.barrier.is_open()
-                && (work.taken() < least_taken
-                    || turn.is_too_short(now - began, meters.latest_latency()))
-            {
+            let is_unfinished = || {
+                work.taken() < least_taken
+                    || work.is_catching_up(now)
+                    || turn.is_too_short(now - began, meters.latest_latency())
+            };
+            // What fell due during a stall of the generator is worked off in this turn, even if that was over.
+            let has_stalled = is_paced && now - wake > Turn::REVIEW_PERIOD;
+            if now >= until && (has_stalled || (work.barrier.is_open() && is_unfinished())) {
                 until = now + Turn::REVIEW_PERIOD;
             }
             self.pauses.notice(wake, now);

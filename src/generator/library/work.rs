@@ -162,6 +162,13 @@ impl Work {
         })
     }
 
+    /// Whether operations that fell due during a stall of the generator are still to be released.
+    pub fn is_catching_up(&self, now: Instant) -> bool {
+        self.arrivals.as_ref().is_some_and(|arrivals| {
+            !arrivals.permits.is_closed() && lock(&arrivals.released).catch_up.reach(now) < now
+        })
+    }
+
     /// Releases the operations that have fallen due to the tasks. Returns when to call again.
     pub fn release(&self, now: Instant) -> Instant {
         if now < self.pass.start {

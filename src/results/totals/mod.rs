@@ -312,8 +312,9 @@ impl Totals {
         self.last_reply = self.last_reply.max(other.last_reply);
     }
 
-    /// Replaces the latencies with those of `part`, which holds some of the same operations. The counts stay, and so do
-    /// the figures of the generator's own delays. A kind of latency of which `part` has none stays too.
+    /// Replaces the latencies with those of `part`, which holds some of the same operations. The counts stay, and so
+    /// does a kind of latency of which `part` has none. The generator's own delays are replaced too, since they decide
+    /// whether it fell behind.
     pub fn keep_latencies_of(&mut self, part: &Totals) {
         for (ours, theirs) in self.deliveries.iter_mut().zip(&part.deliveries) {
             ours.keep_latencies_of(theirs);
@@ -323,6 +324,8 @@ impl Totals {
         }
         self.latencies.clone_from(&part.latencies);
         self.service_times.clone_from(&part.service_times);
+        self.seen_latencies.clone_from(&part.seen_latencies);
+        self.send_lags.clone_from(&part.send_lags);
         for (ours, theirs) in [
             (&mut self.commands, &part.commands),
             (&mut self.patterns, &part.patterns),
@@ -344,6 +347,8 @@ impl Totals {
     pub fn thin_latencies(&mut self, share: f64) {
         self.latencies.thin(share);
         self.service_times.thin(share);
+        self.seen_latencies.thin(share);
+        self.send_lags.thin(share);
         for row in self
             .commands
             .iter_mut()

@@ -8,6 +8,8 @@ use crate::system::clock::Instant;
 const STALL_LATENCIES: u64 = 10;
 /// A turn goes on for at most this many times as long as the backlog that it has worked off.
 const DRAIN_PATIENCE: u64 = 10;
+/// A turn goes on for at most this many stalls of the generator, so that one which is always late still ends its turn.
+const MAX_OWN_STALLS: u32 = 8;
 
 #[derive(Debug)]
 pub struct TurnTimer {
@@ -17,6 +19,8 @@ pub struct TurnTimer {
     is_over: bool,
     /// When the turn's time ran out or its latest stall was seen, and how far behind the schedule the worker was then.
     backlog: Option<(Instant, Span)>,
+    /// How often the generator has stalled since the turn's time ran out.
+    own_stalls: u32,
 }
 
 impl Default for TurnTimer {
@@ -34,6 +38,7 @@ impl TurnTimer {
             review_at: turn.until,
             is_over: false,
             backlog: None,
+            own_stalls: 0,
         }
     }
 
@@ -54,6 +59,9 @@ impl TurnTimer {
     ///
     /// It also goes on while a backlog shrinks, so that all the harm of a stall lies in one turn. `behind` is how long
     /// the oldest unsent operation has been due.
+    ///
+    /// A review that comes late shows a stall of the generator. That opens the turn again even if it was over, since the
+    /// next turn would take the backlog for the server's.
     pub fn review(
         &mut self,
         now: Instant,
@@ -64,8 +72,12 @@ impl TurnTimer {
         let is_stalled = latency.zip(oldest_send).is_some_and(|(latency, sent)| {
             now - sent > (latency * STALL_LATENCIES).max(Turn::REVIEW_PERIOD)
         });
-        if is_stalled {
+        let has_own_stall = behind.min(now - self.review_at) > Turn::REVIEW_PERIOD
+            && self.own_stalls < MAX_OWN_STALLS;
+        self.own_stalls += u32::from(has_own_stall);
+        if is_stalled || has_own_stall {
             self.backlog = None;
+            self.is_over = false;
         }
         let (since, was_behind) = *self.backlog.get_or_insert((now, behind));
         let patience = Turn::REVIEW_PERIOD * 2 + (was_behind - behind) * DRAIN_PATIENCE;
@@ -101,5 +113,17 @@ mod tests {
         };
         assert_eq!(ends_at(|millis| 150 - millis), Some(149));
         assert_eq!(ends_at(|millis| millis), Some(53));
+    }
+
+    #[test]
+    fn a_stall_of_the_generator_opens_a_turn_again_but_not_for_ever() {
+        let mut timer = TurnTimer::new(at(0), Turn::until(at(50)));
+        timer.review(at(50), None, None, Span::ZERO);
+        assert!(timer.is_over());
+        let ends_at = (60..1000).step_by(10).find(|&millis| {
+            timer.review(at(millis), None, None, Span::millis(millis - 50));
+            timer.is_over()
+        });
+        assert_eq!(ends_at, Some(60 + 10 * u64::from(MAX_OWN_STALLS)));
     }
 }
