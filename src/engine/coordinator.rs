@@ -222,7 +222,8 @@ impl Coordinator {
         // While one thread waits out a stall, the others must not hold back what falls due. If the stall is over before
         // this thread wakes, they still get to work off their backlog in this turn.
         let mut resumes_at = Instant::NEVER;
-        while is_working.contains(&true) || rests_at > resumes_at {
+        let is_paced = (self.contexts.groups()).any(|context| context.group.schedule.is_paced());
+        while is_working.contains(&true) || (is_paced && rests_at > resumes_at) {
             let now = run.clock.now();
             if now >= resumes_at {
                 self.give_turns(

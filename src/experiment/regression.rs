@@ -40,7 +40,10 @@ impl Limit {
     pub fn judges(self, row: &Comparison, all: &[Comparison]) -> bool {
         match row.figure() {
             figure if figure.ratio_offset().is_some() => false,
-            figure if figure.is_share_found() => self.figures.names(figure),
+            // A baseline that found nothing gives no ratio, and no candidate can be worse than it.
+            figure if figure.is_share_found() => {
+                self.figures.names(figure) && row.baseline_value != Some(0.0)
+            }
             Figure::ServerCpu if self.figures == Gated::default() => {
                 row.ratio.is_some()
                     && throughput(row, all).is_none_or(|it| it.verdict != Verdict::Better)

@@ -47,7 +47,8 @@ impl CatchUp {
         self.deadline = self.deadline + by;
     }
 
-    /// The operations that were due by the returned time may be sent `now`.
+    /// How far the schedule has been played at `now`. Operations that were due by then may be sent. It is earlier than
+    /// `now` only while the generator catches up.
     #[inline]
     pub fn reach(&self, now: Instant) -> Instant {
         now.min(self.stalled_at + (now - self.resumed_at) * self.speed)
@@ -75,12 +76,13 @@ impl CatchUp {
         self.ran_at = self.ran_at.max(now);
     }
 
+    /// Starts to catch up `now` with what has fallen due since `stalled_at`.
     #[cold]
-    fn resume(&mut self, stalled_at: Instant, now: Instant) {
+    pub fn resume(&mut self, stalled_at: Instant, now: Instant) {
         let behind = now - stalled_at;
         let was_behind = self.reach(self.ran_at) < self.ran_at;
         let speed = match was_behind {
-            // The generator is losing ground at the present speed.
+            // The backlog is larger than after the previous stall, so the speed is doubled.
             true if behind > self.resumed_at - self.stalled_at => 2 * self.speed,
             true => self.speed,
             false => 2,

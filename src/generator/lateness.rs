@@ -10,7 +10,8 @@ use crate::system::clock::Instant;
 /// A generator that is later than this has stalled. A shorter delay is the ordinary cost of waking and sending.
 pub const STALL: Span = Span::micros(250);
 
-/// A free place for one operation: on a connection, or with a client library's task.
+/// A place is room for one operation: a slot in a connection's pipeline, or a client library's task. This is a free
+/// one.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Vacancy {
     /// When the reply arrived that freed the place.
@@ -57,8 +58,8 @@ impl Vacancy {
     pub fn fill(self, due: Instant, now: Instant) -> Lateness {
         let total = now - due.max(self.prompt_since());
         let own = now - due.max(self.since);
-        // While operations queue for a place, the server has other work during the generator's ordinary delay.
-        // If those delays added up, they would explain away the backlog of a server that is overloaded.
+        // If the operation was already queued, a short delay in sending it is not passed on to the next one. Such
+        // delays would add up, and an overloaded server's backlog would be blamed on the generator.
         let is_queueing = self.since > due && own <= STALL;
         Lateness {
             total,

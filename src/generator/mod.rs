@@ -15,6 +15,7 @@ pub mod native;
 mod outcome;
 mod pass;
 mod pause;
+mod turn_timer;
 
 use std::sync::Arc;
 

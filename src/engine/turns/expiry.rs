@@ -11,7 +11,7 @@ use crate::system::clock::{Clock, Instant};
 
 /// The end of a key's life is uncertain by about one turn, so it must live for several.
 const SHORTEST_LIFETIME: Span = Span::millis(50);
-/// A key that lives this many times as long as all the runs together expires neither with turns nor without.
+/// A time to live of this many times the runs' total length cannot run out during the trial.
 const LONG_LIVED: u64 = 4;
 /// Preparing all the runs may take as long as the shortest time to live divided by this number.
 const PREPARING_PARTS: u64 = 10;
@@ -60,8 +60,7 @@ impl Stretch {
         }
     }
 
-    /// Whether prefilled keys would begin the trial at other ages than in a whole run, after all the runs together took
-    /// this long to prepare.
+    /// Whether preparing all the runs took so long that prefilled keys have used up too much of their time to live.
     pub fn has_aged_keys(&self, footprints: &[&Footprint], preparing: Span) -> bool {
         self.factor > 1
             && shortest_lifetime(footprints)

@@ -29,7 +29,7 @@ pub struct Footprint {
 
 #[derive(PartialEq)]
 struct GroupFootprint {
-    /// What the group stores and reads: the group without its load, and without what is drawn afresh for each run.
+    /// The group's settings that decide its data, without its load and the values that change with each run.
     workload: Group,
     database: u32,
     flushes: bool,

@@ -54,8 +54,8 @@ impl Lengths {
         self.stats_time = stats_time;
     }
 
-    /// Lengthens the turns of a schedule once a server's threads or children have contended for a core. The kernel
-    /// shares a core out in slices of milliseconds, and a turn that holds only two or three shows too few of the waits.
+    /// Lengthens the turns of a schedule once a server's threads or children compete for a core. The kernel's time
+    /// slices last milliseconds, so a short turn would show too few of those waits.
     pub fn note_contention(&mut self, waited: Span, turn: Span) {
         if self.is_paced && waited > turn.max(SHORTEST_TURN) / CONTENDED_PARTS {
             self.least = LONGEST_PACED_TURN;
@@ -79,8 +79,8 @@ impl Lengths {
 
     /// A turn of this plan that is to last `time`.
     pub fn turn(&self, plan: &Plan, time: Span) -> TurnLength {
-        // Each thread that counts its own round trips would end at another time, so that is done only where the
-        // planned time cannot allow for them.
+        // Threads that count their own round trips end at different times. So they count only before a round trip has
+        // been measured, or with a client library.
         let has_library = plan.groups.iter().any(|group| group.generator.is_library());
         let counts_round_trips =
             self.given.is_none() && (has_library || self.round_trip().is_none());

@@ -207,8 +207,8 @@ pub fn run(
     Ok(runs)
 }
 
-/// Turns off the snapshots of each spawned server that would save in the trial and not in a whole run. One that would
-/// save in a whole run too is an obstacle, since its snapshot must fall at the right time.
+/// Turns off the snapshots that would happen only because turns make the trial longer. If a server would also save in
+/// a whole run, short turns cannot be used, since that snapshot must fall at the right time.
 fn postpone_snapshots(
     ready_runs: &[ReadyRun],
     footprints: &[&Footprint],

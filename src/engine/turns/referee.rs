@@ -24,8 +24,20 @@ pub struct TakenTurn {
 
 impl TakenTurn {
     pub fn is_disturbed(&self) -> bool {
-        let tolerated = TOLERATED_LOSS.max(self.lasted / TOLERATED_PARTS);
-        self.testimony.lost > tolerated && !self.has_servers_own_event()
+        self.has_lost_time() && !self.has_servers_own_event()
+    }
+
+    fn has_lost_time(&self) -> bool {
+        self.testimony.lost > TOLERATED_LOSS.max(self.lasted / TOLERATED_PARTS)
+    }
+
+    /// The longest that one of the servers' threads waited for the others. It is zero if other work took a core in the
+    /// turn, since the threads may then all have waited for that.
+    pub fn own_contention(&self) -> Span {
+        match self.has_lost_time() {
+            true => Span::ZERO,
+            false => self.testimony.contended,
+        }
     }
 
     /// Whether a server forked, was throttled, or held the turn up for far longer than the machine explains.
@@ -106,6 +118,16 @@ mod tests {
         let mut forked = turn(3000, 10);
         forked.testimony.has_own_event = true;
         assert!(counts(&[forked, turn(3000, 10)]));
+    }
+
+    #[test]
+    fn threads_that_wait_behind_other_work_do_not_contend_with_each_other() {
+        let contention = |lost_micros| {
+            let mut turn = turn(lost_micros, 10);
+            turn.testimony.contended = Span::MILLISECOND;
+            turn.own_contention()
+        };
+        assert_eq!([100, 3000].map(contention), [Span::MILLISECOND, Span::ZERO]);
     }
 
     #[test]

@@ -188,14 +188,15 @@ impl Rounds {
                     .and_then(|open| open.latest_round_trip()),
             );
             reached = reached.max(run.time_in(phase).unwrap_or_default());
-            // After a stall the others catch up. The usual wait for a turn's last replies lengthens no other turn.
+            // If a stall more than doubled this turn, the remaining sides run to the same point. A smaller overrun
+            // does not lengthen their turns.
             if turn.lasted > turn.expected * 2 {
                 until = until.max(reached);
             }
         }
         for turn in &turns {
             self.lengths
-                .note_contention(turn.testimony.contended, turn.lasted);
+                .note_contention(turn.own_contention(), turn.lasted);
         }
         self.lengths.note_round(round_trip, stats_time);
         if phase == Phase::Measure {
@@ -212,7 +213,8 @@ impl Rounds {
         Ok(Some(reached - furthest))
     }
 
-    /// Tells the runs with these indexes whether their `turns` count, and makes up for a round that does not.
+    /// Records for the runs with these indexes whether their `turns` count. If they do not, the runs are lengthened
+    /// to replace the lost time.
     fn rule_on(&mut self, indexes: &[usize], turns: &[TakenTurn], lasted: Span) {
         let standing = self.referee.judge(turns);
         let to_spare = indexes

@@ -15,8 +15,8 @@ use crate::system::scheduler::{self, Thread, ThreadTimes};
 pub struct Testimony {
     /// The longest that one thread of the generator or the servers waited for a core that something else held.
     pub lost: Span,
-    /// Whether a process of the servers began or ended, which leaves gaps in the account, or used up its own CPU quota,
-    /// which the account shows as a wait for a core.
+    /// Whether a process of the servers started, ended or was throttled by its own CPU quota. The scheduler's account
+    /// then cannot show who caused a wait.
     pub has_own_event: bool,
     /// The longest that one of the servers' threads may have waited for the others.
     pub contended: Span,
@@ -61,8 +61,9 @@ impl Party {
     }
 }
 
-/// The longest wait of any thread that the run's other threads do not explain. A generator that shares a core with its
-/// server does so in every turn, so neither disturbs the other. `stolen` gives the time that was stolen from a core.
+/// The longest time that a thread waited for a core, less the time that the run's other threads ran on it. So a
+/// generator and a server that share a core do not disturb each other. `stolen` gives the time that a hypervisor took
+/// from a core.
 fn longest_loss(
     generator: &Party,
     servers: &Party,
@@ -113,7 +114,8 @@ pub struct Witness {
     family: BTreeSet<u32>,
     /// Every process on the machine that has been looked at.
     known: BTreeSet<u32>,
-    /// The machine's newest id when `known` was brought up to date.
+    /// The newest process or thread id when `known` was brought up to date. While it is unchanged, no process has
+    /// started.
     newest_id: Option<u32>,
     quota_files: BTreeSet<PathBuf>,
 }

@@ -5,8 +5,6 @@ mod ladder;
 mod searcher;
 mod steps;
 
-use std::collections::BTreeSet;
-
 use self::ladder::CONFIRMATIONS;
 use self::searcher::Searcher;
 use super::cores::Cores;
@@ -108,10 +106,10 @@ pub fn run(
         let plans = subjects.iter().map(|subject| &subject.plan);
         cores = Cores::choose(plans, &executor.inputs().pipes);
     }
-    let clocks: BTreeSet<_> = subjects.iter().map(Subject::latency_clock).collect();
+    let lacks_timestamps = |subject: &Subject| subject.latency_clock() == LatencyClock::Generator;
     let conditions = Conditions {
         cores,
-        needs_generators_clock: clocks.len() > 1,
+        needs_generators_clock: subjects.len() > 1 && subjects.iter().any(lacks_timestamps),
     };
     let mut file = ResultFile::new(Vec::new());
     for subject in subjects {

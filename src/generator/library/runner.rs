@@ -17,6 +17,7 @@ use super::{client, meters, task};
 use crate::generator::load_threads::{
     Connected, Finished, LoadThread, Mailbox, ThreadReport, Turn,
 };
+use crate::generator::turn_timer::TurnTimer;
 use crate::generator::{BRIEF_DRAIN, Ending, GroupContext, Outcome, Pauses, SLICE, TICK, machine};
 use crate::plan::clients::Library;
 use crate::plan::setting::THREADS;
@@ -279,10 +280,10 @@ impl Tasks {
         } = &*shared;
         let clock = context.run.clock.start();
         let timeout = context.group.load.timeout;
-        let is_paced = context.group.schedule.is_paced();
         work.barrier.set_clock(clock);
         let mut wake = clock.now();
         let began = wake.max(shared.pass.start);
+        let mut timer = TurnTimer::new(began, turn);
         let mut until = turn.until;
         work.lengthen_pass(turn.lengthens_pass);
         if !turn.lead_in.is_zero() {
@@ -292,29 +293,31 @@ impl Tasks {
             work.close(wake);
         }
         // In a closed loop the round trips are also counted, as a turn's first answers come quickly.
-        let least_taken = if is_paced {
+        let least_taken = if context.group.schedule.is_paced() {
             0
         } else {
             work.taken() + SLOW_START * turn.latencies * u64::from(shared.clients.tasks)
         };
         loop {
             let now = clock.now();
-            let is_unfinished = || {
-                work.taken() < least_taken
-                    || work.is_catching_up(now)
-                    || turn.is_too_short(now - began, meters.latest_latency())
-            };
-            // What fell due during a stall of the generator is worked off in this turn, even if that was over.
-            let has_stalled = is_paced && now - wake > Turn::REVIEW_PERIOD;
-            if now >= until && (has_stalled || (work.barrier.is_open() && is_unfinished())) {
-                until = now + Turn::REVIEW_PERIOD;
+            if now >= timer.deadline() {
+                if !timer.is_over() {
+                    until = timer.deadline();
+                }
+                if work.taken() < least_taken {
+                    timer.put_off_review(now);
+                } else {
+                    let oldest_send = shared.send_times.oldest();
+                    timer.review(now, meters.latest_latency(), oldest_send, work.behind(now));
+                }
             }
             self.pauses.notice(wake, now);
             let is_closing = context.is_stopped() || now >= work.closes_at();
-            let next_event = if now >= until && !is_closing {
+            let next_event = if timer.is_over() && !is_closing {
                 work.barrier.shut();
                 if !work.barrier.has_active_tasks() {
                     let rests_at = meters.heard_at().max(until);
+                    work.barrier.rest(rests_at);
                     self.report_slices(
                         meters.slice_at(rests_at).max(self.open_slice),
                         true,
@@ -324,7 +327,9 @@ impl Tasks {
                 }
                 now + DRAIN_POLL_PERIOD
             } else {
-                let ahead = [until, work.closes_at()].into_iter().filter(|&at| at > now);
+                let ahead = [timer.deadline(), work.closes_at()]
+                    .into_iter()
+                    .filter(|&at| at > now);
                 ahead.fold(work.release(now), Instant::min)
             };
             if is_closing {

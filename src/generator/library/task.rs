@@ -8,6 +8,7 @@ use super::client::{Answer, LibraryFailure, Pool};
 use super::meters::{ThreadMeter, ThreadMeters};
 use super::outages::Outages;
 use super::trace;
+use super::turn::SendTimes;
 use super::work::Work;
 use crate::generator::lateness::Vacancy;
 use crate::generator::meter::{Attempt, Batch, RoundTrip};
@@ -29,6 +30,7 @@ pub struct SharedPass {
     pub clients: Clients,
     pub pass: Pass,
     pub work: Work,
+    pub send_times: SendTimes,
     pub meters: ThreadMeters,
     pub verifier: Mutex<Verifier>,
     pub ending: OnceLock<Ending>,
@@ -44,6 +46,7 @@ impl SharedPass {
     ) -> SharedPass {
         SharedPass {
             work: Work::new(&context, pass),
+            send_times: SendTimes::new(clients.tasks),
             meters: ThreadMeters::new(&context, threads, pass.start),
             verifier: Mutex::default(),
             ending: OnceLock::new(),
@@ -242,6 +245,9 @@ pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
     let mut now = shared.now();
     let mut vacancy = Vacancy::default();
     while let Some(item) = shared.work.take(now, &mut active).await {
+        if item.due.is_some() {
+            vacancy = vacancy.not_before(shared.work.barrier.rested_at());
+        }
         let ticket = if clients.own_keys {
             // Keys are sequential then, so the ticket with a task's number always draws that task's key.
             Ticket::new(0, number, false)
@@ -288,7 +294,14 @@ pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
             sent,
             has_ended: false,
         };
+        let note_send = |sent| {
+            if item.due.is_some() {
+                shared.send_times.set(number, sent);
+            }
+        };
+        note_send(Some(sent));
         let outcome = trace::in_span(pool.call(command, &words, timeout), command, clients).await;
+        note_send(None);
         now = shared.now();
         vacancy = Vacancy {
             since: now,

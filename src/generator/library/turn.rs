@@ -18,6 +18,30 @@ pub struct TurnBarrier {
     active: AtomicU64,
     /// How far the run's clock is behind the system's, in nanoseconds.
     behind: AtomicU64,
+    /// When the latest turn ended, in nanoseconds of the run's clock.
+    rested_at: AtomicU64,
+}
+
+/// When each task sent the call that it awaits. Only the tasks of a schedule note it.
+pub struct SendTimes(Vec<AtomicU64>);
+
+impl SendTimes {
+    const NO_CALL: u64 = u64::MAX;
+
+    pub fn new(tasks: u32) -> SendTimes {
+        SendTimes((0..tasks).map(|_| AtomicU64::new(Self::NO_CALL)).collect())
+    }
+
+    #[inline]
+    pub fn set(&self, task: u64, sent: Option<Instant>) {
+        let nanos = sent.map_or(Self::NO_CALL, |sent| sent.since_zero().as_nanos());
+        self.0[task as usize].store(nanos, Relaxed);
+    }
+
+    pub fn oldest(&self) -> Option<Instant> {
+        let nanos = self.0.iter().map(|sent| sent.load(Relaxed)).min()?;
+        (nanos != Self::NO_CALL).then(|| Instant::after_zero(Span(nanos)))
+    }
 }
 
 /// Counts a task as active until this guard is dropped.
@@ -55,6 +79,16 @@ impl TurnBarrier {
     #[inline]
     pub fn is_open(&self) -> bool {
         self.is_open.load(SeqCst)
+    }
+
+    pub fn rest(&self, at: Instant) {
+        self.rested_at.store(at.since_zero().as_nanos(), Relaxed);
+    }
+
+    /// When the latest turn ended. What fell due before that has waited for the turn's last replies.
+    #[inline]
+    pub fn rested_at(&self) -> Instant {
+        Instant::after_zero(Span(self.rested_at.load(Relaxed)))
     }
 
     pub fn has_active_tasks(&self) -> bool {

@@ -162,11 +162,14 @@ impl Work {
         })
     }
 
-    /// Whether operations that fell due during a stall of the generator are still to be released.
-    pub fn is_catching_up(&self, now: Instant) -> bool {
-        self.arrivals.as_ref().is_some_and(|arrivals| {
-            !arrivals.permits.is_closed() && lock(&arrivals.released).catch_up.reach(now) < now
-        })
+    /// How long the oldest operation that no task has taken has been due. It is zero in a closed loop.
+    pub fn behind(&self, now: Instant) -> Span {
+        match &self.arrivals {
+            Some(arrivals) if !arrivals.permits.is_closed() => {
+                now - (self.pass.start + lock(&arrivals.taken).due())
+            }
+            _ => Span::ZERO,
+        }
     }
 
     /// Releases the operations that have fallen due to the tasks. Returns when to call again.

@@ -43,6 +43,8 @@ fn a_named_hit_rate_or_recall_is_held_to_the_limit() {
         assert_eq!([0.9, 0.97].map(|ratio| failures(ratio, named)), [1, 0]);
         assert_eq!(failures(0.9, Limit::of(0.05)), 0);
     }
+    let without_hits = "compare --side '-r 100' --side '-r 100 --prefill' -t get --fail-if-worse 5% --gate hit-rate";
+    respbench(without_hits).line(BRIEF).run().succeeds();
 }
 
 #[test]

@@ -233,6 +233,29 @@ fn a_stall_and_its_backlog_belong_to_the_side_that_stalls() {
 }
 
 #[test]
+fn a_stall_past_the_end_of_a_turn_shows_in_full_with_a_client_library() {
+    const STALL: Duration = Duration::from_secs(2);
+    let count = AtomicUsize::new(0);
+    let stalling = Mock::on("GET", move |_| match count.fetch_add(1, Ordering::SeqCst) {
+        50 => Action::bulk("value").after(STALL),
+        _ => Action::bulk("value"),
+    });
+    let servers = [Mock::usual(), stalling];
+    // All the tasks share one connection, and all but one are idle when the turn's time runs out.
+    let flags = "--library redis-rs --tasks 20 -c 1 --rate 100 -n 300 --turn 10ms --trials 1";
+    let runs = respbench("compare -t get")
+        .line(flags)
+        .line(&uris(&servers))
+        .json()
+        .run()
+        .succeeds()
+        .runs();
+    assert!(runs.iter().all(took_turns));
+    let latency = &runs[1]["latency_us"];
+    assert!(latency["p90"].as_f64() > Some(1.5e6), "{latency}");
+}
+
+#[test]
 fn what_short_turns_would_distort_gets_whole_runs_and_the_reason() {
     let redis = Redis::start();
     let twins = "--spawn redis-server --spawn redis-server";

@@ -158,7 +158,7 @@ fn the_report_says_whether_the_gate_passed() {
         regression::apply(&mut file, Limit::of(0.05));
         report(&file)
     };
-    assert!(judged(1.0).contains("The gate found no regression."));
+    assert!(judged(1.0).contains("The gate passed, since no regression past its limit is proven."));
     assert!(judged(1.12).contains("The gate failed: CPU/op of GET on db1 is 12.0% worse"));
 }
 

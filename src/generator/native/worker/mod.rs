@@ -195,14 +195,7 @@ impl<S: Supply + ?Sized> Worker<S> {
         self.notice_pause(now);
         self.meter.cut_slice_if_due(now);
         if now >= self.pass.turn.deadline() {
-            let latency = self.links.latest_latency(&self.meter);
-            let mut behind = Span::ZERO;
-            if self.links.settings.is_paced {
-                behind = now - self.supply.oldest_due() - self.links.settings.linger;
-            }
-            self.pass
-                .turn
-                .review(now, latency, self.links.oldest_send(), behind);
+            self.review_turn(now);
         }
         while let Some(id) = self.timers.take_resumption(now) {
             if let Some(execution) = self.links.connections[id].resume(now) {
@@ -313,6 +306,21 @@ impl<S: Supply + ?Sized> Worker<S> {
             let mut catch_up = self.pass.catch_up;
             catch_up.notice(now, || self.next_send());
             self.pass.catch_up = catch_up;
+        }
+    }
+
+    /// Decides whether the turn goes on, once its time has run out.
+    fn review_turn(&mut self, now: Instant) {
+        let latency = self.links.latest_latency(&self.meter);
+        let mut behind = Span::ZERO;
+        if self.links.settings.is_paced {
+            behind = now - self.supply.oldest_due() - self.links.settings.linger;
+        }
+        let oldest_send = self.links.oldest_send();
+        // Nothing could be sent while the turn was over, so the catch-up did not notice the stall that reopens it.
+        if self.pass.turn.review(now, latency, oldest_send, behind) && self.next_send() < now {
+            let stalled_at = self.next_send();
+            self.pass.catch_up.resume(stalled_at, now);
         }
     }
 

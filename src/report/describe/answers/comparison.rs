@@ -76,7 +76,9 @@ pub(super) fn gates(result: &ResultFile) -> Vec<Text> {
                 .iter()
                 .all(|run| run.is_sample() || run.unsupported) =>
         {
-            texts.push(Tone::Good.of("The gate found no regression."))
+            texts.push(
+                Tone::Good.of("The gate passed, since no regression past its limit is proven."),
+            )
         }
         Some([]) | None => {}
         Some(reasons) => {

@@ -1,14 +1,13 @@
 //! Decides how far a worker is through its pass, from the time and a few counts.
 
 mod intake;
-mod turn;
 
 use intake::Intake;
-use turn::TurnTimer;
 
 use super::settings::Settings;
 use crate::generator::catch_up::CatchUp;
 use crate::generator::load_threads::Turn;
+use crate::generator::turn_timer::TurnTimer;
 use crate::generator::{BRIEF_DRAIN, Ending, GroupContext, Outcome, Pass, Pauses};
 use crate::plan::Span;
 use crate::system::clock::Instant;

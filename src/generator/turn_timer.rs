@@ -1,4 +1,4 @@
-//! When a worker's turn is over.
+//! Decides when a load thread's turn is over. The native worker and the client libraries share it.
 
 use crate::generator::load_threads::Turn;
 use crate::plan::Span;
@@ -17,7 +17,7 @@ pub struct TurnTimer {
     began: Instant,
     review_at: Instant,
     is_over: bool,
-    /// When the turn's time ran out or its latest stall was seen, and how far behind the schedule the worker was then.
+    /// When the turn's time ran out or its latest stall was seen, and how far behind the schedule the thread was then.
     backlog: Option<(Instant, Span)>,
     /// How often the generator has stalled since the turn's time ran out.
     own_stalls: u32,
@@ -61,20 +61,21 @@ impl TurnTimer {
     /// the oldest unsent operation has been due.
     ///
     /// A review that comes late shows a stall of the generator. That opens the turn again even if it was over, since the
-    /// next turn would take the backlog for the server's.
+    /// next turn would take the backlog for the server's. Returns whether it opened the turn again for that reason.
     pub fn review(
         &mut self,
         now: Instant,
         latency: Option<Span>,
         oldest_send: Option<Instant>,
         behind: Span,
-    ) {
+    ) -> bool {
         let is_stalled = latency.zip(oldest_send).is_some_and(|(latency, sent)| {
             now - sent > (latency * STALL_LATENCIES).max(Turn::REVIEW_PERIOD)
         });
         let has_own_stall = behind.min(now - self.review_at) > Turn::REVIEW_PERIOD
             && self.own_stalls < MAX_OWN_STALLS;
         self.own_stalls += u32::from(has_own_stall);
+        let reopens = has_own_stall && self.is_over;
         if is_stalled || has_own_stall {
             self.backlog = None;
             self.is_over = false;
@@ -84,14 +85,23 @@ impl TurnTimer {
         let is_draining = behind > Turn::REVIEW_PERIOD && now - since <= patience;
         let is_too_short = self.turn.is_too_short(now - self.began, latency);
         self.is_over = !is_stalled && (self.is_over || !(is_draining || is_too_short));
+        self.put_off_review(now);
+        reopens
+    }
+
+    /// Leaves the turn as it is until the next review.
+    pub fn put_off_review(&mut self, now: Instant) {
         self.review_at = now + Turn::REVIEW_PERIOD;
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::super::tests::at;
     use super::*;
+
+    fn at(millis: u64) -> Instant {
+        Instant::after_zero(Span::millis(millis))
+    }
 
     #[test]
     fn a_turn_goes_on_while_an_operation_is_stalled() {
