@@ -220,7 +220,7 @@ impl Coordinator {
         self.give_turns(open, turn, &mut is_working);
 
         // While one thread waits out a stall, the others must not hold back what falls due. If the stall is over before
-        // this thread wakes, they still get to work off their backlog in this turn.
+        // the coordinator wakes, threads on a schedule still get to work off their backlog in this turn.
         let mut resumes_at = Instant::NEVER;
         let is_paced = (self.contexts.groups()).any(|context| context.group.schedule.is_paced());
         while is_working.contains(&true) || (is_paced && rests_at > resumes_at) {

@@ -20,9 +20,9 @@ const BUDGET: Span = Span::seconds(40);
 const DEFAULT_TRIALS: u32 = 6;
 /// A comparison on a schedule may go on past its default budget to measure the server's CPU time more closely. It then
 /// stops at this many trials.
-const STRETCHED_TRIALS: u32 = 12;
+const EXTENDED_TRIALS: u32 = 12;
 /// A comparison that goes on past its default budget takes at most this many times that budget.
-const STRETCHED_BUDGETS: u64 = 3;
+const EXTENDED_BUDGETS: u64 = 3;
 /// The server's CPU time is measured closely enough once its margin of error is within this share of the tolerance.
 const CPU_PRECISION: f64 = 2.0 / 3.0;
 /// The length of a brief run. With short turns, most of the noise comes from how lucky each new server
@@ -420,15 +420,15 @@ impl<'a> Trials<'a> {
         let test_count = self.test_names.iter().map(Vec::len).max().unwrap_or(1);
         let budget = self.method.budget.unwrap_or(BUDGET) * test_count as u64;
         let has_usual_trials = self.method.budget.is_some() || self.trials_done >= DEFAULT_TRIALS;
-        let may_stretch = self.method.budget.is_none()
+        let may_extend = self.method.budget.is_none()
             && self.turns.are_short()
-            && self.trials_done < STRETCHED_TRIALS
-            && !method::is_spent(budget * STRETCHED_BUDGETS, spent, self.trials_done);
+            && self.trials_done < EXTENDED_TRIALS
+            && !method::is_spent(budget * EXTENDED_BUDGETS, spent, self.trials_done);
         if has_usual_trials && method::is_spent(budget, spent, self.trials_done) {
-            if may_stretch && !is_judged {
+            if may_extend && !is_judged {
                 self.judge();
             }
-            if !(may_stretch && self.lacks_precise_cpu()) {
+            if !(may_extend && self.lacks_precise_cpu()) {
                 return Some(Stop::Budget);
             }
         }

@@ -203,6 +203,13 @@ impl Turns {
     }
 }
 
+/// Whether plans that are set side by side must all be timed by the generator's clock, since one cannot have the
+/// kernel's.
+pub fn need_generators_clock<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> bool {
+    let mut clocks = plans.into_iter().map(Plan::latency_clock);
+    clocks.any(|clock| clock == LatencyClock::Generator)
+}
+
 /// Gives the same test of every side the same clock for its latency: the generator's, unless all can have the kernel's.
 pub fn agree_on_clocks<'a>(sides: impl IntoIterator<Item = &'a mut [Plan]>) {
     let mut sides: Vec<_> = sides.into_iter().collect();
@@ -211,10 +218,7 @@ pub fn agree_on_clocks<'a>(sides: impl IntoIterator<Item = &'a mut [Plan]>) {
             .iter_mut()
             .filter_map(|plans| plans.get_mut(test))
             .collect();
-        if plans
-            .iter()
-            .any(|plan| plan.latency_clock() == LatencyClock::Generator)
-        {
+        if need_generators_clock(plans.iter().map(|plan| &**plan)) {
             plans.into_iter().for_each(Plan::use_generators_clock);
         }
     }

@@ -32,7 +32,7 @@ impl Default for CatchUp {
 }
 
 impl CatchUp {
-    /// Makes the catch-up of a schedule that spans this time. Nothing has stalled yet.
+    /// Makes a `CatchUp` for a generator that has not stalled yet. `schedule` is the time in which operations fall due.
     pub fn during(schedule: Range<Instant>) -> CatchUp {
         CatchUp {
             stalled_at: Instant::ZERO,
@@ -76,7 +76,8 @@ impl CatchUp {
         self.ran_at = self.ran_at.max(now);
     }
 
-    /// Starts to catch up `now` with what has fallen due since `stalled_at`.
+    /// Notes that the generator stalled from `stalled_at` until `now`, and chooses the speed at which it sends the
+    /// operations that fell due meanwhile.
     #[cold]
     pub fn resume(&mut self, stalled_at: Instant, now: Instant) {
         let behind = now - stalled_at;

@@ -10,8 +10,8 @@ use crate::system::clock::Instant;
 /// A generator that is later than this has stalled. A shorter delay is the ordinary cost of waking and sending.
 pub const STALL: Span = Span::micros(250);
 
-/// A place is room for one operation: a slot in a connection's pipeline, or a client library's task. This is a free
-/// one.
+/// A place that is free. A place is room for one operation: a slot in a connection's pipeline, or a client library's
+/// task.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Vacancy {
     /// When the reply arrived that freed the place.

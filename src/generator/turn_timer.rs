@@ -8,7 +8,7 @@ use crate::system::clock::Instant;
 const STALL_LATENCIES: u64 = 10;
 /// A turn goes on for at most this many times as long as the backlog that it has worked off.
 const DRAIN_PATIENCE: u64 = 10;
-/// A turn goes on for at most this many stalls of the generator, so that one which is always late still ends its turn.
+/// At most this many stalls of the generator lengthen a turn, so that a generator that is always late still ends it.
 const MAX_OWN_STALLS: u32 = 8;
 
 #[derive(Debug)]

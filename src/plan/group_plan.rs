@@ -109,7 +109,7 @@ impl Plan {
         clocks.max().unwrap_or(LatencyClock::Generator)
     }
 
-    /// Has the generator's clock time every group that has a schedule.
+    /// Times the replies of every group on a schedule by the generator's clock, and not by the kernel's timestamps.
     pub fn use_generators_clock(&mut self) {
         for group in &mut self.groups {
             if group.schedule.is_paced() {

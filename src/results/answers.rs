@@ -85,7 +85,7 @@ impl Figure {
         }
     }
 
-    /// What the figure is called within a sentence, where that differs from its title in a table.
+    /// The figure's name in a report's sentences, such as `server CPU` for `CPU/op`. It is `None` if the title serves.
     pub fn phrase(self) -> Option<&'static str> {
         (self == Figure::ServerCpu).then_some("server CPU")
     }

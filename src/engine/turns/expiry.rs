@@ -15,7 +15,8 @@ const SHORTEST_LIFETIME: Span = Span::millis(50);
 const LONG_LIVED: u64 = 4;
 /// Preparing all the runs may take as long as the shortest time to live divided by this number.
 const PREPARING_PARTS: u64 = 10;
-/// The rounds may run late by their planned time divided by this number, plus `TOLERATED_LAG`.
+/// Keys expire too early if the rounds of turns take longer than planned. Short turns are given up once the delay is
+/// more than the planned time divided by this number, plus `TOLERATED_LAG`.
 const TOLERATED_PARTS: u64 = 10;
 const TOLERATED_LAG: Span = Span::millis(250);
 

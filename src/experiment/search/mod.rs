@@ -8,12 +8,12 @@ mod steps;
 use self::ladder::CONFIRMATIONS;
 use self::searcher::Searcher;
 use super::cores::Cores;
-use super::{Executor, Labels};
+use super::{Executor, Labels, method};
 use crate::analysis::gate;
 use crate::error::{Error, Exit, Result};
+use crate::plan::Plan;
 use crate::plan::requirement::Metric;
 use crate::plan::setting::{DURATION, FOR, MAX_RATE, MIN_RATE, RATE, REQUESTS, REQUIRE};
-use crate::plan::{LatencyClock, Plan};
 use crate::results::answers::Unit;
 use crate::results::{ResultFile, Run, Search};
 
@@ -53,17 +53,17 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// The clock that would time this search's steps if it were the only search.
-    fn latency_clock(&self) -> LatencyClock {
+    /// A plan that is timed as this search's steps are. In a search for a rate, it has a rate even if the user gave none.
+    fn sample_step(&self) -> Plan {
         let mut step = self.plan.clone();
         if self.sought.is_none() {
             steps::set_step_rate(&mut step.groups[self.raised], FIRST_RATE, None);
         }
-        step.latency_clock()
+        step
     }
 }
 
-/// What all the searches of one command have in common, so that their answers can be ranked.
+/// The cores and the clock that every search of a `--vary` gets, so that their answers can be ranked fairly.
 struct Conditions {
     cores: Option<Cores>,
     /// Whether the generator's clock times every step, since some of the searches cannot have the kernel's.
@@ -106,10 +106,10 @@ pub fn run(
         let plans = subjects.iter().map(|subject| &subject.plan);
         cores = Cores::choose(plans, &executor.inputs().pipes);
     }
-    let lacks_timestamps = |subject: &Subject| subject.latency_clock() == LatencyClock::Generator;
+    let steps: Vec<_> = subjects.iter().map(Subject::sample_step).collect();
     let conditions = Conditions {
         cores,
-        needs_generators_clock: subjects.len() > 1 && subjects.iter().any(lacks_timestamps),
+        needs_generators_clock: steps.len() > 1 && method::need_generators_clock(&steps),
     };
     let mut file = ResultFile::new(Vec::new());
     for subject in subjects {

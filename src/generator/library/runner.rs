@@ -284,7 +284,8 @@ impl Tasks {
         let mut wake = clock.now();
         let began = wake.max(shared.pass.start);
         let mut timer = TurnTimer::new(began, turn);
-        let mut until = turn.until;
+        // When the turn's time ran out. Waking later than that does not lengthen the turn.
+        let mut over_at = turn.until;
         work.lengthen_pass(turn.lengthens_pass);
         if !turn.lead_in.is_zero() {
             meters.begin_lead_in(began + turn.lead_in);
@@ -302,7 +303,7 @@ impl Tasks {
             let now = clock.now();
             if now >= timer.deadline() {
                 if !timer.is_over() {
-                    until = timer.deadline();
+                    over_at = timer.deadline();
                 }
                 if work.taken() < least_taken {
                     timer.put_off_review(now);
@@ -316,7 +317,7 @@ impl Tasks {
             let next_event = if timer.is_over() && !is_closing {
                 work.barrier.shut();
                 if !work.barrier.has_active_tasks() {
-                    let rests_at = meters.heard_at().max(until);
+                    let rests_at = meters.heard_at().max(over_at);
                     work.barrier.rest(rests_at);
                     self.report_slices(
                         meters.slice_at(rests_at).max(self.open_slice),

@@ -22,7 +22,8 @@ pub struct TurnBarrier {
     rested_at: AtomicU64,
 }
 
-/// When each task sent the call that it awaits. Only the tasks of a schedule note it.
+/// The time at which each task sent the call that it is waiting for. The oldest shows whether the server has stalled, in
+/// which case the turn goes on. Tasks note these times only on a schedule.
 pub struct SendTimes(Vec<AtomicU64>);
 
 impl SendTimes {
@@ -81,6 +82,7 @@ impl TurnBarrier {
         self.is_open.load(SeqCst)
     }
 
+    /// Notes that the turn ended at this time.
     pub fn rest(&self, at: Instant) {
         self.rested_at.store(at.since_zero().as_nanos(), Relaxed);
     }

@@ -209,8 +209,8 @@ fn sides_on_one_server_are_each_charged_with_their_own_commands() {
     }
 }
 
-#[test]
-fn a_stall_and_its_backlog_belong_to_the_side_that_stalls() {
+/// Compares two servers for three seconds, in two of which the second stalls. Returns the run of each.
+fn compare_with_a_stall(flags: &str) -> Vec<Value> {
     const STALL: Duration = Duration::from_secs(2);
     let count = AtomicUsize::new(0);
     let stalling = Mock::on("GET", move |_| match count.fetch_add(1, Ordering::SeqCst) {
@@ -219,31 +219,6 @@ fn a_stall_and_its_backlog_belong_to_the_side_that_stalls() {
     });
     let servers = [Mock::usual(), stalling];
     let runs = respbench("compare -t get -c 1 --rate 100 -n 300 --turn 10ms --trials 1")
-        .line(&uris(&servers))
-        .json()
-        .run()
-        .succeeds()
-        .runs();
-    let seconds =
-        |side: usize, statistic: &str| runs[side]["latency_us"][statistic].as_f64().unwrap() / 1e6;
-    assert!(runs.iter().all(took_turns));
-    // Two thirds of its operations fell due during the stall.
-    assert!(seconds(1, "p90") > 1.5 && seconds(1, "p50") > 0.3);
-    assert!(seconds(0, "max") < 1.5 && seconds(0, "p50") < 0.3);
-}
-
-#[test]
-fn a_stall_past_the_end_of_a_turn_shows_in_full_with_a_client_library() {
-    const STALL: Duration = Duration::from_secs(2);
-    let count = AtomicUsize::new(0);
-    let stalling = Mock::on("GET", move |_| match count.fetch_add(1, Ordering::SeqCst) {
-        50 => Action::bulk("value").after(STALL),
-        _ => Action::bulk("value"),
-    });
-    let servers = [Mock::usual(), stalling];
-    // All the tasks share one connection, and all but one are idle when the turn's time runs out.
-    let flags = "--library redis-rs --tasks 20 -c 1 --rate 100 -n 300 --turn 10ms --trials 1";
-    let runs = respbench("compare -t get")
         .line(flags)
         .line(&uris(&servers))
         .json()
@@ -251,6 +226,23 @@ fn a_stall_past_the_end_of_a_turn_shows_in_full_with_a_client_library() {
         .succeeds()
         .runs();
     assert!(runs.iter().all(took_turns));
+    runs
+}
+
+#[test]
+fn a_stall_and_its_backlog_belong_to_the_side_that_stalls() {
+    let runs = compare_with_a_stall("");
+    let seconds =
+        |side: usize, statistic: &str| runs[side]["latency_us"][statistic].as_f64().unwrap() / 1e6;
+    // Two thirds of its operations fell due during the stall.
+    assert!(seconds(1, "p90") > 1.5 && seconds(1, "p50") > 0.3);
+    assert!(seconds(0, "max") < 1.5 && seconds(0, "p50") < 0.3);
+}
+
+#[test]
+fn a_stall_past_the_end_of_a_turn_shows_in_full_with_a_client_library() {
+    // All the tasks share one connection, and all but one are idle when the turn's time runs out.
+    let runs = compare_with_a_stall("--library redis-rs --tasks 20");
     let latency = &runs[1]["latency_us"];
     assert!(latency["p90"].as_f64() > Some(1.5e6), "{latency}");
 }

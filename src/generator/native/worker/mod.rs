@@ -317,9 +317,14 @@ impl<S: Supply + ?Sized> Worker<S> {
             behind = now - self.supply.oldest_due() - self.links.settings.linger;
         }
         let oldest_send = self.links.oldest_send();
-        // Nothing could be sent while the turn was over, so the catch-up did not notice the stall that reopens it.
-        if self.pass.turn.review(now, latency, oldest_send, behind) && self.next_send() < now {
-            let stalled_at = self.next_send();
+        let has_reopened = self.pass.turn.review(now, latency, oldest_send, behind);
+        if !has_reopened {
+            return;
+        }
+        // The generator stalled while the turn was over. Nothing could be sent then, so no catch-up has begun, and the
+        // backlog would go out in one burst.
+        let stalled_at = self.next_send();
+        if stalled_at < now {
             self.pass.catch_up.resume(stalled_at, now);
         }
     }
