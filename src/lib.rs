@@ -4,6 +4,7 @@
 
 mod analysis;
 mod audit;
+mod check;
 mod cli;
 mod compat;
 mod config;
@@ -18,6 +19,7 @@ mod protocol;
 mod report;
 mod results;
 mod server;
+mod snapshot;
 mod system;
 mod target;
 mod traffic;
@@ -228,7 +230,8 @@ pub mod internals {
         pub use crate::workload::{Draw, Hints, Outbox, Program, Ticket};
         pub mod commands {
             pub use crate::workload::commands::{
-                Access, Effect, Lookup, Traits, WordRole, effect, find, names, roles, traits,
+                Access, Effect, Leeway, Lookup, Traits, WordRole, effect, find, leeway, names,
+                roles, traits,
             };
         }
         pub mod prefill {

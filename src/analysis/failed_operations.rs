@@ -16,6 +16,9 @@ pub fn error_replies(measured: Measured) -> Option<String> {
         ErrorKind::WrongType | ErrorKind::Err if let Some(replay) = measured.group?.replay() => {
             let begins_empty = measured.plan.target.is_private() || measured.plan.flushes();
             let cause = match (begins_empty, measured.group?.prefills()) {
+                _ if measured.plan.snapshot().is_some() => {
+                    "need data that the snapshot lacks".into()
+                }
                 (true, true) => "need data that the recording does not show".into(),
                 (true, false) => format!("need keys from before the recording: try {PREFILL}"),
                 (false, true) => format!("have found other data here: try {FLUSH}"),

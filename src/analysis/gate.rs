@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::own_delay;
 use crate::error::Exit;
 use crate::plan::requirement::Metric;
-use crate::plan::setting::{AUDIT, DURATION, GROUP, RATE};
+use crate::plan::setting::{AUDIT, DURATION, GROUP, RATE, SNAPSHOT};
 use crate::plan::units::grouped;
 use crate::plan::{Dataset, Requirement};
 use crate::results::audit::Interruption;
@@ -219,6 +219,12 @@ fn doubt(requirement: &Requirement, measured: Measured, samples: u64) -> Option<
             "it takes {} samples to see that percentile, and there were {}",
             grouped(requirement.fewest_samples()),
             grouped(in_all_parts)
+        ));
+    }
+    if matches!(requirement.metric, Metric::HitRate | Metric::Memory) {
+        return Some(format!(
+            "{}; add {SNAPSHOT}",
+            measured.run?.data_shortage()?
         ));
     }
     if requirement.metric != Metric::Outage {

@@ -10,6 +10,7 @@ mod prefill;
 pub mod queue;
 pub mod rate;
 mod reconcile;
+mod snapshot;
 mod stages;
 #[cfg(test)]
 mod tests;
@@ -19,5 +20,6 @@ mod warnings;
 pub use bottleneck::bottleneck;
 pub use prefill::prefill_evicted;
 pub use reconcile::{CountEvidence, GroupCounts, reconcile};
+pub use snapshot::snapshot_warnings;
 pub use stages::stages;
 pub use warnings::{NOTHING_PREFILLED, warnings};

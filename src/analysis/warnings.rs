@@ -3,10 +3,11 @@
 use super::bottleneck::{BUSY_PERCENT, is_starved, was_paused};
 use super::failed_operations::{error_replies, lost_operations};
 use super::{drill, own_delay, queue, rate};
+use crate::plan::requirement::Metric;
 use crate::plan::setting::{
-    AT, AUDIT, CLUSTER, CONNECTIONS, CPUS, DURATION, FAULT, KEYS, KEYSPACE, LOOP, PIPELINE,
-    PREFILL, RATE, RECALL_PREFIX, REPLAY_ALL, REQUESTS, SETUP, SPEED, SPIN, START_AT, THREADS,
-    VALUE_SIZE, VECTORS, VERIFY, WARMUP,
+    AT, AUDIT, CLUSTER, CONNECTIONS, CPUS, DURATION, FAULT, KEY_PREFIX, KEYS, KEYSPACE, LOOP,
+    PIPELINE, PREFILL, RATE, RECALL_PREFIX, REPLAY_ALL, REQUESTS, SETUP, SNAPSHOT, SPEED, SPIN,
+    START_AT, THREADS, VALUE_SIZE, VECTORS, VERIFY, WARMUP,
 };
 use crate::plan::units::grouped;
 use crate::plan::{Distribution, Group, LatencyClock, Layout, Span, Streams};
@@ -56,6 +57,7 @@ const DETECTORS: &[(Code, Detector)] = &[
     (Code::FewQueries, OfGroup(few_queries)),
     (Code::ShortList, OfGroup(short_list)),
     (Code::Evictions, OfRun(evictions)),
+    (Code::SmallData, OfRun(small_data)),
     (Code::BackgroundSave, OfRun(background_save)),
     (Code::UnevenNodes, OfGroup(uneven_nodes)),
     (Code::ClusterNode, OfRun(cluster_node)),
@@ -344,11 +346,18 @@ fn high_miss_rate(measured: Measured) -> Option<String> {
         .run
         .is_some_and(|run| run.disruptions().next().is_some());
     let prefilled_nothing = measured.notes.iter().any(|note| note == NOTHING_PREFILLED);
+    let has_snapshot = measured.plan.snapshot().is_some();
     let advice = if group.replay().is_some() {
-        if group.prefills() {
+        if group.prefills() || has_snapshot {
             return None;
         }
-        format!("{PREFILL} creates what the recording reads before it writes.")
+        format!(
+            "{SNAPSHOT} gives the replay your own data, and {PREFILL} creates what it reads before it writes."
+        )
+    } else if has_snapshot && !group.prefills() {
+        format!(
+            "Name keys that the snapshot has, as with {KEY_PREFIX}, or add the missing ones with {PREFILL}."
+        )
     } else if !is_keyed || prefilled_nothing {
         format!("Fill the key first, with a write test before this one or with {SETUP}.")
     } else if !group.prefills() && group.data.streams == Streams::Shared {
@@ -389,6 +398,18 @@ fn evictions(run: &Run) -> Option<String> {
     Some(format!(
         "The server evicted {} keys. Unless that is the test, lower {KEYSPACE} or {VALUE_SIZE}, or give it more memory.",
         grouped(evicted)
+    ))
+}
+
+/// Warns of data far smaller than the recorded server's, where the run is about the size of a cache.
+fn small_data(run: &Run) -> Option<String> {
+    let is_about_size = run.memory_limit().is_some()
+        || run
+            .plan
+            .limits(|metric| matches!(metric, Metric::HitRate | Metric::Memory));
+    let shortage = run.data_shortage().filter(|_| is_about_size)?;
+    Some(format!(
+        "The hit rate and the memory say nothing of the real cache, as {shortage}. Begin with its data, through {SNAPSHOT}."
     ))
 }
 

@@ -1,5 +1,6 @@
 //! Parses the command line, runs the chosen subcommand and returns the exit code.
 
+mod check;
 mod clients;
 mod complaint;
 mod experiment;
@@ -26,11 +27,12 @@ use crate::report::streams;
 type CommandModule = (fn() -> Vec<Command>, fn(&str, &ArgMatches) -> Result<Exit>);
 
 /// Each module's subcommands, and the function that carries them out.
-const COMMAND_MODULES: [CommandModule; 8] = [
+const COMMAND_MODULES: [CommandModule; 9] = [
     (run::commands, run::execute),
     (experiment::commands, experiment::execute),
     (clients::commands, clients::execute),
     (traffic::commands, traffic::execute),
+    (check::commands, check::execute),
     (report::commands, report::execute),
     (merge::commands, merge::execute),
     (serve::commands, serve::execute),

@@ -9,7 +9,7 @@ use crate::config::settings::Heading;
 use crate::engine::Inputs;
 use crate::error::{Result, usage};
 use crate::experiment::Runner;
-use crate::plan::setting::REPLAY;
+use crate::plan::setting::{REPLAY, SNAPSHOT};
 use crate::report::Format;
 use crate::report::output::Outputs;
 
@@ -95,18 +95,29 @@ pub fn outputs(matches: &ArgMatches) -> Result<Outputs> {
     Ok(outputs)
 }
 
-pub fn runner(matches: &ArgMatches, inputs: &Inputs) -> Result<Runner> {
-    let recordings: Vec<String> = values_of(matches, REPLAY.name());
+/// Refuses an output that would overwrite one of these files. `noun` says what they are.
+pub fn protect_inputs(noun: &str, inputs: &[String], matches: &ArgMatches) -> Result<()> {
     for (format, path) in files(matches) {
-        if recordings
+        if inputs
             .iter()
-            .any(|recording| is_same_file(Path::new(recording), &path))
+            .any(|input| is_same_file(Path::new(input), &path))
         {
             return Err(usage!(
-                "--{format} would overwrite the recording {}; give it another file",
+                "--{format} would overwrite the {noun} {}; give it another file",
                 path.display()
             ));
         }
     }
-    Runner::new(outputs(matches)?, inputs)
+    Ok(())
+}
+
+/// The outputs of a command that may read a recording and a snapshot.
+pub fn outputs_of_run(matches: &ArgMatches) -> Result<Outputs> {
+    protect_inputs("recording", &values_of(matches, REPLAY.name()), matches)?;
+    protect_inputs("snapshot", &values_of(matches, SNAPSHOT.name()), matches)?;
+    outputs(matches)
+}
+
+pub fn runner(matches: &ArgMatches, inputs: &Inputs) -> Result<Runner> {
+    Runner::new(outputs_of_run(matches)?, inputs)
 }

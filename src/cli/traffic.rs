@@ -8,7 +8,9 @@ use super::output::is_same_file;
 use crate::config::flags::values_of;
 use crate::config::request::{plan_for_recording, with_recording_flags};
 use crate::error::{Exit, Result, failed, usage};
+use crate::plan::SnapshotFile;
 use crate::plan::load::MAX_REQUESTS;
+use crate::plan::setting::{SNAPSHOT, SNAPSHOT_READER};
 use crate::plan::units::{self, grouped};
 use crate::report::figures::{self, plural};
 use crate::report::file::{check_writable, write_atomically};
@@ -27,7 +29,7 @@ Examples:
 const LEARN_EXAMPLES: &str = "\
 Examples:
   respbench learn traffic.log.zst -o site.toml
-  respbench run --spawn redis-server -f site.toml --rate 100k";
+  respbench run --spawn redis-server -f site.toml --scale 3";
 
 pub fn commands() -> Vec<Command> {
     let path = |name: &'static str, help: &'static str| {
@@ -66,6 +68,8 @@ pub fn commands() -> Vec<Command> {
             .num_args(1..)
             .required(true),
             output("Save the scenario, in place of printing it"),
+path("snapshot", "Take the number and the sizes of the keys from this RDB file [default: from the sample that record took]").long(SNAPSHOT.name()),
+Arg::new("snapshot-reader").long(SNAPSHOT_READER.name()).value_name("COMMAND").requires("snapshot").help("A server that can load that file [default: redis-server]"),
             max_operations,
         ]),
     ]
@@ -122,6 +126,19 @@ fn make_recording(matches: &ArgMatches, output: &Path) -> Result<Exit> {
             }
         ));
     }
+    if summary.sampled_keys > 0 {
+        lines.push(format!(
+            "Noted the server's size and eviction settings, and a sample of {}.",
+            plural(summary.sampled_keys, "key")
+        ));
+    }
+    if let (Some(first), false) = (summary.missing_scripts.first(), masks) {
+        lines.push(format!(
+        "It lacks the text of {} that ran by digest, such as {first:.40}. Give a replay or a check your application's \
+         source folder with --script, or they send the scripts' recorded calls instead.",
+        plural(summary.missing_scripts.len() as u64, "script")
+    ));
+    }
     if let Some(cause) = summary.inspection_failure {
         lines.push(format!("Could not note them all: {cause}."));
     }
@@ -147,17 +164,33 @@ fn learn_scenario(matches: &ArgMatches, output: &Path) -> Result<Exit> {
         .transpose();
     let max_operations = max_operations.map_err(|cause| usage!("--requests: {cause}"))?;
     let is_printed = output == Path::new("-");
+    let snapshot = matches.get_one::<PathBuf>("snapshot");
     if !is_printed {
         check_writable(output)?;
-        if files.iter().any(|file| is_same_file(file, output)) {
+        if files
+            .iter()
+            .chain(snapshot)
+            .any(|file| is_same_file(file, output))
+        {
             return Err(usage!(
-                "{} is the recording; save the scenario under another name",
+                "{} is the recording or the snapshot; save the scenario under another name",
                 output.display()
             ));
         }
     }
     let max_operations = max_operations.unwrap_or(learn::DEFAULT_OPERATIONS);
-    let learnt = learn::learn(files, max_operations, &super::new_inputs().recordings)?;
+    let inputs = super::new_inputs();
+    let mut export = None;
+    if let Some(path) = snapshot {
+        let file = SnapshotFile {
+            path: path.clone(),
+            reader: matches.get_one("snapshot-reader").cloned(),
+            ..SnapshotFile::default()
+        };
+        export = Some(inputs.snapshots.export(&file, &Interrupt::default())?);
+    }
+    let sample = export.as_ref().map(|export| &export.sample[..]);
+    let learnt = learn::learn(files, max_operations, sample, &inputs.recordings)?;
     if is_printed {
         return streams::print(&learnt.scenario);
     }

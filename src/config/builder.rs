@@ -14,8 +14,8 @@ use crate::plan::setting::*;
 use crate::plan::units::grouped;
 use crate::plan::{
     Address, Arrivals, Clients, Data, Group, Layout, Operation, Plan, Preparations, Prepare,
-    Profile, Protocol, QueueKind, Rate, Replay, Schedule, Secret, Source, Span, Spawn, Step,
-    Subscribers, Target, Templates, line, secrets,
+    Profile, Protocol, QueueKind, Rate, Replay, Schedule, Secret, SnapshotFile, Source, Span,
+    Spawn, Step, Subscribers, Target, Templates, line, secrets,
 };
 use crate::results::Code;
 use crate::target::spawn::{self, starts_memcached};
@@ -44,6 +44,8 @@ pub struct PlanBuilder {
     pub(super) idle: bool,
     pub(super) speed: Option<f64>,
     pub(super) flush: bool,
+    pub(super) snapshot: Option<PathBuf>,
+    pub(super) snapshot_reader: Option<String>,
     pub(super) setup: Vec<String>,
     pub(super) functions: Vec<String>,
     pub(super) subscribers: Subscribers,
@@ -69,6 +71,9 @@ pub struct PlanBuilder {
     pub(super) work: Option<Span>,
     /// The replay settings, which apply only if `replay.files` is not empty.
     pub(super) replay: Replay,
+    pub(super) refills: Option<bool>,
+    /// The factor of `--scale`.
+    pub(super) scale: Option<f64>,
     pub(super) prefill: Option<bool>,
     pub(super) seed: Option<u64>,
 }
@@ -190,10 +195,16 @@ impl PlanBuilder {
         }
     }
 
-    /// Moves the client library and the preparations (flush, functions, set-up and prefill) into the plan and its
-    /// group.
+    /// Moves the client library and the preparations into the plan and its group.
     pub(super) fn move_settings_into_plan(&mut self) {
         self.plan.prepare.set(Prepare::Flush, self.flush);
+        self.plan
+            .prepare
+            .set_snapshot(self.snapshot.take().map(|path| SnapshotFile {
+                path,
+                reader: self.snapshot_reader.take(),
+                ..SnapshotFile::default()
+            }));
         self.group.generator = self.clients.take().into();
         self.group.prepare = Preparations::of_settings(
             false,
@@ -249,6 +260,7 @@ impl PlanBuilder {
             group.data.seed = self.seed().wrapping_add(plans.len() as u64);
             if !plans.is_empty() {
                 plan.prepare.set(Prepare::Flush, false);
+                plan.prepare.set_snapshot(None);
                 group.prepare.set_setup(Vec::new());
             }
             plan.groups = vec![group];

@@ -36,7 +36,7 @@ pub(super) fn warmed_alike(contenders: Vec<Contender>) -> Vec<Vec<Plan>> {
         contender.varies_cache || contender.plans.iter().any(Plan::requires_hit_rate)
     });
     let is_cold = |plan: &Plan| {
-        let is_prefilled = plan.groups.iter().any(Group::prefills);
+        let is_prefilled = plan.snapshot().is_some() || plan.groups.iter().any(Group::prefills);
         plan.target.is_private() && !is_prefilled && plan.total_load().requests.is_none()
     };
     let mut all_plans = Vec::new();

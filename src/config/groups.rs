@@ -21,10 +21,11 @@ const GROUP_SEED_STEP: u64 = 1 << 32;
 
 /// A group inherits the first setting of a pair from the outer settings only if it has the second. A setting that
 /// is in several pairs needs only one of them.
-const DEPENDS_ON: [(SettingId, SettingId); 10] = [
+const DEPENDS_ON: [(SettingId, SettingId); 11] = [
     (SPEED, REPLAY),
     (LOOP, REPLAY),
     (REPLAY_ALL, REPLAY),
+    (REFILL, REPLAY),
     (ARRIVALS, RATE),
     (LINGER, RATE),
     (LINGER, REPLAY),
@@ -185,7 +186,7 @@ impl GroupEntries {
 
     /// Returns the settings in effect for this group: those given inside it, and the outer ones that it inherits.
     fn entries<'a>(&'a self, outer: &[&'a Entry]) -> Vec<&'a Entry> {
-        let not_inherited = [NAME, SEED, SETUP, AT, FLUSH, TITLE, REQUIRE];
+        let not_inherited = [NAME, SEED, SETUP, AT, FLUSH, SNAPSHOT, TITLE, REQUIRE];
         let is_default = |entry: &&Entry| !entry.is_any(&not_inherited);
         let defaults = outer.iter().copied().filter(is_default).collect();
         let inner = self.layers.iter().map(|layer| layer.iter().collect());

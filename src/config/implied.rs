@@ -99,9 +99,27 @@ fn add_replay(builder: &mut PlanBuilder) -> Result<()> {
                 "{SPEED}, {LOOP} and {REPLAY_ALL} go with a recording; add {REPLAY} FILE"
             ));
         }
+        if builder.refills == Some(false) {
+            return Err(usage!(
+                "--no-refill goes with a recording; add {REPLAY} FILE"
+            ));
+        }
+        if let Some(folder) = replay.scripts.iter().find(|path| path.is_dir()) {
+            return Err(usage!(
+                "{SCRIPT} {} is a folder, which goes with {REPLAY}; give a Lua file",
+                folder.display()
+            ));
+        }
         return Ok(());
     }
     let has_rate = builder.rate.is_some();
+    // Each file of --script was taken for an operation, before it was known that there is a recording.
+    let has_only_scripts = ![COMMAND, SCRIPT_KEY, SCRIPT_ARG, WEIGHT]
+        .into_iter()
+        .any(|id| builder.has(id));
+    if has_only_scripts && builder.templates.operations.len() <= replay.scripts.len() {
+        builder.templates.operations.clear();
+    }
     if !has_no_commands(builder) {
         return Err(usage!(
             "{REPLAY} brings its own commands; to send others beside them, give each load a {GROUP}"
@@ -113,6 +131,7 @@ fn add_replay(builder: &mut PlanBuilder) -> Result<()> {
     }
     replay.has_database = builder.has(DB) || builder.plan.target.database() != 0;
     replay.has_value_size = builder.has(VALUE_SIZE);
+    replay.refills = builder.refills.unwrap_or(true);
     let load = &builder.group.load;
     if !builder.has(LOOP) {
         replay.passes = (load.duration.is_none() && load.requests.is_none()).then_some(1);
@@ -162,7 +181,7 @@ fn add_replay(builder: &mut PlanBuilder) -> Result<()> {
             .max(min_connections)
             .max(builder.plan.local_part().of);
     }
-    let recorded_rate = survey.rate(&builder.plan.target, &builder.group.load);
+    let recorded_rate = survey.rate(&GroupPlan::new(&builder.plan, &builder.group));
     if let Schedule::Recorded { speed, mean_rate } = &mut builder.group.schedule {
         *mean_rate = recorded_rate.map(|rate| (*speed * rate).clamp(0.001, MAX_RATE));
     }
@@ -239,6 +258,34 @@ fn invalidating_write(prefix: &str) -> Result<Operation> {
         name: "invalidation".into(),
         ..Operation::parse(&format!("MULTI ; SET {key} __data__ ; DEL {key} ; EXEC"))?
     })
+}
+
+/// Applies `--scale` to the rate and to every key space.
+pub fn scale(builder: &mut PlanBuilder) -> Result<()> {
+    let Some(factor) = builder.scale else {
+        return Ok(());
+    };
+    if !builder.replay.files.is_empty() {
+        return Err(usage!(
+            "a recording has its own keys; change its {SPEED}, or learn a scenario from it to {SCALE}"
+        ));
+    }
+    builder.rate = builder.rate.map(|rate| rate * factor);
+    builder.rate_profile = builder
+        .rate_profile
+        .take()
+        .map(|profile| profile.scaled(factor));
+    let data = &mut builder.group.data;
+    // A single key, such as a queue or a leaderboard, stays one.
+    for space in data
+        .keyspaces
+        .values_mut()
+        .chain([&mut data.keys])
+        .filter(|space| space.count > 1)
+    {
+        space.count = ((space.count as f64 * factor).round() as u64).max(1);
+    }
+    Ok(())
 }
 
 /// Decides how long the run and the stages of its rate and connections last. `default_duration` applies if the user

@@ -157,6 +157,7 @@ pub fn applied(entries: &[&Entry], inputs: &Inputs) -> Result<PlanBuilder> {
 pub fn finish(mut builder: PlanBuilder, default_duration: Option<Span>) -> Result<Vec<Plan>> {
     builder.resolve_target()?;
     super::settings::clients::fill_in(&mut builder)?;
+    implied::scale(&mut builder)?;
     implied::fit_profiles(&mut builder, default_duration)?;
     implied::add_commands(&mut builder)?;
     builder.finish()

@@ -13,7 +13,7 @@ use super::{groups, layers, settings, suite};
 use crate::engine::{self, Inputs};
 use crate::error::{Error, Result, usage};
 use crate::plan::setting::*;
-use crate::plan::{Plan, Prepare, Protocol, units};
+use crate::plan::{Plan, Protocol, units};
 use crate::results::ResultFile;
 
 /// The settings that also apply to a result that was saved.
@@ -179,6 +179,17 @@ impl Request {
             ));
         }
         self.check_data_is_used(&plans, overrides)?;
+        if self.has(SNAPSHOT_READER) && plans.iter().all(|plan| plan.snapshot().is_none()) {
+            return Err(usage!(
+                "{SNAPSHOT_READER} goes with a snapshot; add {SNAPSHOT} FILE"
+            ));
+        }
+        for file in plans
+            .iter_mut()
+            .filter_map(|plan| plan.prepare.snapshot_mut())
+        {
+            file.is_repeated = is_experiment;
+        }
         engine::place_keys_alike(&mut plans, &self.inputs);
         Ok(plans)
     }
@@ -269,7 +280,7 @@ impl Request {
                 plans.len() + 2
             ));
         }
-        last.prepare.set(Prepare::Flush, first.flushes());
+        last.begin_like(&first);
         last.outer_setup()
             .set_setup(first.setup_commands().cloned().collect());
         Ok(last)
@@ -351,10 +362,9 @@ impl Request {
         // A server's settings can load a module, which is as much as starting a program.
         let is_typed = |entry: &Entry| flags.iter().flatten().any(|flag| std::ptr::eq(flag, entry));
         let is_allowed = self.allow_spawn || self.print_plan;
-        match entries
-            .iter()
-            .find(|entry| entry.is_any(&[SPAWN, SERVER_SETTING]) && !is_typed(entry))
-        {
+        match entries.iter().find(|entry| {
+            entry.is_any(&[SPAWN, SERVER_SETTING, SNAPSHOT_READER]) && !is_typed(entry)
+        }) {
             Some(entry) if !is_allowed => Err(usage!(
                 "{}: the file asks to start a program; add --allow-spawn if you trust it, \
                  or name a server with --uri",
@@ -365,11 +375,11 @@ impl Request {
     }
 }
 
-/// Returns the entries of a layer that apply to one run. `--flush` and `--setup` apply only to the first run.
+/// Returns the entries of a layer that apply to one run. `--flush`, `--snapshot` and `--setup` apply only to the first run.
 fn entries_for_run(layer: &[Entry], is_first: bool) -> Vec<&Entry> {
     let happens_once = |entry: &Entry| match &entry.value {
         EntryValue::Text(text) if entry.is(FLUSH) => units::switch(text) == Ok(true),
-        _ => entry.is(SETUP),
+        _ => entry.is_any(&[SETUP, SNAPSHOT]),
     };
     layer
         .iter()

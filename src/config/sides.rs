@@ -13,7 +13,7 @@ use crate::experiment::Labels;
 use crate::experiment::compare::Side;
 use crate::experiment::sides::number_duplicates;
 use crate::plan::setting::*;
-use crate::plan::{Plan, Prepare, Secret, names};
+use crate::plan::{Plan, Secret, names};
 
 /// Each of these flags names a server by itself, so several of them make several sides.
 const TARGET_FLAGS: [SettingId; 4] = [URI, SOCKET, SPAWN, EMBEDDED];
@@ -177,11 +177,11 @@ fn phases_as_sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>
             "with --phases, set-up commands would reach the first side only; give each side its own file",
         );
     }
-    let flush = plans[0].flushes();
+    let first = plans[0].clone();
     let names = options.names(plans.iter().map(|plan| plan.redacted().name).collect())?;
     let side = |(name, mut plan): (String, Plan)| {
-        if flush {
-            plan.prepare.set(Prepare::Flush, true);
+        if !plan.flushes() && plan.snapshot().is_none() {
+            plan.begin_like(&first);
         }
         Side {
             name,
@@ -236,7 +236,7 @@ pub fn sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>> {
         }
         _ => {
             return refuse(
-                "compare needs two or more sides; repeat -u, --spawn, -f or --side, give --vary OPTION=A,B or --phases, \
+                "it takes two or more sides; repeat -u, --spawn, -f or --side, give --vary OPTION=A,B or --phases, \
                  or name saved results",
             );
         }

@@ -17,6 +17,7 @@ pub fn check(plan: &Plan, inputs: &Inputs) -> Result<()> {
     }
     plan.validate()?;
     spawn::check(&plan.target, &inputs.pipes)?;
+    inputs.snapshots.expect(plan)?;
     machine::check_cpus(&plan.total_load().cpus)?;
     for group in &plan.groups {
         machine::check_cpus(&group.load.cpus)?;

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use crate::dataset::Datasets;
 use crate::plan::Secret;
+use crate::snapshot::Snapshots;
 use crate::system::source::Pipes;
 use crate::traffic::Recordings;
 
@@ -18,6 +19,7 @@ pub struct Inputs {
     pub pipes: Pipes,
     pub datasets: Datasets,
     pub recordings: Recordings,
+    pub snapshots: Snapshots,
     /// The password in each password file, by the file's path.
     pub passwords: Arc<Mutex<BTreeMap<String, Secret>>>,
     /// When the command began, in seconds since the Unix epoch, so that `+30s` is the same moment in every plan.
@@ -31,6 +33,7 @@ impl Inputs {
         Inputs {
             datasets: Datasets::new(pipes.clone()),
             recordings: Recordings::new(pipes.clone(), announce),
+            snapshots: Snapshots::new(pipes.clone()),
             pipes,
             passwords: Arc::default(),
             now: Timestamp::now().as_duration().as_secs_f64(),

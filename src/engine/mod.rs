@@ -24,6 +24,7 @@ mod turn_log;
 pub mod turns;
 
 pub use check::{check, check_group, check_limit, place_keys_alike};
+pub use contexts::Contexts;
 pub use coordinator::TurnLength;
 pub use inputs::Inputs;
 pub use session::Session;

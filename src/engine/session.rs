@@ -11,7 +11,7 @@ use super::private_server::PrivateServer;
 use super::{assemble, failure};
 use crate::error::{Error, Result};
 use crate::generator::machine;
-use crate::plan::Plan;
+use crate::plan::{Plan, Prepare};
 use crate::results::progress::announce;
 use crate::results::{Observer, Phase, Run, Status};
 use crate::system::Interrupt;
@@ -81,13 +81,16 @@ impl Session {
                 figures.failure = None;
             }
         }
-        let death = self.private_server.as_ref().and_then(PrivateServer::death);
+        let death = self.death();
         // The next run must not use a server that died, or that a fault may have left frozen or demoted.
         if death.is_some() || !run.plan.drill.faults.is_empty() {
             self.private_server = None;
         }
         run.total.notes.extend(death);
         self.contents.remember_built_set(&run);
+        self.contents
+            .snapshot
+            .take_if(|loaded| loaded.has_expiring_keys());
         run.note_expected_warnings();
         assemble::scrub(&mut run, &secrets);
         run
@@ -110,13 +113,30 @@ impl Session {
         }
     }
 
-    /// Prepares the servers and connects. Gives `None` if there is nothing to measure, because the test is unsupported, or a signal came.
-    fn connect(
+    /// Gives the plan's servers the data of its snapshot ahead of the run. Its keys then do not age while the servers of
+    /// other runs are loaded.
+    pub(super) fn load_ahead(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<()> {
+        match self.set_up(
+            plan,
+            &mut Run::default(),
+            observer,
+            &Prepare::is_up_to_snapshot,
+        ) {
+            Err(refusal @ Error::Usage(_)) => Err(refusal),
+            // Any other failure comes again when the run is prepared, and is then recorded in it.
+            _ => Ok(()),
+        }
+    }
+
+    /// Starts any private server, and carries out the preparations that `is_wanted` picks. Gives `None` if there is nothing
+    /// to measure, because the test is unsupported, or a signal came.
+    pub fn set_up(
         &mut self,
         plan: &Plan,
         run: &mut Run,
         observer: &mut dyn Observer,
-    ) -> Result<Option<ActiveRun>> {
+        is_wanted: &dyn Fn(&Prepare) -> bool,
+    ) -> Result<Option<(Contexts, Findings)>> {
         announce(plan, Phase::Connect, observer);
         let mut plan = plan.clone();
         if plan.target.is_private() {
@@ -127,11 +147,8 @@ impl Session {
                 run.total.notes.extend_from_slice(spawned.notes());
             }
         }
-        if std::mem::replace(&mut self.has_started, true) {
-            plan.start_at = None;
-        }
-
         plan.set_run_id(rand::random());
+
         let programs = contexts::compile(&plan, &self.inputs)?;
         if let Some(command) = programs.iter().find_map(|it| it.unsupported.as_ref()) {
             failure::mark_unsupported(run, &format!("memcached has no {command}"));
@@ -141,6 +158,7 @@ impl Session {
         let contexts = self
             .interrupt
             .race(move || Contexts::survey(plan, programs, &inputs))?;
+
         let spawned = self.spawned().cloned();
         // A server that an earlier run spawned may still be up, and is not this run's to prepare.
         let own_server = match contexts.run.plan.target.spawn {
@@ -157,26 +175,58 @@ impl Session {
             run,
             findings: Findings::default(),
         };
-        let not_measurable = preparation.carry_out()?;
-        let datasets = preparation.findings.datasets;
+        let not_measurable = preparation.carry_out(is_wanted)?;
+        let findings = preparation.findings;
         match not_measurable {
             Some(NotMeasurable::Skipped(reason)) => run.skip(reason),
             Some(NotMeasurable::Unsupported(cause)) => failure::mark_unsupported(run, &cause),
             None if self.interrupt.signal().is_some() => {}
-            None => {
-                let active = ActiveRun::new(contexts, spawned, self.interrupt.clone(), run)?;
-                for (index, dataset) in datasets.into_iter().enumerate() {
-                    run.group_mut(index).dataset = dataset;
-                }
-                return Ok(Some(active));
-            }
+            None => return Ok(Some((contexts, findings))),
         }
         Ok(None)
     }
 
+    /// Describes how a spawned server died, if one has.
+    pub fn death(&self) -> Option<String> {
+        self.private_server.as_ref()?.death()
+    }
+
+    /// Prepares the servers and connects. Gives `None` if there is nothing to measure.
+    fn connect(
+        &mut self,
+        plan: &Plan,
+        run: &mut Run,
+        observer: &mut dyn Observer,
+    ) -> Result<Option<ActiveRun>> {
+        let mut plan = plan.clone();
+        if std::mem::replace(&mut self.has_started, true) {
+            plan.start_at = None;
+        }
+        let Some((contexts, findings)) = self.set_up(&plan, run, observer, &|_| true)? else {
+            return Ok(None);
+        };
+        let active = ActiveRun::new(
+            contexts,
+            self.spawned().cloned(),
+            self.interrupt.clone(),
+            run,
+        )?;
+        for (index, dataset) in findings.datasets.into_iter().enumerate() {
+            run.group_mut(index).dataset = dataset;
+        }
+        Ok(Some(active))
+    }
+
     fn private_server(&mut self, plan: &Plan) -> Result<&PrivateServer> {
         // A server that does not suit this plan is stopped before a new one starts.
-        self.private_server.take_if(|server| !server.suits(plan));
+        let holds_snapshot = self
+            .contents
+            .snapshot
+            .as_ref()
+            .is_some_and(|loaded| loaded.is_of(plan));
+        let needs_new_data = plan.snapshot().is_some() && !holds_snapshot;
+        self.private_server
+            .take_if(|server| needs_new_data || !server.suits(plan));
         let server = match self.private_server.take() {
             Some(running) => running,
             None => {

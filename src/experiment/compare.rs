@@ -527,8 +527,10 @@ pub(super) fn paired_rules(procedure: &Procedure, trials: u32, tolerance: f64) -
 
 /// Whether a row is settled, so that more trials would add nothing that was asked for.
 fn is_decided(row: &Comparison, all: &[Comparison], limit: Option<Limit>) -> bool {
-    // If a trial lacks the figure, more trials will never give it a ratio.
-    let Some(ratio) = row.ratio else { return true };
+    // If a trial lacks the figure, or the data cannot tell it, more trials will never give it a verdict.
+    let (Some(ratio), None) = (row.ratio, row.withheld_because) else {
+        return true;
+    };
     let Some((low, high)) = row.low.zip(row.high) else {
         return false;
     };

@@ -103,7 +103,9 @@ pub enum Standing {
 }
 
 pub fn standing(row: &Comparison, limit: f64) -> Standing {
-    let (Some(ratio), Some(low), Some(high)) = (row.ratio, row.low, row.high) else {
+    let (Some(ratio), Some(low), Some(high), None) =
+        (row.ratio, row.low, row.high, row.withheld_because)
+    else {
         return Standing::Unjudged;
     };
     let worsening = |ratio| worsening(row, ratio);

@@ -179,7 +179,7 @@ impl Executor for Runner {
                     index == shown.wrapping_add(1) % entrants.len() || waited > SHOWN_FOR * 3;
                 let is_preparing = matches!(
                     progress.phase,
-                    Phase::Connect | Phase::Neighbours | Phase::Prefill
+                    Phase::Connect | Phase::Neighbours | Phase::Snapshot | Phase::Prefill
                 );
                 if index != shown && (is_preparing || (is_next && waited >= SHOWN_FOR)) {
                     shown = index;

@@ -49,13 +49,13 @@ pub use load::{Io, LatencyClock, Load, OnError, Part, Replies, Warmup};
 pub use operation::{Operation, Pause, Pick, Step};
 pub use password::Secret;
 pub use preparation_steps::PreparationStep;
-pub use prepare::{Preload, Preparations, Prepare};
+pub use prepare::{Preload, Preparations, Prepare, SnapshotFile};
 pub use profile::Profile;
 pub use queue::{Queue, QueueKind};
 pub use requirement::Requirement;
 pub use schedule::{Arrivals, Rate, Schedule};
 pub use sizes::Sizes;
-pub use source::{Listen, Order, Receivers, Replay, Source, Subscribers, Templates};
+pub use source::{Listen, Order, Receivers, Replay, Source, Spared, Subscribers, Templates};
 pub use span::Span;
 
 pub use target::{Embedded, Layout, Login, ReadFrom, SERVER_PREFIX, Spawn, Target};

@@ -1,6 +1,6 @@
 //! Puts the preparations of a plan and of its groups in the order in which they are carried out.
 
-use super::{Plan, Preparations, Prepare};
+use super::{Plan, Preparations, Prepare, SnapshotFile};
 
 /// A preparation, and the groups that it is for.
 #[derive(Debug, Clone, PartialEq)]
@@ -24,6 +24,13 @@ impl Plan {
             _ => step(prepare, &every_group),
         };
         let mut steps: Vec<_> = self.prepare.iter().map(of_plan).collect();
+        if self.snapshot().is_some() {
+            steps.extend(
+                [Prepare::ReadSnapshot, Prepare::ReleaseSnapshot]
+                    .iter()
+                    .map(of_plan),
+            );
+        }
         for (index, group) in self.groups.iter().enumerate() {
             // The user's functions come before a recording's, which give way to them. Set-up commands may run both.
             let is_code = |prepare: &&Prepare| matches!(prepare, Prepare::Functions(_));
@@ -50,6 +57,16 @@ impl Plan {
 
     pub fn flushes(&self) -> bool {
         self.prepare.has(&Prepare::Flush)
+    }
+
+    pub fn snapshot(&self) -> Option<&SnapshotFile> {
+        self.prepare.snapshot()
+    }
+
+    /// Makes this plan begin as `first` does: by flushing and by loading a snapshot, if `first` does those.
+    pub fn begin_like(&mut self, first: &Plan) {
+        self.prepare.set(Prepare::Flush, first.flushes());
+        self.prepare.set_snapshot(first.snapshot().cloned());
     }
 
     /// The commands of every `--setup`, the plan's own before its groups'.

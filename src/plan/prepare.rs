@@ -1,16 +1,21 @@
 //! What can be done to the servers before any load.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Data, Load, Schedule, Source};
+use super::{Data, Load, Schedule, Source, Span};
 
 /// One kind of preparation. `engine/prepare/` carries each out.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Prepare {
     /// Checks that the servers have every database that a recording uses.
     CheckDatabases,
+    /// Reads the plan's snapshot, so that a bad file is refused before anything is flushed.
+    ReadSnapshot,
     /// Empties each database that the load uses.
     Flush,
+    /// Gives the servers the data of a snapshot. Its keys do not expire yet, and a spawned server evicts none.
+    Snapshot(SnapshotFile),
     /// Loads function libraries from their source.
     Functions(Vec<String>),
     /// Loads the scripts that a group's commands, or its recording, run by their digests.
@@ -31,8 +36,22 @@ pub enum Prepare {
     Prefill,
     /// Readies a group's vector set, and works out the true neighbours of its queries.
     Vectors,
+    /// Starts the times to live of the snapshot's keys, and gives a spawned server its memory limit back.
+    ReleaseSnapshot,
     /// Waits until the replicas hold what the preparations before this one wrote.
     AwaitReplicas,
+}
+
+/// An RDB file whose data a run begins with.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct SnapshotFile {
+    pub path: PathBuf,
+    /// The command of a server that can load the file, if the user named one.
+    pub reader: Option<String>,
+    /// Whether other runs will begin with the same data, so that a copy of a loaded server's files is worth keeping.
+    pub is_repeated: bool,
+    /// A time that is added to every time to live.
+    pub extra_lifetime: Span,
 }
 
 /// A load that fills a server before a benchmark specification is measured. It is no `Group`, since a group
@@ -50,17 +69,26 @@ pub struct Preload {
 pub(super) enum Rank {
     Check,
     Empty,
+    Snapshot,
     SetUp,
     Specification,
     Prefill,
     Vectors,
+    Release,
     Replication,
 }
 
 impl Prepare {
+    /// Whether the preparation only checks the servers, or gives them their first data.
+    pub fn is_up_to_snapshot(&self) -> bool {
+        self.rank() <= Rank::Snapshot
+    }
+
     pub(super) fn rank(&self) -> Rank {
         match self {
-            Prepare::CheckDatabases => Rank::Check,
+            Prepare::CheckDatabases | Prepare::ReadSnapshot => Rank::Check,
+            Prepare::Snapshot(_) => Rank::Snapshot,
+            Prepare::ReleaseSnapshot => Rank::Release,
             Prepare::Flush => Rank::Empty,
             Prepare::Functions(_) | Prepare::Scripts | Prepare::SetUp(_) => Rank::SetUp,
             Prepare::RequireCommands
@@ -131,6 +159,28 @@ impl Preparations {
         self.0.retain(|other| !matches!(other, Prepare::SetUp(_)));
         if !commands.is_empty() {
             self.add(Prepare::SetUp(commands));
+        }
+    }
+
+    pub fn snapshot(&self) -> Option<&SnapshotFile> {
+        self.iter().find_map(|prepare| match prepare {
+            Prepare::Snapshot(file) => Some(file),
+            _ => None,
+        })
+    }
+
+    pub fn snapshot_mut(&mut self) -> Option<&mut SnapshotFile> {
+        self.0.iter_mut().find_map(|prepare| match prepare {
+            Prepare::Snapshot(file) => Some(file),
+            _ => None,
+        })
+    }
+
+    pub fn set_snapshot(&mut self, file: Option<SnapshotFile>) {
+        self.0
+            .retain(|other| !matches!(other, Prepare::Snapshot(_)));
+        if let Some(file) = file {
+            self.add(Prepare::Snapshot(file));
         }
     }
 

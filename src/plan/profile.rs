@@ -109,6 +109,15 @@ impl Profile {
         Profile { stages: timed }
     }
 
+    /// The same stages, with every level multiplied by `factor`.
+    pub fn scaled(&self, factor: f64) -> Profile {
+        Profile::of(
+            self.stages()
+                .iter()
+                .map(|stage| (stage.from * factor, stage.to * factor, stage.length)),
+        )
+    }
+
     pub fn stages(&self) -> &[ProfileStage] {
         &self.stages
     }

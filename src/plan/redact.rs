@@ -23,6 +23,14 @@ impl Plan {
             hide(&mut spawn.command);
         }
 
+        if let Some(reader) = plan
+            .prepare
+            .snapshot_mut()
+            .and_then(|file| file.reader.as_mut())
+        {
+            *reader = secrets::redact_shell_line(reader);
+            hide(reader);
+        }
         let of_groups = plan.groups.iter_mut().map(|group| &mut group.prepare);
         for prepare in of_groups.chain([&mut plan.prepare]) {
             let mut commands = prepare.setup().to_vec();
@@ -62,6 +70,9 @@ impl Plan {
         let mut found: Vec<_> = commands.flat_map(|it| secrets::in_command(it)).collect();
         if let Some(spawn) = &self.target.spawn {
             found.extend(secrets::in_shell_line(&spawn.command));
+        }
+        if let Some(reader) = self.snapshot().and_then(|file| file.reader.as_ref()) {
+            found.extend(secrets::in_shell_line(reader));
         }
         found.extend(self.passwords());
         found

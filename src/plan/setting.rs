@@ -129,6 +129,7 @@ settings! {
     ELEMENTS = "elements";
     STREAMS = "streams";
     SEED = "seed";
+    SCALE = "scale";
 
     // Data files and vectors.
     DATA = "data";
@@ -158,6 +159,9 @@ settings! {
     SPEED = "speed";
     LOOP = "loop";
     REPLAY_ALL = "replay-all";
+    REFILL = "refill";
+    SNAPSHOT = "snapshot";
+    SNAPSHOT_READER = "snapshot-reader";
 
     // Groups.
     GROUP = "group";

@@ -1,6 +1,7 @@
 //! Where a group's operations come from.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::{Operation, Queue, Span};
 use crate::choices;
@@ -71,6 +72,21 @@ pub struct Replay {
     /// Set when this replay is the prefill of another: how many operations, and how much of the
     /// recording's time, that other replay will reach.
     pub prefills_until: Option<(u64, Span)>,
+    /// If this replay is the prefill of another, what it does not write.
+    pub spared: Spared,
+    /// The files and folders in which to look for the scripts that the recording runs only by their digests.
+    pub scripts: Vec<PathBuf>,
+    /// Whether a key is stored again after a miss, where the recorded application did so after its own misses.
+    pub refills: bool,
+}
+
+/// The keys that the prefill of a replay leaves alone.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Spared {
+    /// The sorted ids of the keys that a snapshot has supplied.
+    pub keys: Arc<Vec<u64>>,
+    /// The databases that the target lacks. Only a check goes on without them.
+    pub databases: Vec<u32>,
 }
 
 /// Who receives what a group sends.

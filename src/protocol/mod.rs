@@ -192,11 +192,24 @@ pub fn encode(protocol: Protocol, words: &[impl AsRef<[u8]>]) -> Vec<u8> {
     if protocol == Protocol::Memcache {
         return [&words.join(&b' ')[..], b"\r\n"].concat();
     }
-    let mut bytes = format!("*{}\r\n", words.len()).into_bytes();
-    for word in words {
-        bytes.extend([format!("${}\r\n", word.len()).as_bytes(), word, b"\r\n"].concat());
-    }
+    let mut bytes = Vec::new();
+    append_resp(words.into_iter(), &mut bytes);
     bytes
+}
+
+/// Appends one command in RESP.
+pub fn append_resp<'a>(words: impl ExactSizeIterator<Item = &'a [u8]>, out: &mut Vec<u8>) {
+    let header = |type_byte: u8, number: usize, out: &mut Vec<u8>| {
+        out.push(type_byte);
+        out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+        out.extend_from_slice(b"\r\n");
+    };
+    header(b'*', words.len(), out);
+    for word in words {
+        header(b'$', word.len(), out);
+        out.extend_from_slice(word);
+        out.extend_from_slice(b"\r\n");
+    }
 }
 
 pub fn parse_number<T: std::str::FromStr>(digits: &[u8]) -> Option<T> {

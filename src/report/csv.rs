@@ -1,5 +1,5 @@
 //! Writes a result as CSV, with a row for each run and for each of its named groups. A figure that was
-//! not measured is an empty cell.
+//! not measured is an empty cell. A check has a row for each finding instead.
 
 use std::collections::BTreeSet;
 use std::num::NonZero;
@@ -7,10 +7,37 @@ use std::num::NonZero;
 use super::describe::{setup, statistics};
 use super::escape_controls;
 use crate::error::{Result, failed};
+use crate::results::check::Finding;
 use crate::results::{Measured, ResultFile, Run};
 
 pub fn render(result: &ResultFile) -> Result<Vec<u8>> {
-    write(&result.runs).map_err(|cause| failed!("{cause}"))
+    let written = match &result.check {
+        Some(check) => write_findings(&check.findings),
+        None => write(&result.runs),
+    };
+    written.map_err(|cause| failed!("{cause}"))
+}
+
+fn write_findings(findings: &[Finding]) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+    let row = |finding: &Finding| {
+        let mut row = CsvRecord::default();
+        row.text("side", &finding.side);
+        row.text("kind", finding.kind.name());
+        row.optional("command", finding.command.as_ref());
+        row.optional("pattern", finding.pattern.as_ref());
+        row.count("count", finding.count);
+        row.optional("line", finding.line);
+        row.optional("file", finding.file.as_ref());
+        row.text("detail", &finding.detail);
+        row.optional("example", finding.example.as_ref());
+        row
+    };
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(row(&Finding::default()).titles)?;
+    for finding in findings {
+        writer.write_record(row(finding).values)?;
+    }
+    Ok(writer.into_inner()?)
 }
 
 fn write(runs: &[Run]) -> Result<Vec<u8>, Box<dyn std::error::Error>> {

@@ -95,6 +95,10 @@ impl ReportSection {
         }
     }
 
+    pub fn heading(&mut self, title: impl AsRef<str>) {
+        self.blocks.push(Block::Heading(Tone::Strong.of(title)));
+    }
+
     pub fn paragraph(&mut self, text: Text) {
         self.blocks.push(Block::Paragraph(text));
     }
@@ -102,6 +106,8 @@ impl ReportSection {
 
 #[derive(Debug, Clone)]
 pub enum Block {
+    /// A title for the blocks that follow it.
+    Heading(Text),
     Paragraph(Text),
     Facts(Facts),
     Table(ReportTable),

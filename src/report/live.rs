@@ -228,7 +228,9 @@ fn heading(progress: &Progress, subtitle: &str, width: usize) -> StyledLine {
     let doing = match progress.phase {
         Phase::Connect => "connecting",
         Phase::Neighbours => "finding the true neighbours",
+        Phase::Snapshot => "loading the snapshot",
         Phase::Prefill => "prefilling",
+        Phase::Check => "comparing replies and data",
         Phase::Wait => "waiting to start",
         Phase::Warmup => "warming up",
         Phase::Measure => "measuring",

@@ -31,8 +31,8 @@ pub fn render(result: &ResultFile) -> String {
     } else {
         blocks.extend(answers.iter().flat_map(|(_, answer)| section(answer)));
         blocks.extend(warnings);
-        // A suite's runs would not fit in a pull request's comment.
-        if !result.is_suite() {
+        // A suite's runs would not fit in a pull request's comment, and a check's measure nothing.
+        if !result.is_suite() && result.check.is_none() {
             blocks.push(format!(
                 "<details><summary>Each run</summary>\n\n{}\n\n</details>",
                 overview()
@@ -55,6 +55,7 @@ fn section(section: &ReportSection) -> Vec<String> {
         blocks.push(paragraph(&verdict));
     }
     blocks.extend(section.blocks.iter().map(|block| match block {
+        Block::Heading(title) => format!("#### {}", escape(title.words())),
         Block::Paragraph(text) => paragraph(text),
         Block::Table(content) => table(content),
         Block::Facts(facts) => {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Latencies, Measured, Run, Summary};
+use super::{Code, Latencies, Measured, Run, Summary};
 use crate::choices;
 use crate::plan::{Span, units};
 
@@ -150,7 +150,7 @@ pub struct Comparison {
     /// Whether the comparison set out to decide this row: throughput, or at a fixed rate the latencies. Of a
     /// command's rows it is the one that tells whether the command got slower.
     pub main: bool,
-    /// Whether the verdict is withheld because the sides did unequal work.
+    /// Whether the verdict is withheld, because the sides did unequal work or for `withheld_because`.
     pub withheld: bool,
     /// Whether the candidate found fewer of its keys than the baseline, beyond what chance and, in a cache
     /// that never evicted, its fewer writes explain. In a row on recall, fewer of the true neighbours.
@@ -161,6 +161,9 @@ pub struct Comparison {
     /// The command that the row is about. Only the rows of `command_comparisons` have one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
+    /// Why a verdict on the hit rate or on memory is withheld: `small-data` or `limit-not-reached`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub withheld_because: Option<Code>,
 }
 
 /// One named group, in a sweep's cell or a search's step.

@@ -2,8 +2,10 @@
 
 pub mod answers;
 pub mod audit;
+pub mod check;
 mod command;
 pub mod course;
+mod data_size;
 pub mod dataset;
 pub mod deliveries;
 mod drill;
@@ -19,6 +21,7 @@ pub mod replay;
 mod run;
 pub mod saved;
 pub mod server;
+pub mod snapshot;
 pub mod stage;
 mod timeline;
 pub mod totals;
@@ -76,6 +79,8 @@ pub struct ResultFile {
     /// With `--fail-if-worse`, each reason why the gate failed. It is empty if the gate passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub regressions: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<check::Check>,
 }
 
 impl ResultFile {
@@ -94,6 +99,7 @@ impl ResultFile {
             other_searches: Vec::new(),
             command_comparisons: Vec::new(),
             regressions: None,
+            check: None,
         }
     }
 

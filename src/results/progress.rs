@@ -8,11 +8,15 @@ choices!(Phase {
     Connect = "connect",
     /// Finding the true neighbours of the queries.
     Neighbours = "neighbours",
+    /// Reading a snapshot, and giving its data to the servers.
+    Snapshot = "snapshot",
     Prefill = "prefill",
     /// Holding for `--start-at`.
     Wait = "wait",
     Warmup = "warm-up",
     Measure = "measure",
+    /// Playing a recording untimed, to compare replies.
+    Check = "check",
 });
 
 /// A report on a run that is under way. Its figures count from the start of the current phase.

@@ -25,6 +25,8 @@ choices!(SkipReason {
     ReachesOut = "reaches-out",
     /// respbench does not know the command, so it may destroy data.
     UnknownCommand = "unknown-command",
+    /// The application stored a key after it had missed it. The replay does that after its own misses instead.
+    Refill = "refill",
 });
 
 impl SkipReason {
@@ -45,6 +47,7 @@ impl SkipReason {
                 "would lead a spawned server to another one or out of its folder"
             }
             SkipReason::UnknownCommand => "are not known to be harmless",
+            SkipReason::Refill => "followed a miss when recorded",
         }
     }
 
@@ -109,6 +112,22 @@ pub struct ReplayResult {
     /// A hash of what was read of the files, which tells whether two runs replayed the same recording.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
+    /// How many keys were stored again after a miss, as the recorded application did after its own.
+    pub refills: u64,
+    /// The server that the recording was made of. It is absent unless `respbench record` noted it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recorded_server: Option<RecordedServer>,
+}
+
+/// The size and the eviction settings of a recorded server, summed over its primaries.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct RecordedServer {
+    pub memory_bytes: u64,
+    pub keys: u64,
+    /// The memory limit in bytes, which is 0 if there is none.
+    pub maxmemory: u64,
+    pub maxmemory_policy: String,
 }
 
 impl ReplayResult {
@@ -129,6 +148,11 @@ impl ReplayResult {
         self.skipped = self.skipped.saturating_add(other.skipped);
         self.unblocked = self.unblocked.saturating_add(other.unblocked);
         self.replaced_scripts = self.replaced_scripts.saturating_add(other.replaced_scripts);
+        self.refills = self.refills.saturating_add(other.refills);
+        self.recorded_server = self
+            .recorded_server
+            .take()
+            .or(other.recorded_server.clone());
         self.digest = self.digest.take().or(other.digest.clone());
         self.scheduled_seconds = self
             .scheduled_seconds

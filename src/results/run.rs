@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::audit::{AuditResult, Recovery};
 use super::figures::{EventResult, Figures, Status};
 use super::server::{Reconciliation, ServerStats};
+use super::snapshot::SnapshotResult;
 use super::{Summary, Warning};
 use crate::plan::{Clients, Group, GroupPlan, Load, Plan, Span};
 
@@ -29,6 +30,7 @@ pub struct Run {
     pub recovery: Option<Recovery>,
     pub stall_seconds: Option<f64>,
     pub unseen_outage_seconds: Option<f64>,
+    pub snapshot: Option<SnapshotResult>,
 }
 
 impl Run {

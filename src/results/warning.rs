@@ -54,6 +54,10 @@ choices!(Code {
     IndexedQueries = "indexed-queries",
     FewCores = "few-cores",
     DisturbedTurns = "disturbed-turns",
+    PartialSnapshot = "partial-snapshot",
+    ColdCache = "cold-cache",
+    SmallData = "small-data",
+    LimitNotReached = "limit-not-reached",
 });
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -15,7 +15,7 @@ use super::topology::{Endpoint, Node, resolve};
 use crate::error::{Error, Result, failed};
 use crate::plan::setting::{CERT, EMBEDDED, KEY, SPAWN, TLS};
 use crate::plan::{Address, Protocol, Span, Target};
-use crate::protocol::{Kind, Scanner, Value, encode};
+use crate::protocol::{Kind, Reply, Scanner, Value, encode};
 use crate::system::describe_error;
 use crate::workload::Outbox;
 
@@ -38,12 +38,34 @@ pub enum NoReply {
     Tls(io::Error),
 }
 
+/// A reply that is decoded only if the caller needs its value.
+pub struct RawReply<'a> {
+    pub reply: Reply,
+    bytes: &'a [u8],
+    scanner: &'a Scanner,
+}
+
+impl RawReply<'_> {
+    pub fn is_error(&self) -> bool {
+        self.reply.kind == Kind::Error
+    }
+
+    /// The reply's value, with RESP3's types as RESP2 has them.
+    pub fn value(&self) -> Value {
+        self.scanner.decode_as_resp2(self.bytes)
+    }
+}
+
 pub struct Client {
     socket: Socket,
     session: Option<ClientConnection>,
     protocol: Protocol,
     scanner: Scanner,
     unread: Vec<u8>,
+    /// How many bytes at the start of `unread` belong to replies that were already returned.
+    taken: usize,
+    /// A longer reply is taken for a fault of the server.
+    pub max_reply_bytes: usize,
     pub address: Address,
     /// The resolved address that accepted the connection.
     pub endpoint: Endpoint,
@@ -202,6 +224,8 @@ impl Client {
             protocol,
             scanner: Scanner::new(protocol),
             unread: Vec::new(),
+            taken: 0,
+            max_reply_bytes: MAX_REPLY_BYTES,
             address: address.clone(),
             endpoint,
             timeout,
@@ -276,6 +300,15 @@ impl Client {
 
     /// Waits for the next reply, such as one that was given up on before.
     pub fn await_reply(&mut self, keep_waiting: Option<KeepWaiting>) -> Result<Value, NoReply> {
+        let raw = self.await_raw_reply(keep_waiting)?;
+        Ok(raw.scanner.decode(raw.bytes))
+    }
+
+    /// Waits for the next reply, and does not decode it.
+    pub fn await_raw_reply(
+        &mut self,
+        keep_waiting: Option<KeepWaiting>,
+    ) -> Result<RawReply<'_>, NoReply> {
         let asked = Instant::now();
         let mut deadline = asked + self.timeout;
         let mut has_excused_pause = false;
@@ -283,20 +316,26 @@ impl Client {
         loop {
             let (used, reply) = self
                 .scanner
-                .next(&self.unread[scanned..])
+                .next(&self.unread[self.taken + scanned..])
                 .map_err(|error| NoReply::Garbled(error.to_string()))?;
             scanned += used;
             match reply {
                 Some(reply) => {
-                    let bytes: Vec<_> = self.unread.drain(..std::mem::take(&mut scanned)).collect();
+                    let start = self.taken;
+                    self.taken += std::mem::take(&mut scanned);
                     if reply.kind != Kind::Push {
-                        return Ok(self.scanner.decode(&bytes));
+                        return Ok(RawReply {
+                            reply,
+                            bytes: &self.unread[start..self.taken],
+                            scanner: &self.scanner,
+                        });
                     }
                 }
-                None if scanned > MAX_REPLY_BYTES => {
-                    return Err(NoReply::Garbled(
-                        "a reply is past the limit of 64 MiB".into(),
-                    ));
+                None if scanned > self.max_reply_bytes => {
+                    return Err(NoReply::Garbled(format!(
+                        "a reply is past the limit of {} MiB",
+                        self.max_reply_bytes >> 20
+                    )));
                 }
                 None => match Instant::now().checked_duration_since(deadline) {
                     None if let Some(keep_waiting) = keep_waiting => {
@@ -319,7 +358,7 @@ impl Client {
 
     /// Returns the complete lines that arrive unasked within `wait`, as after MONITOR. There may be none.
     pub fn take_lines(&mut self, wait: Duration) -> Result<Vec<u8>, NoReply> {
-        let before = self.unread.len();
+        let before = self.unread.len() - self.taken;
         self.receive(Instant::now() + wait)?;
         if self.unread.len() > MAX_REPLY_BYTES {
             return Err(NoReply::Garbled(
@@ -343,7 +382,7 @@ impl Client {
 
     /// A failure to send is left for the read to report, after any reply that the server sent
     /// first.
-    fn send(&mut self, bytes: Vec<u8>) {
+    pub fn send(&mut self, bytes: Vec<u8>) {
         let mut plain = Outbox::default();
         plain.bytes = bytes;
         let mut out = Outbox::default();
@@ -355,6 +394,7 @@ impl Client {
     }
 
     fn receive(&mut self, deadline: Instant) -> Result<(), NoReply> {
+        self.unread.drain(..std::mem::take(&mut self.taken));
         let left = deadline.saturating_duration_since(Instant::now());
         let mut bytes = [0; 16 << 10];
         let read = self

@@ -2,9 +2,11 @@
 //! Its connections block, and carry no load.
 
 pub mod client;
+pub mod databases;
 pub mod discovery;
 pub mod handshake;
 mod own_address;
+pub mod pipeline;
 pub mod probe;
 mod resolve;
 pub mod routed;

@@ -54,6 +54,8 @@ pub struct Encoded {
     pub replaced_scripts: u16,
     pub fate: Fate,
     pub form: Form,
+    /// Whether the command is a lookup whose keys are stored again if they miss.
+    pub refills: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

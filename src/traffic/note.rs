@@ -3,12 +3,15 @@
 use super::read::{RecordedWords, hash, monitor};
 use crate::plan::DataType;
 use crate::protocol::{MAX_STRING_BYTES, parse_number};
+use crate::results::replay::RecordedServer;
 use crate::workload::random::mix;
 
 /// The most elements that a prefill gives one key.
 pub const MAX_ELEMENTS: u64 = 1_000_000;
+/// No sampled key stands for more keys than this.
+const MAX_WEIGHT: f64 = 1e9;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Note<'a> {
     Key {
         database: u32,
@@ -18,6 +21,8 @@ pub enum Note<'a> {
     Script(&'a [u8]),
     /// The code of a library of functions.
     Library(&'a [u8]),
+    Server(RecordedServer),
+    Sample(SampledKey),
 }
 
 /// The type and size of what a key held. A string counts as one element.
@@ -26,6 +31,16 @@ pub struct KeyContents {
     pub data_type: DataType,
     pub elements: u64,
     pub element_bytes: u64,
+}
+
+/// A key that stands for others like it on the same server.
+#[derive(Debug, Clone, PartialEq)]
+pub struct SampledKey {
+    pub database: u32,
+    pub key: Vec<u8>,
+    pub contents: KeyContents,
+    /// How many of the server's keys this one stands for.
+    pub weight: f64,
 }
 
 /// A hash of a key and its database, which stands for the key where there may be millions.
@@ -40,6 +55,13 @@ impl<'a> Note<'a> {
             return Some(Note::Script(words.get(1)));
         } else if words.is(0, "library") {
             return Some(Note::Library(words.get(1)));
+        } else if words.is(0, "server") {
+            return Some(Note::Server(RecordedServer {
+                memory_bytes: parse_number(words.get(1))?,
+                keys: parse_number(words.get(2))?,
+                maxmemory: parse_number(words.get(3))?,
+                maxmemory_policy: words.get(4).escape_ascii().to_string(),
+            }));
         }
         let contents = if words.is(3, "none") {
             None
@@ -51,6 +73,15 @@ impl<'a> Note<'a> {
                 element_bytes: parse_number::<u64>(words.get(5))?.min(MAX_STRING_BYTES / elements),
             })
         };
+        if words.is(0, "sample") {
+            return Some(Note::Sample(SampledKey {
+                database: parse_number(words.get(1))?,
+                key: words.get(2).into(),
+                contents: contents?,
+                weight: parse_number(words.get(6))
+                    .filter(|weight| (0.0..=MAX_WEIGHT).contains(weight))?,
+            }));
+        }
         words.is(0, "key").then_some(Note::Key {
             database: parse_number(words.get(1))?,
             key: words.get(2),
@@ -67,20 +98,43 @@ impl<'a> Note<'a> {
                 database,
                 key,
                 contents,
-            } => {
-                let contents = contents.map_or(vec!["none".into()], |found| {
-                    vec![
-                        found.data_type.to_string(),
-                        found.elements.to_string(),
-                        found.element_bytes.to_string(),
-                    ]
-                });
-                let words = [b"key".to_vec(), database.to_string().into(), key.into()];
-                monitor::write_words(
-                    words.into_iter().chain(contents.into_iter().map(Vec::from)),
-                    line,
-                );
+            } => monitor::write_words(words_of_key("key", database, key, contents), line),
+            Note::Sample(SampledKey {
+                database,
+                key,
+                contents,
+                weight,
+            }) => {
+                let words = words_of_key("sample", database, &key, Some(contents));
+                monitor::write_words(words.chain([format!("{weight:.3}").into()]), line)
+            }
+            Note::Server(server) => {
+                let numbers = [server.memory_bytes, server.keys, server.maxmemory]
+                    .map(|number| number.to_string());
+                let words = ["server".into()]
+                    .into_iter()
+                    .chain(numbers)
+                    .chain([server.maxmemory_policy]);
+                monitor::write_words(words, line)
             }
         }
     }
+}
+
+/// The words of a note about one key.
+fn words_of_key(
+    name: &str,
+    database: u32,
+    key: &[u8],
+    contents: Option<KeyContents>,
+) -> impl Iterator<Item = Vec<u8>> + use<> {
+    let contents = contents.map_or(vec!["none".into()], |found| {
+        vec![
+            found.data_type.to_string(),
+            found.elements.to_string(),
+            found.element_bytes.to_string(),
+        ]
+    });
+    let words = [name.into(), database.to_string().into(), key.into()];
+    words.into_iter().chain(contents.into_iter().map(Vec::from))
 }

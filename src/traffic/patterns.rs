@@ -23,7 +23,7 @@ const MAX_PATTERNS: usize = 30;
 /// The pattern of commands that have no key.
 pub const NO_KEY: u16 = 0;
 /// The pattern of the keys that fit none of the most used patterns.
-const OTHER_KEYS: u16 = 1;
+pub const OTHER_KEYS: u16 = 1;
 
 /// Draws evenly from the uses of keys, however many there will be.
 #[derive(Default)]
@@ -286,11 +286,21 @@ impl Patterns {
         OTHER_KEYS
     }
 
+    pub fn name(&self, number: u16) -> String {
+        match number {
+            NO_KEY => "(no key)".into(),
+            OTHER_KEYS => "(other keys)".into(),
+            _ => self.all[usize::from(number)]
+                .parts
+                .join(&b'*')
+                .escape_ascii()
+                .to_string(),
+        }
+    }
+
     pub fn names(&self) -> Vec<String> {
-        let name = |pattern: &KeyPattern| pattern.parts.join(&b'*').escape_ascii().to_string();
-        ["(no key)".into(), "(other keys)".into()]
-            .into_iter()
-            .chain(self.all[2..].iter().map(name))
+        (0..self.all.len() as u16)
+            .map(|number| self.name(number))
             .collect()
     }
 }

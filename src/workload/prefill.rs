@@ -18,8 +18,8 @@ use crate::plan::{
 /// The most elements, and about the most bytes, that one operation writes.
 const CHUNK_ELEMENTS: u64 = 500;
 const CHUNK_BYTES: u64 = 256 << 10;
-const MAX_ELEMENTS: u64 = 1_000_000;
-const MAX_STREAM_ENTRIES: u64 = 50_000;
+pub const MAX_ELEMENTS: u64 = 1_000_000;
+pub const MAX_STREAM_ENTRIES: u64 = 50_000;
 const CONNECTIONS: u32 = 4;
 /// Adding a vector takes a server far longer than receiving it.
 const VECTORS_IN_FLIGHT: u32 = 16;
@@ -39,14 +39,10 @@ impl Prefill {
     fn conflicts_with(&self, other: &Prefill) -> bool {
         let [ours, theirs] = [self, other].map(|prefill| prefill.plan.group(0));
         let key_shape = |writer: &GroupPlan| {
-            let words = writer
-                .steps()
-                .next()
-                .and_then(|step| line::words(&step.send).ok());
             (
                 writer.target.database(),
                 writer.data.keys.padded,
-                words.map(|mut words| words.remove(1)),
+                key_template(writer),
             )
         };
         let reaches = |a: &KeySpace, b: &KeySpace| a.first + a.count > b.first;
@@ -65,11 +61,27 @@ impl Prefill {
             && values(&ours) != values(&theirs)
     }
 
+    /// The text with which every key that this prefill writes begins.
+    pub fn key_prefix(&self) -> Vec<u8> {
+        let mut prefix = Vec::new();
+        for piece in key_template(&self.plan.groups[0]).into_iter().flatten() {
+            let Piece::Text(text) = piece else { break };
+            prefix.extend(text);
+        }
+        prefix
+    }
+
     /// The number of operations that this part of the run sends.
     pub fn local_requests(&self) -> u64 {
         let keys = self.plan.groups[0].data.keys.count;
         self.plan.local_part().share(keys) * self.chunks
     }
+}
+
+/// The template of the keys that the group of a prefill writes.
+fn key_template(writer: &Group) -> Option<Word> {
+    let mut words = line::words(&writer.steps().next()?.send).ok()?;
+    Some(words.remove(1))
 }
 
 /// The keys that one key template names.

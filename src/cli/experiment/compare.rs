@@ -38,30 +38,21 @@ pub fn command() -> Command {
     let saved = Arg::new("saved")
         .value_name("RESULT")
         .value_hint(ValueHint::AnyPath);
-    let side = Arg::new("side")
-        .long("side")
-        .value_name("FLAGS")
-        .help_heading(HEADING);
+    let [side, vary, names] = side_flags();
     let compare_flags = vec![
         saved
             .help("Saved results to compare: a file, or a folder of them, for each side")
             .value_parser(value_parser!(PathBuf))
             .action(ArgAction::Append),
-        side.help("A side, as the flags that set it apart; repeat it")
-            .allow_hyphen_values(true)
-            .action(ArgAction::Append),
-        vary_flag(),
+        side,
+        vary,
         (Arg::new("phases")
             .long("phases")
             .help_heading(HEADING)
             .action(ArgAction::SetTrue))
         .conflicts_with_all(["side", "vary"])
         .help("Make each phase of the scenario, or each of the tests, a side"),
-        flag(
-            "names",
-            "LIST",
-            "What to call the sides, as in before,after",
-        ),
+        names,
         flag(
             "trials",
             "N",
@@ -100,6 +91,26 @@ pub fn command() -> Command {
         EXAMPLES,
         compare_flags,
     )
+}
+
+/// The flags that define sides, besides repeated servers and files.
+pub fn side_flags() -> [Arg; 3] {
+    let side = Arg::new("side")
+        .long("side")
+        .value_name("FLAGS")
+        .help("A side, as the flags that set it apart; repeat it")
+        .help_heading(HEADING)
+        .allow_hyphen_values(true)
+        .action(ArgAction::Append);
+    [
+        side,
+        vary_flag(),
+        flag(
+            "names",
+            "LIST",
+            "What to call the sides, as in before,after",
+        ),
+    ]
 }
 
 fn refuse<T>(message: impl Into<String>) -> Result<T> {
@@ -168,11 +179,11 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     exit
 }
 
-fn side_options(matches: &ArgMatches) -> Result<SideOptions> {
+pub fn side_options(matches: &ArgMatches) -> Result<SideOptions> {
     Ok(SideOptions {
         flags: values_of(matches, "side"),
         varied: varied(matches)?,
-        are_phases: matches.get_flag("phases"),
+        are_phases: values_of::<bool>(matches, "phases") == [true],
         names: parse_flag(matches, "names", vary::split)?,
     })
 }

@@ -4,6 +4,7 @@ mod compare;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
+pub use self::compare::{side_flags, side_options};
 use super::output::{runner, with_output_flags};
 use crate::analysis::gate;
 use crate::compat::suite;

@@ -23,7 +23,7 @@ const ALWAYS_PRINTED: [SettingId; 7] = [
 ];
 /// These settings are printed in each phase, even if all phases agree. At the top of the file they would apply
 /// unchanged only to the first phase, or a phase's commands would cancel them.
-const PER_PHASE: [SettingId; 6] = [NAME, TESTS, BUILTIN, FLUSH, SETUP, SEED];
+const PER_PHASE: [SettingId; 7] = [NAME, TESTS, BUILTIN, FLUSH, SNAPSHOT, SETUP, SEED];
 
 type KeyValueLine = (&'static Setting, Vec<String>);
 

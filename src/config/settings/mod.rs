@@ -8,6 +8,7 @@ mod load;
 mod parts;
 mod receivers;
 mod replay;
+mod snapshot;
 mod suite;
 mod target;
 mod workload;
@@ -233,7 +234,7 @@ impl Setting {
         match self.id {
             DB | USER | PASSWORD | PASSWORD_FILE | RESP3 | PROTOCOL | READ_FROM | ON_CONNECT
             | REQUIRE => false,
-            WARMUP | FLUSH | AT => true,
+            WARMUP | FLUSH | SNAPSHOT | SNAPSHOT_READER | AT => true,
             _ => matches!(
                 self.heading,
                 Heading::Target
@@ -342,6 +343,7 @@ pub fn all() -> impl Iterator<Item = &'static Setting> {
         target::SETTINGS,
         load::SETTINGS,
         workload::SETTINGS,
+        snapshot::SETTINGS,
         dataset::SETTINGS,
         replay::SETTINGS,
         suite::SETTINGS,

@@ -50,6 +50,15 @@ pub static SETTINGS: &[Setting] = &[
         |builder, text| set(&mut builder.replay.sends_all, units::switch(text)?),
         |group| one(group.replay().is_some_and(|replay| replay.sends_all)),
     ),
+    Setting::new(
+        Replay,
+        REFILL,
+        Type::Switch,
+        "Send the recorded stores as they are, and store no key again after a miss",
+        |builder, text| set(&mut builder.refills, Some(units::switch(text)?)),
+        |group| one(group.replay().is_none_or(|replay| replay.refills)),
+    )
+    .on_by_default(),
 ];
 
 fn speed(builder: &mut PlanBuilder, text: &str) -> Result<()> {

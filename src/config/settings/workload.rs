@@ -9,7 +9,7 @@ use super::{
 };
 use crate::config::builder::{Lua, parse_command};
 use crate::config::text;
-use crate::error::Result;
+use crate::error::{Result, usage};
 use crate::plan::keys::MAX_KEYS;
 use crate::plan::setting::*;
 use crate::plan::sizes::MAX_WEIGHT;
@@ -69,9 +69,9 @@ pub static SETTINGS: &[Setting] = &[
         Workload,
         SCRIPT,
         Type::File,
-        "A Lua script to run by EVALSHA, alone or in the mix",
+        "A Lua script to run by EVALSHA, alone or in the mix; with --replay, a file or a source folder with the recording's scripts",
         script,
-        unshown,
+        |group| each(group.replay().into_iter().flat_map(|replay| &replay.scripts).map(|path| path.display())),
     )
     .arity(Arity::Repeated)
     .replaces(REPLACED_BY_COMMANDS),
@@ -207,6 +207,14 @@ pub static SETTINGS: &[Setting] = &[
     .short('r'),
     Setting::new(
         Data,
+        SCALE,
+        Type::Count,
+        "Multiply the rate and the size of every key space by this, as in 3 or 0.5",
+        |builder, text| set(&mut builder.scale, optional(text, factor)?),
+        unshown,
+    ),
+    Setting::new(
+        Data,
         KEYS,
         Type::Other("DISTRIBUTION"),
         "uniform, sequential, zipf[:S], gaussian[:DEVIATION] or hotspot[:KEYS:TRAFFIC] [default: uniform]",
@@ -330,7 +338,12 @@ fn tests(builder: &mut PlanBuilder, list: &str) -> Result<()> {
     Ok(())
 }
 
+/// The script becomes an operation. If a replay turns out to be given too, the path serves that instead.
 fn script(builder: &mut PlanBuilder, path: &str) -> Result<()> {
+    builder.replay.scripts.push(path.into());
+    if Path::new(path).is_dir() {
+        return Ok(());
+    }
     let lua = Lua {
         source: text::read_source(Path::new(path))?,
         ..Lua::default()
@@ -351,6 +364,16 @@ fn event(text: &str) -> Result<Event> {
     let event: Event = text.parse()?;
     literal_command(&event.command)?;
     Ok(event)
+}
+
+fn factor(text: &str) -> Result<f64> {
+    let factor = units::number(text.trim().trim_end_matches(['x', '×']))?;
+    if !(1e-6..=1e6).contains(&factor) {
+        return Err(usage!(
+            "give a factor from 0.000001 to 1,000,000, as in 3 or 0.5"
+        ));
+    }
+    Ok(factor)
 }
 
 /// A weight may be written as a percentage, as in `--weight 90%`.

@@ -3,11 +3,15 @@
 mod prefill;
 mod replicas;
 mod set_up;
+mod snapshot;
 pub mod specification;
 pub mod vector_set;
 
 use std::sync::Arc;
 
+use foldhash::HashSet;
+
+use self::snapshot::LoadedSnapshot;
 use super::contexts::Contexts;
 use super::inputs::Inputs;
 use crate::error::Result;
@@ -28,6 +32,7 @@ const SLOW_STEP_TIMEOUT: Span = Span::seconds(120);
 #[derive(Default)]
 pub struct ServerContents {
     prefills: Vec<Prefill>,
+    pub snapshot: Option<LoadedSnapshot>,
     /// The vector sets that are complete and unchanged, each with the seconds that it took to build.
     vector_sets: Vec<(vector_set::Location, f64)>,
 }
@@ -58,20 +63,29 @@ pub struct Preparation<'a> {
 pub struct Findings {
     /// How many keys the servers held after a preload.
     preloaded_keys: Option<u64>,
+    /// The ids of the snapshot's keys that did not arrive, or not whole.
+    pub incomplete_keys: HashSet<u64>,
     /// The data files and vectors of each group.
     pub datasets: Vec<Option<DatasetResult>>,
 }
 
 impl<'a> Preparation<'a> {
-    /// Carries out every step. Stops early at a signal, or at a reason why the run cannot be measured, which it
-    /// returns.
-    pub fn carry_out(&mut self) -> Result<Option<NotMeasurable>> {
+    /// Carries out the steps that `is_wanted` picks. Stops early at a signal, or at a reason why the run cannot be
+    /// measured, which it returns.
+    pub fn carry_out(
+        &mut self,
+        is_wanted: &dyn Fn(&Prepare) -> bool,
+    ) -> Result<Option<NotMeasurable>> {
         let plan = self.plan();
         if !self.is_first_part() && (plan.flushes() || plan.setup_commands().next().is_some()) {
             self.interrupt.sleep(HEAD_START);
         }
         self.check_destinations()?;
-        for step in plan.preparation_steps() {
+        for step in plan
+            .preparation_steps()
+            .into_iter()
+            .filter(|step| is_wanted(&step.prepare))
+        {
             if self.interrupt.signal().is_some() {
                 break;
             }
@@ -83,6 +97,9 @@ impl<'a> Preparation<'a> {
         let may_write = self.contexts.groups().any(|it| it.program.may_write());
         if may_write || !plan.events.is_empty() {
             self.contents.prefills.clear();
+            self.contents
+                .snapshot
+                .take_if(|loaded| !loaded.is_untouched());
         }
         Ok(None)
     }
@@ -92,7 +109,9 @@ impl<'a> Preparation<'a> {
         let groups = &Vec::from_iter(self.contexts.groups().filter(is_concerned).cloned());
         match &step.prepare {
             Prepare::CheckDatabases => self.check_databases(groups)?,
+            Prepare::ReadSnapshot => self.read_snapshot()?,
             Prepare::Flush => self.flush(groups)?,
+            Prepare::Snapshot(file) => self.load_snapshot(file)?,
             Prepare::Functions(sources) => self.load_functions(groups, sources)?,
             Prepare::Scripts => self.load_scripts(groups)?,
             Prepare::SetUp(commands) => self.set_up(groups, commands)?,
@@ -103,6 +122,7 @@ impl<'a> Preparation<'a> {
             Prepare::CountKeys { expected } => self.check_key_count(*expected)?,
             Prepare::Prefill => self.prefill(groups)?,
             Prepare::Vectors => return self.ready_vectors(groups),
+            Prepare::ReleaseSnapshot => self.release_snapshot()?,
             Prepare::AwaitReplicas => self.await_replicas(groups)?,
         }
         Ok(None)

@@ -9,9 +9,9 @@ use crate::engine::coordinator::{Coordinator, PassRecord, TurnLength};
 use crate::engine::side_commands::SideCommands;
 use crate::error::{Result, failed};
 use crate::generator::{GroupContext, Pass, RunContext};
-use crate::plan::Plan;
 use crate::plan::setting::{FLUSH, KEY_PREFIX};
 use crate::plan::units::{grouped, plural};
+use crate::plan::{Plan, Spared};
 use crate::results::{ErrorKind, Phase};
 use crate::target::watch::Watch;
 use crate::traffic::{self, Created, Player};
@@ -40,20 +40,21 @@ impl Preparation<'_> {
         let mut watch = Watch::new(run.servers.clone(), run.clock.clone());
         let before = watch.snapshot();
         let mut total = Created::default();
-        for prefill in prefills {
+        for prefill in &prefills {
             if self.interrupt.signal().is_some() {
                 break;
             }
-            let created = self.write(&prefill)?;
+            let created = self.write(prefill)?;
             total.keys += created.keys;
             total.assumed += created.assumed;
             total.left_to_scripts += created.left_to_scripts;
             // Keys that expire may be gone by the next run.
             if prefill.plan.groups[0].data.expiry.is_none() {
-                self.contents.prefills.push(prefill);
+                self.contents.prefills.push(prefill.clone());
             }
         }
         self.describe(&total);
+        self.undo_overwrites(&prefills)?;
         let primaries = run.topology().primaries();
         if total.keys > 0
             && let Some(warning) =
@@ -69,8 +70,17 @@ impl Preparation<'_> {
     fn prefills_for(&self, groups: &[Arc<GroupContext>]) -> Result<Vec<Prefill>> {
         let mut prefills = Vec::new();
         for group in groups {
-            let of_recording =
-                traffic::prefill_plan(&group.plan()).map(|plan| Prefill { plan, chunks: 1 });
+            let mut spared = Spared::default();
+            if group.player.is_some() {
+                spared.keys = self.snapshot_keys()?;
+                spared.databases.extend(
+                    self.lacking_databases(group)?
+                        .into_iter()
+                        .map(|(database, _)| database),
+                );
+            }
+            let of_recording = traffic::prefill_plan(&group.plan(), spared)
+                .map(|plan| Prefill { plan, chunks: 1 });
             for mut prefill in prefill::plans(&group.plan(), &self.inputs.datasets)?
                 .into_iter()
                 .chain(of_recording)

@@ -7,7 +7,11 @@ use crate::engine::side_commands::{SideCommands, SideError, Words};
 use crate::error::{Result, failed};
 use crate::generator::GroupContext;
 use crate::plan::{Protocol, ReadFrom, line};
+use crate::target::databases::{Lack, lack_of};
 use crate::traffic::{self, Player};
+
+const SEVERAL_DATABASES: &str = "; the recording uses several databases, so give the target as many, or replay the \
+    lines of one, as from grep -F ' [0 '";
 
 /// A command, and the nodes that it goes to.
 struct NodeCommand {
@@ -52,12 +56,43 @@ impl Preparation<'_> {
     pub(super) fn check_databases(&self, groups: &[Arc<GroupContext>]) -> Result<()> {
         for group in groups {
             let others = traffic::databases(&group.plan(), &self.inputs.recordings)?;
-            self.send_to_primaries(group, others.into_iter().map(select).collect())?;
+            self.send_to_primaries(group, others.iter().copied().map(select).collect())?;
+            if let Some((_, lack)) = self.lacking_databases(group)?.first() {
+                return Err(failed!(
+                    "set-up failed: the server {}{SEVERAL_DATABASES}",
+                    lack.in_words()
+                ));
+            }
         }
         Ok(())
     }
 
+    /// The databases of a group's recording that the server lacks. One that ignores SELECT serves a recording of a single
+    /// database well enough.
+    pub(super) fn lacking_databases(&self, group: &GroupContext) -> Result<Vec<(u32, Lack)>> {
+        let databases = traffic::databases(&group.plan(), &self.inputs.recordings)?;
+        if databases.is_empty()
+            || traffic::only_database(&group.plan(), &self.inputs.recordings)?.is_some()
+        {
+            return Ok(Vec::new());
+        }
+        let client = &mut self.destination().connect_to_primaries()?[0];
+        let mut lacking = Vec::new();
+        for database in databases {
+            lacking.extend(lack_of(client, database)?.map(|lack| (database, lack)));
+        }
+        Ok(lacking)
+    }
+
     pub(super) fn flush(&mut self, groups: &[Arc<GroupContext>]) -> Result<()> {
+        // The servers were flushed before they were given the snapshot, ahead of this run.
+        if self
+            .loaded_snapshot()
+            .is_some_and(|loaded| loaded.is_untouched())
+        {
+            return Ok(());
+        }
+        self.contents.snapshot = None;
         self.contents.prefills.clear();
         if !self.is_first_part() {
             return Ok(());
@@ -68,8 +103,11 @@ impl Preparation<'_> {
         };
         for group in groups {
             let mut commands = vec![flush.clone()];
+            let lacking = self.lacking_databases(group)?;
             for database in traffic::databases(&group.plan(), &self.inputs.recordings)? {
-                commands.extend([select(database), flush.clone()]);
+                if lacking.iter().all(|&(lacked, _)| lacked != database) {
+                    commands.extend([select(database), flush.clone()]);
+                }
             }
             self.send_to_primaries(group, commands)?;
         }
@@ -189,10 +227,7 @@ fn excuse(cause: SideError, command: &[u8], is_replay: bool) -> Result<()> {
         {
             return Ok(());
         }
-        (b"SELECT", _) if is_replay => {
-            "; the recording uses several databases, so give the target as many, or replay the lines of one, \
-             as from grep -F ' [0 '"
-        }
+        (b"SELECT", _) if is_replay => SEVERAL_DATABASES,
         _ => "",
     };
     Err(failed!("set-up failed: {cause}{advice}"))

@@ -10,7 +10,7 @@ use crate::plan::{Group, Plan, Preload, Prepare, line};
 use crate::results::{Code, Warning};
 use crate::system::memory;
 use crate::target::client::Client;
-use crate::target::watch::info_fields;
+use crate::target::watch::setting;
 
 /// Why a plan's specification cannot run on this machine, as far as is known before any server is started.
 pub fn obstacle(plan: &Plan) -> Option<String> {
@@ -75,8 +75,7 @@ impl Preparation<'_> {
             let mut client = self.connect_patiently(node)?;
             for (name, value) in settings {
                 if self.spawned.is_none() {
-                    if info_fields(&client.call(&["CONFIG", "GET", name])?).get(name) != Some(value)
-                    {
+                    if setting(&mut client, name)?.as_ref() != Some(value) {
                         differing.insert(format!("{name} '{value}'"));
                     }
                     continue;

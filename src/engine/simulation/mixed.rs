@@ -76,7 +76,7 @@ fn draw_load(traffic: Traffic, shared: &Plan, roll: &mut impl FnMut(u64) -> u64)
         let recorded_rate = Recordings::default()
             .survey_to(&plan.group(0), &replay, Horizon::WHOLE)
             .unwrap()
-            .rate(&plan.target, &plan.groups[0].load);
+            .rate(&plan.group(0));
         let group = &mut plan.groups[0];
         group.source = Source::Recording(replay);
         group.schedule = Schedule::ClosedLoop;

@@ -1,12 +1,15 @@
 //! What a plan does to its server, as far as that could affect another plan that takes turns with it.
 
 use crate::engine::Inputs;
-use crate::plan::{Group, GroupPlan, Plan, Span, Target};
+use crate::plan::{Group, GroupPlan, Plan, SnapshotFile, Span, Target};
 use crate::workload::commands::Lifetimes;
 use crate::workload::{Hints, Program};
 
 /// Writes that leave the data in the same state, however often they come.
 const OVERWRITES: [&str; 3] = ["set", "mset", "incr"];
+
+/// The keys of a snapshot count as living for at least this long.
+const SNAPSHOT_LIFETIME: Span = Span::seconds(1);
 
 pub struct Footprint {
     /// The target, unless respbench starts the server.
@@ -15,6 +18,7 @@ pub struct Footprint {
     groups: Vec<GroupFootprint>,
     /// The set-up commands that belong to no group.
     setup: Vec<String>,
+    snapshot: Option<SnapshotFile>,
     /// Whether the plan is a benchmark specification, which empties its server and loads data that no other
     /// run knows of.
     needs_own_server: bool,
@@ -85,6 +89,13 @@ impl Footprint {
             lifetimes.add(its_lifetimes);
             groups.push(GroupFootprint::of(&group, program.as_ref()));
         }
+        let export = plan
+            .snapshot()
+            .and_then(|file| inputs.snapshots.known(file));
+        if let Some(shortest) = export.and_then(|export| export.shortest_lifetime) {
+            // A few keys of any snapshot were about to expire. When exactly they do so makes no difference.
+            lifetimes.add(Lifetimes::of_time(shortest.max(SNAPSHOT_LIFETIME)));
+        }
         let spawn = plan.target.spawn.as_ref();
         let mut clients = plan
             .groups
@@ -95,6 +106,7 @@ impl Footprint {
             connections: plan.total_load().connections,
             groups,
             setup: plan.prepare.setup().to_vec(),
+            snapshot: plan.snapshot().cloned(),
             needs_own_server: plan.specification.is_some(),
             length: length.map(|length| length + plan.warmup.time),
             lifetimes,
@@ -124,6 +136,7 @@ impl Footprint {
         self.only_reads()
             && !self.needs_own_server
             && self.groups == other.groups
+            && self.snapshot == other.snapshot
             && self.setup == other.setup
     }
 
@@ -152,6 +165,8 @@ impl Footprint {
         !self.needs_own_server
             && !other.needs_own_server
             && self.setup == other.setup
+            && self.snapshot == other.snapshot
+            && (self.snapshot.is_none() || (self.only_reads() && other.only_reads()))
             && have_names_in_common
             && suits(self, other)
             && suits(other, self)

@@ -12,6 +12,8 @@ pub struct MemoryGuard {
     entrants: usize,
     has_several_private_servers: bool,
     next_check: Instant,
+    /// The most entrants that have held their data so far.
+    most_started: usize,
 }
 
 impl MemoryGuard {
@@ -25,10 +27,13 @@ impl MemoryGuard {
                 .count()
                 > 1,
             next_check: Instant::ZERO,
+            most_started: 0,
         }
     }
 
     pub fn check(&mut self, started: usize) -> Result<(), Obstacle> {
+        self.most_started = self.most_started.max(started);
+        let started = self.most_started;
         let now = Clock::SYSTEM.now();
         if !self.has_several_private_servers
             || started == 0

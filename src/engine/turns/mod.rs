@@ -82,10 +82,12 @@ pub fn run(
     rules: TurnRules,
     observe: &mut dyn FnMut(usize, &Progress),
 ) -> Result<Vec<(usize, Run)>, Halt> {
-    let footprints: Vec<_> = entrants
-        .iter()
-        .map(|entrant| Footprint::of(&entrant.plan, &sessions[entrant.session].inputs))
-        .collect();
+    let footprints_now = |sessions: &[Session]| {
+        let footprint =
+            |entrant: &Entrant| Footprint::of(&entrant.plan, &sessions[entrant.session].inputs);
+        Vec::from_iter(entrants.iter().map(footprint))
+    };
+    let footprints = footprints_now(sessions);
     let footprints: Vec<_> = footprints.iter().collect();
     let share_by_plan = |a: usize, b: usize| {
         entrants[a].session == entrants[b].session
@@ -99,6 +101,22 @@ pub fn run(
         .map(|entrant| machine::most_files_needed(&entrant.plan));
     machine::allow_files(sockets.sum()).map_err(|_| Obstacle::Connections)?;
 
+    let mut memory = MemoryGuard::new(&Vec::from_iter(
+        entrants.iter().map(|entrant| &entrant.plan),
+    ));
+    for (index, entrant) in entrants
+        .iter()
+        .enumerate()
+        .filter(|(_, entrant)| entrant.plan.snapshot().is_some())
+    {
+        let loaded = sessions[entrant.session]
+            .load_ahead(&entrant.plan, &mut EntrantObserver(index, observe));
+        loaded.map_err(|refusal| Halt::Refused(index, refusal))?;
+        memory.check(index + 1)?;
+    }
+    // The times to live of a snapshot's keys are known only once it has been read.
+    let footprints = footprints_now(sessions);
+    let footprints: Vec<_> = footprints.iter().collect();
     let mut stretch = Stretch::for_runs(&footprints);
     let began = Clock::SYSTEM.now();
     let mut ready_runs = Vec::new();
@@ -107,9 +125,6 @@ pub fn run(
     // This must be dropped before the prepared runs, whose connections would wait on a frozen server as
     // they close.
     let sessions = ThawOnDrop(sessions);
-    let mut memory = MemoryGuard::new(&Vec::from_iter(
-        entrants.iter().map(|entrant| &entrant.plan),
-    ));
     for (index, entrant) in entrants.iter().enumerate() {
         memory.check(index)?;
         let mut plan = entrant.plan.clone();

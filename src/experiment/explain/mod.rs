@@ -161,6 +161,9 @@ pub fn run(
                 if is_usable {
                     levels[level].runs[against].push(file.runs.len());
                 }
+                if ALL_TARGETS[against] == Against::Real {
+                    run.snapshot.clone_from(&opening.snapshot);
+                }
                 file.runs.push(run);
                 let real = plans[Against::Real as usize].redacted();
                 let mut explanation = account::explain(&real, &noop, &levels, &file.runs);

@@ -1,5 +1,6 @@
 //! Compares one test on the baseline and on one candidate, figure by figure.
 
+mod cache_size;
 pub(super) mod commands;
 mod fairness;
 mod reading;

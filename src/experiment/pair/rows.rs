@@ -142,7 +142,9 @@ impl TestPair<'_> {
 
         let [baseline_failed, candidate_failed] = self.failed_shares();
         let [on_baseline, on_candidate] = self.ledgers();
+        let withheld_because = self.reason_to_withhold(figure);
         let is_fair = match verdict.zip(ratio) {
+            _ if withheld_because.is_some() => false,
             _ if figure.ratio_offset().is_some() => true,
             Some((Verdict::Better, ratio)) => self.has_earned_lead(1, figure, ratio.value()),
             Some((Verdict::Worse, ratio)) => self.has_earned_lead(0, figure, ratio.value()),
@@ -185,7 +187,8 @@ impl TestPair<'_> {
             group: self.group.clone(),
             command: None,
             main: self.is_primary(figure),
-            withheld: !is_fair && verdict.is_some(),
+            withheld: withheld_because.is_some() || (!is_fair && verdict.is_some()),
+            withheld_because,
             candidate_hits_less: match figure {
                 Figure::Recall => self.recalls_less(1),
                 _ => {

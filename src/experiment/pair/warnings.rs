@@ -16,7 +16,7 @@ use crate::system::source::Pipes;
 impl TestPair<'_> {
     pub fn warnings(&self, rules: VerdictRules, pipes: &Pipes) -> Vec<Warning> {
         let [baseline, candidate] = self.sides;
-        let mut warnings = Vec::new();
+        let mut warnings = Vec::from_iter(self.doubt_about_size());
         // With no trial at all, the runs' own failures say what went wrong.
         if self.trials() == 1 {
             let advice = if rules.paired {

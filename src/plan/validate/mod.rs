@@ -19,9 +19,9 @@ mod tests;
 
 use std::fmt::Arguments;
 
-use super::Plan;
 use super::load::MAX_GROUPS;
 use super::setting::*;
+use super::{Plan, Protocol};
 use crate::error::{Error, Result, usage};
 
 /// Refuses with the message of the first rule that is broken.
@@ -37,6 +37,7 @@ impl Plan {
         self.validate_grouping()?;
         target::check(&self.target)?;
         self.validate_side_commands()?;
+        self.validate_snapshot()?;
         drill::check(self)?;
         let has_count = self.groups.iter().any(|it| it.load.requests.is_some());
         refuse_if! {
@@ -65,6 +66,18 @@ impl Plan {
                     "two groups are called '{name}'; give each its own {NAME}"
                 ));
             }
+        }
+        Ok(())
+    }
+
+    fn validate_snapshot(&self) -> Result<()> {
+        if self.snapshot().is_none() {
+            return Ok(());
+        }
+        refuse_if! {
+            self.target.protocol == Protocol::Memcache => "memcached cannot hold a snapshot's data; leave out {SNAPSHOT}",
+            !self.target.is_private() && !self.flushes() => "{SNAPSHOT} replaces the data of a server that respbench did not start; add {FLUSH} to allow that, or use {SPAWN}",
+            self.local_part().of > 1 => "the other parts could not wait for a {SNAPSHOT} to load; load it first, with a run such as -t ping -n 1",
         }
         Ok(())
     }

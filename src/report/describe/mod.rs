@@ -10,6 +10,7 @@ pub mod run;
 mod server;
 pub mod setup;
 mod shared_setup;
+mod snapshot;
 mod stages;
 mod tables;
 

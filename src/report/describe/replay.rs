@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::sum;
+use crate::plan::setting::SCRIPT;
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, Text, Tone};
 use crate::report::figures::{self, plural};
@@ -100,12 +101,39 @@ pub fn add_facts(facts: &mut Facts, measured: Measured, prefix: &str) {
         );
     }
     facts.add("replayed", read);
+    if replay.refills > 0 {
+        facts.add(
+            "refilled",
+            format!(
+                "{prefix}{} after a miss, as the recorded application does",
+                plural(replay.refills, "key")
+            ),
+        );
+    }
+    if let Some(server) = &replay.recorded_server {
+        let limit = match server.maxmemory {
+            0 => "no limit".into(),
+            bytes => format!(
+                "a limit of {} under {}",
+                figures::bytes(bytes as f64),
+                server.maxmemory_policy
+            ),
+        };
+        let memory = figures::bytes(server.memory_bytes as f64);
+        facts.add(
+            "recorded",
+            format!(
+                "{prefix}a server of {} in {memory}, with {limit}",
+                plural(server.keys, "key")
+            ),
+        );
+    }
     if replay.replaced_scripts > 0 {
         facts.add(
             "scripts",
             format!(
                 "{prefix}the recorded calls of {} were sent in their place, each run as one transaction, so the time \
-                 that Lua took is missing",
+                 that Lua took is missing; {SCRIPT} supplies a text that the recording lacks",
                 plural(replay.replaced_scripts, "run")
             ),
         );

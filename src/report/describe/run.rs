@@ -1,7 +1,8 @@
 //! The report of one run or one named group.
 
 use super::{
-    dataset, drill, incidents, prefixed_groups, replay, server, setup, stages, tables, with_cause,
+    dataset, drill, incidents, prefixed_groups, replay, server, setup, snapshot, stages, tables,
+    with_cause,
 };
 use crate::plan::LatencyClock;
 use crate::plan::units::grouped;
@@ -41,6 +42,7 @@ pub fn headline(measured: Measured) -> ReportSection {
 /// The second half of the report: figures by command, stage and node, what went wrong, and what limited the run.
 pub fn details(measured: Measured) -> ReportSection {
     let mut section = ReportSection::new(super::title(measured));
+    snapshot::add(&mut section, measured.run, &str::to_owned);
     let groups = prefixed_groups(measured);
     let mut replayed = Facts::default();
     for (group, prefix) in &groups {

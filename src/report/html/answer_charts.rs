@@ -16,6 +16,7 @@ use crate::results::{Comparison, Explanation, Latencies, Measured, ResultFile, R
 
 pub fn of_answer(answer: ExperimentAnswer, result: &ResultFile) -> Vec<Chart> {
     match answer {
+        ExperimentAnswer::Check(_) => Vec::new(),
         ExperimentAnswer::Comparisons(all) if result.is_suite() => {
             let pairs = by_pair(all).into_iter().map(|pair| suite::deciding(&pair));
             // Nearly every specification's name has this prefix, and the chart has little room.

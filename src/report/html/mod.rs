@@ -15,6 +15,8 @@ use super::describe::{self, distinct, failures, setup};
 use super::document::{Block, ReportTable, Text, Tone};
 use super::{escape_controls, figures};
 use crate::error::{Result, failed};
+use crate::plan::units::grouped;
+use crate::results::check::Check;
 use crate::results::saved::SavedPlan;
 use crate::results::{Measured, ResultFile, Run};
 
@@ -56,10 +58,12 @@ fn page(result: &ResultFile) -> Value {
                 ""
             };
             let charts = charts(answer_charts::of_answer(*answer, result));
-            context! { title, charts, blocks => blocks(&described.blocks) }
+            let tiles = result.check.as_ref().map(check_tiles);
+            context! { title, tiles, charts, blocks => blocks(&described.blocks) }
         })
         .collect();
-    if runs.len() > 1 || !answers.is_empty() {
+    // The runs of a check measure nothing.
+    if result.check.is_none() && (runs.len() > 1 || !answers.is_empty()) {
         let shown = if answers.is_empty() {
             run_charts::of_runs(runs)
         } else {
@@ -74,7 +78,7 @@ fn page(result: &ResultFile) -> Value {
     }
     let folded = !answers.is_empty() || runs.len() > MAX_RUNS_OPEN;
     // An explanation's runs are many, and mean something only together.
-    if runs.len() <= MAX_RUNS_IN_FULL && result.explanation.is_none() {
+    if runs.len() <= MAX_RUNS_IN_FULL && result.explanation.is_none() && result.check.is_none() {
         for run in runs {
             sections.push(run_section(
                 run.measured_total(),
@@ -88,7 +92,7 @@ fn page(result: &ResultFile) -> Value {
                 );
             }
         }
-    } else if let Some(run) = runs.first() {
+    } else if let Some(run) = runs.first().filter(|_| result.check.is_none()) {
         let listings = listings(run.measured_total());
         sections.push(context! { title => "The first run's plan", folded, listings });
     }
@@ -200,6 +204,22 @@ fn tiles(measured: Measured) -> Value {
     tiles.into_iter().collect()
 }
 
+fn check_tiles(check: &Check) -> Value {
+    let findings = check.findings.len() as u64;
+    let tiles = [
+        (
+            "findings",
+            Tone::passing(findings == 0).of(grouped(findings)),
+        ),
+        ("operations played", grouped(check.operations).into()),
+        ("keys compared", grouped(check.keys).into()),
+    ];
+    tiles
+        .into_iter()
+        .map(|(label, value)| context! { label, value => text(&value) })
+        .collect()
+}
+
 /// The collapsed listings under a run: its plan, and the server's settings if the server reported them.
 fn listings(measured: Measured) -> Value {
     let saved = match measured.group_plan() {
@@ -249,6 +269,7 @@ fn charts(charts: Vec<Chart>) -> Value {
 
 fn blocks(blocks: &[Block]) -> Value {
     let block = |block: &Block| match block {
+        Block::Heading(title) => context! { heading => title.words() },
         Block::Paragraph(words) => context! { paragraph => text(words) },
         Block::Table(content) => context! { table => table(content) },
         Block::Facts(facts) => {

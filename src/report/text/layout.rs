@@ -74,7 +74,7 @@ pub fn paragraph(text: &Text) -> String {
 /// Lays out the blocks, with an empty line before each.
 pub fn blocks(blocks: &[Block]) -> String {
     let lay_out = |block: &Block| match block {
-        Block::Paragraph(text) => paragraph(text),
+        Block::Heading(text) | Block::Paragraph(text) => paragraph(text),
         Block::Facts(content) => facts(content),
         Block::Table(content) => table(content),
     };

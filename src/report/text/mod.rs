@@ -45,7 +45,7 @@ pub fn answers(result: &ResultFile) -> String {
         return verdicts_first(&suite::tally(result));
     }
     let lay_out = |(answer, section): (ExperimentAnswer, ReportSection)| match answer {
-        ExperimentAnswer::Comparisons(_) => verdicts_first(&section),
+        ExperimentAnswer::Comparisons(_) | ExperimentAnswer::Check(_) => verdicts_first(&section),
         ExperimentAnswer::Searches => {
             let charts: String = result.searches().map(chart::curve).collect();
             verdicts_last(&section, &charts)

@@ -141,6 +141,12 @@ pub struct SavedWorkload {
     replay: Option<SavedReplay>,
     #[serde(skip_serializing_if = "Dataset::is_empty")]
     dataset: Dataset,
+    /// The RDB file whose data the run began with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    snapshot: Option<PathBuf>,
+    /// The server that was named to read that file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    snapshot_reader: Option<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -160,6 +166,12 @@ struct SavedReplay {
     /// Whether the user gave a value size, which then replaces the sizes that the recording suggests.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     has_value_size: bool,
+    /// Where the text of scripts was looked for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    scripts: Vec<PathBuf>,
+    /// Whether a key is stored again after a miss, where the recorded application did so.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    refills: bool,
 }
 
 /// What a benchmark specification asks of the server. The rest of it is not saved, since the plan's name identifies it.
@@ -225,7 +237,7 @@ impl SavedWorkload {
             Source::Templates(templates) => (templates, None),
             Source::Recording(replay) => {
                 let saved = copy_fields!(replay => SavedReplay {
-                    files, passes, sends_all, has_database, has_value_size;
+                    files, passes, sends_all, has_database, has_value_size, scripts, refills;
                     speed: group.schedule.speed(),
                 });
                 (Templates::default(), Some(saved))
@@ -242,6 +254,8 @@ impl SavedWorkload {
             order: templates.order,
             replay,
             flush: false,
+            snapshot: None,
+            snapshot_reader: None,
             events: Vec::new(),
             setup: group.prepare.setup().to_vec(),
             functions: group.prepare.functions().to_vec(),
@@ -275,7 +289,7 @@ impl SavedPlan {
         let schedule = load.schedule(workload.replay.as_ref().and_then(|replay| replay.speed));
         let source = match workload.replay {
             Some(replay) => Source::Recording(copy_fields!(replay => Replay {
-                files, passes, sends_all, has_database, has_value_size; prefills_until: None
+                files, passes, sends_all, has_database, has_value_size, scripts, refills; ..Replay::default()
             })),
             None => Source::Templates(
                 copy_fields!(workload => Templates { operations, builtin, order }),
@@ -322,6 +336,10 @@ impl From<&Plan> for SavedPlan {
         let mut saved = SavedPlan::of_group(&GroupPlan::new(plan, &plan.outer_group()));
         saved.title.clone_from(&plan.title);
         saved.workload.flush = plan.flushes();
+        if let Some(file) = plan.snapshot() {
+            saved.workload.snapshot = Some(file.path.clone());
+            saved.workload.snapshot_reader.clone_from(&file.reader);
+        }
         saved.workload.events.clone_from(&plan.events);
         if plan.has_named_groups() {
             saved.groups = Vec::from_iter(plan.group_plans().map(|it| SavedPlan::of_group(&it)));
@@ -361,6 +379,12 @@ impl From<SavedPlan> for Plan {
             ..Plan::default()
         };
         plan.prepare.set(Prepare::Flush, saved.workload.flush);
+        plan.prepare
+            .set_snapshot(saved.workload.snapshot.take().map(|path| SnapshotFile {
+                path,
+                reader: saved.workload.snapshot_reader.take(),
+                ..SnapshotFile::default()
+            }));
         if let Some(SavedSpecification { settings, keys }) = saved.specification.take() {
             plan.specification = Some(Specification::default());
             plan.prepare.add(Prepare::Configure(settings));

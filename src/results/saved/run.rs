@@ -16,6 +16,7 @@ use crate::results::figures::{
 };
 use crate::results::replay::ReplayResult;
 use crate::results::server::{Reconciliation, ServerStats};
+use crate::results::snapshot::SnapshotResult;
 use crate::results::stage::Stage;
 use crate::results::{Figures, Ledger, Run, Status, Summary, Warning};
 
@@ -112,6 +113,8 @@ pub struct SavedRun {
     /// operations are in the ledger, and not in the latencies. Null if the run had the machine to itself.
     turns_left_out: Option<u64>,
     counted_turns: Option<CountedTurns>,
+    /// The data that the run began with. Null without `--snapshot`.
+    snapshot: Option<SnapshotResult>,
 }
 
 /// Moves the fields of `Figures` between that type and `SavedRun`.
@@ -165,7 +168,7 @@ impl From<Run> for SavedRun {
         let total = SavedRun::of_figures(run.total);
         copy_fields!(run => SavedRun {
             name, labels, unsupported, events, server, reconciliation, bytes_per_key,
-            server_cpu_us_per_op, audit, recovery, stall_seconds, unseen_outage_seconds;
+            server_cpu_us_per_op, audit, recovery, stall_seconds, unseen_outage_seconds, snapshot;
             plan, groups, ..total
         })
     }
@@ -189,7 +192,7 @@ impl From<SavedRun> for Run {
         };
         copy_fields!(saved => Run {
             name, labels, unsupported, events, server, reconciliation, bytes_per_key,
-            server_cpu_us_per_op, audit, recovery, stall_seconds, unseen_outage_seconds;
+            server_cpu_us_per_op, audit, recovery, stall_seconds, unseen_outage_seconds, snapshot;
             plan: plan.into(),
             total: copy_figures!(saved => Figures { deliveries, clients: Vec::new() }),
             by_group: saved.groups.into_iter().map(figures).collect(),

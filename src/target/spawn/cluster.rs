@@ -45,13 +45,16 @@ pub(super) fn form(
     }
     // A primary votes only for a replica that it knows as one.
     for node in &mut nodes {
-        while !cluster(node, "INFO", [])?.contains("cluster_state:ok")
-            || known_replicas(&cluster(node, "NODES", [])?) < replicas.len()
-        {
+        while !is_ok(node)? || known_replicas(&cluster(node, "NODES", [])?) < replicas.len() {
             limit.pause(since)?;
         }
     }
     Ok(())
+}
+
+/// Whether a node holds the cluster to be ready for commands.
+pub(super) fn is_ok(node: &mut Client) -> Result<bool, SpawnError> {
+    Ok(cluster(node, "INFO", [])?.contains("cluster_state:ok"))
 }
 
 /// How many replicas a reply to CLUSTER NODES lists with their primary. Gossip tells that a node is a replica before it

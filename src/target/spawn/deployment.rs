@@ -21,7 +21,7 @@ use crate::system::source::Pipes;
 use crate::workload::placement::tag_of_slot;
 
 const GREETING_WAIT: Duration = Duration::from_secs(2);
-const LOG_FILE: &str = "log";
+pub(super) const LOG_FILE: &str = "log";
 const SENTINEL_FILE: &str = "sentinel.conf";
 const LOG_LINES: usize = 15;
 const CLUSTER_BUS_OFFSET: u16 = 10_000;
@@ -35,7 +35,7 @@ pub struct Spawned {
     pub(super) shards: usize,
     /// How many of the nodes are primaries or replicas, rather than Sentinels.
     data_nodes: usize,
-    kind: ServerKind,
+    pub(super) kind: ServerKind,
     cpus: Vec<usize>,
     started: std::time::Instant,
     /// Sentences that say how the servers' configuration differs from the user's files.
@@ -45,7 +45,7 @@ pub struct Spawned {
 
 pub(super) struct SpawnedNode {
     pub(super) address: Address,
-    folder: PathBuf,
+    pub(super) folder: PathBuf,
     words: Vec<String>,
 }
 
@@ -319,7 +319,7 @@ impl Spawned {
         Ok(())
     }
 
-    fn launch(&self, index: usize, extra_arguments: &[&str]) -> Result<(), SpawnError> {
+    pub(super) fn launch(&self, index: usize, extra_arguments: &[&str]) -> Result<(), SpawnError> {
         let SpawnedNode { folder, words, .. } = &self.nodes[index];
         let log = || {
             File::options()
@@ -390,7 +390,7 @@ impl Spawned {
         }
     }
 
-    fn await_ready(
+    pub(super) fn await_ready(
         &self,
         index: usize,
         target: &Target,
@@ -418,7 +418,7 @@ impl Spawned {
     }
 }
 
-fn unwritable(folder: &Path, cause: io::Error) -> SpawnError {
+pub(super) fn unwritable(folder: &Path, cause: io::Error) -> SpawnError {
     SpawnError::Unwritable {
         folder: folder.into(),
         cause,
@@ -436,7 +436,7 @@ impl SpawnedNode {
     }
 
     /// The last lines of the node's log, worded to follow a message.
-    fn log_tail(&self) -> String {
+    pub(super) fn log_tail(&self) -> String {
         let mut bytes = Vec::new();
         if let Ok(mut log) = File::open(self.folder.join(LOG_FILE)) {
             // Fails on a shorter log, which is then read whole.

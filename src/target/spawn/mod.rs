@@ -11,6 +11,7 @@ mod options;
 mod process_group;
 mod program;
 mod replication;
+mod restart;
 mod sentinel;
 mod settings;
 mod waiting;
@@ -18,5 +19,7 @@ mod waiting;
 pub use deployment::{Spawned, check};
 pub use faults::{FaultError, Faults};
 pub use process_group::on_cores;
-pub use program::starts_memcached;
-pub use settings::{sets_own_cores, setting_name, shapes_cache, threads_asked, with_setting};
+pub use program::{starts_memcached, starts_redis};
+pub use settings::{
+    sets_own_cores, setting_name, shapes_cache, threads_asked, with_setting, without_cache_settings,
+};

@@ -62,7 +62,16 @@ pub(super) fn find_server(words: &[String]) -> Option<usize> {
     (!is_value && !has_address(&words[..at])).then_some(at)
 }
 
-pub fn starts_memcached(command: &str) -> bool {
+pub(super) fn kind_of_command(command: &str) -> ServerKind {
     let words = shlex::split(command).unwrap_or_default();
-    find_server(&words).is_some_and(|at| ServerKind::of(&words[at]) == ServerKind::Memcached)
+    find_server(&words).map_or(ServerKind::Other, |at| ServerKind::of(&words[at]))
+}
+
+pub fn starts_memcached(command: &str) -> bool {
+    kind_of_command(command) == ServerKind::Memcached
+}
+
+/// Whether the command starts Redis, or a fork of it that takes the same options and files.
+pub fn starts_redis(command: &str) -> bool {
+    kind_of_command(command) == ServerKind::Redis
 }

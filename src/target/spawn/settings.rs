@@ -2,7 +2,7 @@
 
 use super::configuration::Configuration;
 use super::files::{anchor_paths, seal_files};
-use super::program::{ServerKind, find_server, is_shell_line, starts_memcached};
+use super::program::{ServerKind, is_shell_line, kind_of_command, starts_memcached};
 use crate::error::{Result, usage};
 use crate::plan::setting::SPAWN;
 use crate::plan::units;
@@ -69,6 +69,20 @@ pub fn shapes_cache(name: &str) -> bool {
     name.starts_with("maxmemory") || matches!(name, "m" | "memory-limit")
 }
 
+/// The command without the options that give a cache its size and its eviction policy.
+pub fn without_cache_settings(command: &str) -> String {
+    let mut kept = Vec::new();
+    let mut words = shlex::split(command).unwrap_or_default().into_iter();
+    while let Some(word) = words.next() {
+        if word.strip_prefix("--").is_some_and(shapes_cache) && !word.contains(' ') {
+            words.next();
+        } else {
+            kept.push(word);
+        }
+    }
+    kept.join(" ")
+}
+
 /// Why a setting cannot be added to a server's command line.
 #[derive(Debug, thiserror::Error)]
 pub enum ServerSettingError {
@@ -85,7 +99,7 @@ pub enum ServerSettingError {
 /// Appends a setting to the command, in the spelling that its server understands.
 pub fn with_setting(command: &str, name: &str, value: &str) -> Result<String, ServerSettingError> {
     let words = shlex::split(command).unwrap_or_default();
-    let kind = find_server(&words).map_or(ServerKind::Other, |at| ServerKind::of(&words[at]));
+    let kind = kind_of_command(command);
     if kind == ServerKind::Other
         && words
             .windows(2)

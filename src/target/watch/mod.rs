@@ -14,6 +14,7 @@ pub use rests::RestWork;
 pub use sample::{Sample, Snapshot, change, cpu_seconds, second};
 
 use super::client::{Client, SIDE_TIMEOUT};
+use crate::error::Result;
 use crate::plan::{Protocol, Span, secrets};
 use crate::protocol::Value;
 use crate::results::server::ServerFacts;
@@ -43,6 +44,30 @@ pub fn info_fields(reply: &Value) -> Fields {
         .chain(pairs)
         .filter(|(name, _): &(String, String)| !name.is_empty())
         .collect()
+}
+
+/// The value of one of a server's settings, or `None` if the server does not show it.
+pub fn setting(client: &mut Client, name: &str) -> Result<Option<String>> {
+    Ok(info_fields(&client.call(&["CONFIG", "GET", name])?).remove(name))
+}
+
+/// Each database that the keyspace section of INFO lists with some keys, and the number of those keys.
+pub fn key_counts(info: &Fields) -> Vec<(u32, u64)> {
+    let count = |(name, value): (&String, &String)| {
+        Some((
+            name.strip_prefix("db")?.parse().ok()?,
+            info_part(value, "keys")?.parse().ok()?,
+        ))
+    };
+    info.iter()
+        .filter_map(count)
+        .filter(|&(_, keys)| keys > 0)
+        .collect()
+}
+
+/// A whole number among the fields of INFO.
+pub fn info_number(info: &Fields, name: &str) -> Option<u64> {
+    info.get(name)?.trim().parse().ok()
 }
 
 /// One part of an INFO value such as `calls=3,usec=12`.

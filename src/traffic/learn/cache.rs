@@ -79,7 +79,10 @@ impl<'a> SimulatedCache<'a> {
 
     fn apply(&mut self, effect: CacheEffect, key: CacheKey) {
         let is_held = self.held.contains_key(&key);
-        let bytes = self.spaces[key.0 as usize].bytes as i64;
+        let space = &self.spaces[key.0 as usize];
+        let bytes = space.bytes as i64;
+        let stores =
+            effect == CacheEffect::Write || (effect == CacheEffect::Read && space.refill.is_some());
         if effect == CacheEffect::Read {
             let reads = &mut self.reads[key.0 as usize];
             reads.hits += u64::from(is_held);
@@ -87,9 +90,7 @@ impl<'a> SimulatedCache<'a> {
         }
         if effect == CacheEffect::Delete {
             self.free_bytes += self.held.remove(&key).map_or(0, |_| bytes);
-        } else if (is_held && self.policy == Policy::Lru)
-            || (!is_held && effect == CacheEffect::Write)
-        {
+        } else if (is_held && self.policy == Policy::Lru) || (!is_held && stores) {
             self.tick += 1;
             self.held.insert(key, self.tick);
             self.uses.push_back((key, self.tick));

@@ -17,9 +17,10 @@ use popularity::Popularity;
 use spaces::LearntSpace;
 
 use super::horizon::Horizon;
+use super::note::SampledKey;
 use super::survey::Recordings;
 use crate::error::{Result, usage};
-use crate::plan::units::grouped;
+use crate::plan::units::{grouped, plural};
 use crate::plan::{Plan, Replay, Span};
 
 /// The default number of operations to learn from. Memory grows with this number.
@@ -41,7 +42,13 @@ pub struct Learnt {
     pub findings: Vec<String>,
 }
 
-pub fn learn(files: Vec<PathBuf>, most_operations: u64, recordings: &Recordings) -> Result<Learnt> {
+/// `sample` stands for all the keys of the server. Without it, any that `record` took is used.
+pub fn learn(
+    files: Vec<PathBuf>,
+    most_operations: u64,
+    sample: Option<&[SampledKey]>,
+    recordings: &Recordings,
+) -> Result<Learnt> {
     let survey = recordings.survey_to(
         &Plan::default().group(0),
         &Replay {
@@ -62,7 +69,13 @@ pub fn learn(files: Vec<PathBuf>, most_operations: u64, recordings: &Recordings)
             names.first().map_or("", String::as_str)
         ));
     }
-    let (mut spaces, space_of) = spaces::sort(&observed, &survey);
+    let source = if sample.is_some() {
+        "the snapshot"
+    } else {
+        "the recording's sample of the server"
+    };
+    let sample = sample.unwrap_or(&survey.sampled_keys);
+    let (mut spaces, space_of) = spaces::sort(&observed, &survey, sample);
     let mix = Mix::of(&observed, &space_of);
     let prefills = fit_popularity(&mut spaces, &observed, &space_of, &mix);
     let hit_rates = CacheSimulation {
@@ -76,9 +89,14 @@ pub fn learn(files: Vec<PathBuf>, most_operations: u64, recordings: &Recordings)
     let mut findings = vec![format!(
         "Learnt from {}{} commands on {} keys.",
         if is_whole { "" } else { "the first " },
-        grouped(observed.calls.len() as u64 + observed.left_out.values().sum::<u64>()),
+        grouped(
+            observed.refills
+                + observed.calls.len() as u64
+                + observed.left_out.values().sum::<u64>()
+        ),
         grouped(observed.keys.len() as u64)
     )];
+    findings.extend(describe_sample(sample, source, &spaces));
     findings.extend(closeness(&observed, &mix, hit_rates));
     if survey.databases.len() > 1 {
         findings.push(format!(
@@ -98,7 +116,7 @@ pub fn learn(files: Vec<PathBuf>, most_operations: u64, recordings: &Recordings)
         })
         .collect();
     text += "# Key prefixes and scripts are the recording's own; to share this, learn from a masked one.\n";
-    text += "# To scale it up, raise rate and each keyspace.\nversion = 1\n";
+    text += "# --scale 3 gives it three times the rate and the keys.\nversion = 1\n";
     if let Some(length) = survey.length {
         let seconds = (if is_whole { length } else { observed.time })
             .max(Span::MILLISECOND)
@@ -172,7 +190,8 @@ fn fit_popularity(
             unwritten += u64::from(!key.is_absent && !key.is_written);
         }
     }
-    let prefills = unwritten as f64 > UNWRITTEN_SHARE * reads.iter().sum::<u64>() as f64;
+    let prefills = spaces.iter().any(|space| space.stored_keys > 0)
+        || unwritten as f64 > UNWRITTEN_SHARE * reads.iter().sum::<u64>() as f64;
     let mut counts = vec![Vec::new(); spaces.len()];
     for ((key, &space), &draws) in observed.keys.iter().zip(space_of).zip(&mix.draws) {
         if draws > 0 && (!prefills || !key.is_absent || key.is_written) {
@@ -185,13 +204,35 @@ fn fit_popularity(
         MAX_KEYS_PER_SEEN
     };
     for (at, space) in spaces.iter_mut().enumerate() {
-        space.popularity = Popularity::fit(&counts[at], max_keys_per_seen);
-        if prefills {
+        space.popularity = Popularity::fit(&counts[at], max_keys_per_seen, space.stored_keys);
+        // A space that refills would soon have stored the keys that are meant to stay absent.
+        if prefills && space.refill.is_none() {
             space.absent_share =
                 (100.0 * absent[at] as f64 / reads[at].max(1) as f64).round() / 100.0;
         }
     }
     prefills
+}
+
+/// Says how many of the server's keys the scenario has, if there is a sample of them. `source` names its origin.
+fn describe_sample(sample: &[SampledKey], source: &str, spaces: &[LearntSpace]) -> Option<String> {
+    let all = sample
+        .iter()
+        .map(|sampled| sampled.weight)
+        .sum::<f64>()
+        .round() as u64;
+    let lacking = all.saturating_sub(spaces.iter().map(|space| space.stored_keys).sum());
+    let mut finding = format!(
+        "The number and the sizes of the keys come from {source}, which has about {}.",
+        plural(all, "key")
+    );
+    if lacking > all / 100 {
+        finding += &format!(
+            " The scenario lacks {} of them, whose patterns it does not use.",
+            grouped(lacking)
+        );
+    }
+    (all > 0).then_some(finding)
 }
 
 /// Describes how close the scenario is to the recording. `hit_rates` are those of the recording and of the scenario.

@@ -8,8 +8,10 @@ use foldhash::{HashMap, HashSet};
 use crate::plan::{DataType, Span};
 use crate::protocol::parse_number;
 use crate::results::replay::SkipReason;
+use crate::traffic::cache_aside::{Pairing, STORE_COMMANDS, is_lookup};
 use crate::traffic::kinds::RecordedCommand;
 use crate::traffic::note::key_id;
+use crate::traffic::patterns::OTHER_KEYS;
 use crate::traffic::read::hash;
 use crate::traffic::sift::{Envelope, Visitor};
 use crate::traffic::survey::Survey;
@@ -48,11 +50,16 @@ pub struct CommandShape {
     pub example: Vec<Vec<u8>>,
     pub script: Option<String>,
     pub effect: CacheEffect,
+    /// Whether the command reads strings, and shows which of them it missed.
+    pub is_lookup: bool,
 }
 
 #[derive(Default)]
 pub struct ObservedKey {
     pub pattern: u16,
+    pub database: u32,
+    /// For a key that fits none of the most used patterns, its first word.
+    pub stem: Option<Box<[u8]>>,
     pub data_type: Option<DataType>,
     pub length: u32,
     /// Whether the key was read before any write.
@@ -105,8 +112,21 @@ pub struct Observed<'a> {
     latest: HashMap<u64, Latest>,
     /// Commands that a replay would send and a scenario cannot.
     pub left_out: BTreeMap<String, u64>,
+    pairing: Pairing,
+    /// For each key pattern whose keys are stored again after a miss, the shape of that store.
+    pub refill_shapes: HashMap<u16, u32>,
+    /// The recorded commands that were such stores. They are no calls, since the scenario makes them on a miss.
+    pub refills: u64,
     read: u64,
     pub time: Span,
+}
+
+/// The first word of a key that fits none of the most used patterns, which tells it from unrelated ones.
+pub fn stem_of(pattern: u16, key: &[u8]) -> Option<&[u8]> {
+    let mut words = key.split(|byte| !byte.is_ascii_alphanumeric());
+    let is_name = |word: &&[u8]| word.len() > 1 && word.iter().all(u8::is_ascii_alphabetic);
+    // A key of a single word would be given away by it.
+    (pattern == OTHER_KEYS).then(|| words.find(is_name).filter(|word| word.len() < key.len()))?
 }
 
 /// Rounds a time to live to two digits, unless it is a multiple of 60, since an application often adds a little
@@ -140,6 +160,9 @@ impl<'a> Observed<'a> {
             uses: Vec::new(),
             latest: HashMap::default(),
             left_out: BTreeMap::new(),
+            pairing: Pairing::default(),
+            refill_shapes: HashMap::default(),
+            refills: 0,
             read: 0,
             time: Span::ZERO,
         }
@@ -267,6 +290,7 @@ impl<'a> Observed<'a> {
             example,
             script: self.script(command),
             effect,
+            is_lookup: is_lookup(command.kind),
         });
         self.shapes.len() as u32 - 1
     }
@@ -286,10 +310,13 @@ impl<'a> Observed<'a> {
                 let next = self.keys.len() as u32;
                 numbers.push(*self.key_numbers.entry(id).or_insert(next));
                 if numbers.last() == Some(&next) {
+                    let pattern = self.survey.patterns.find(word);
                     let noted = self.survey.noted.get(&id);
                     let contents = noted.copied().flatten();
                     self.keys.push(ObservedKey {
-                        pattern: self.survey.patterns.find(word),
+                        pattern,
+                        database: envelope.database.unwrap_or(0),
+                        stem: stem_of(pattern, word).map(Box::from),
                         length: word.len() as u32,
                         is_read_first: command.kind.only_reads(),
                         is_absent: noted == Some(&None) || envelope.found == Some(0),
@@ -330,6 +357,29 @@ impl<'a> Observed<'a> {
         numbers
     }
 
+    /// Takes in an operation if it is a recorded refill of a key that GET has missed, and returns whether it is one.
+    fn take_refill(&mut self, envelope: &Envelope, commands: &[RecordedCommand]) -> bool {
+        let (cache_aside, patterns) = (self.survey.cache_aside(), &self.survey.patterns);
+        if !cache_aside.is_found() || !self.pairing.follow(envelope, commands, |_, _, _| {}) {
+            return false;
+        }
+        let (&[command], pattern) = (commands, patterns.find(commands[0].words.get(1))) else {
+            return false;
+        };
+        if !cache_aside.refills(pattern) || !STORE_COMMANDS.contains(&command.kind.name.as_str()) {
+            return false;
+        }
+        let roles = command.roles();
+        let shape = self.shape(command, &roles);
+        self.refill_shapes.entry(pattern).or_insert(shape);
+        for number in self.study(envelope, command, &roles) {
+            let id = key_id(envelope.database.unwrap_or(0), command.words.get(1));
+            self.keys[number as usize].is_absent |= cache_aside.missed_at_first.contains(&id);
+        }
+        self.refills += 1;
+        true
+    }
+
     /// Links the latest operation to its client's previous one, if the two form a sequence. `call` is its shape and
     /// its key.
     fn link(&mut self, envelope: &Envelope, call: Option<(u32, u32)>) {
@@ -368,6 +418,9 @@ impl Visitor for Observed<'_> {
     fn operation(&mut self, envelope: &Envelope, commands: &[RecordedCommand]) {
         self.read += 1;
         self.time = envelope.time;
+        if self.take_refill(envelope, commands) {
+            return;
+        }
         let first = self.calls.len() as u32;
         for &command in commands {
             let roles = command.roles();

@@ -20,6 +20,8 @@ pub struct Popularity {
     pub seen: u64,
     /// The most keys that the fit may assume.
     most_keys: u64,
+    /// The number of keys, if it is known and so not fitted.
+    known_keys: Option<u64>,
 }
 
 /// Returns the lowest value within the bounds for which `is_enough` holds, or the upper bound if it never does.
@@ -65,8 +67,8 @@ fn to_three_digits(count: u64) -> u64 {
 
 impl Popularity {
     /// Fits a popularity to how often each key was drawn. There may be up to `max_keys_per_seen` times as many keys as
-    /// were drawn.
-    pub fn fit(counts: &[u64], max_keys_per_seen: u64) -> Popularity {
+    /// were drawn, unless the server is known to hold `stored_keys` of them.
+    pub fn fit(counts: &[u64], max_keys_per_seen: u64, stored_keys: u64) -> Popularity {
         let draws = counts.iter().sum::<u64>();
         let seen = counts.len().max(1) as u64;
         let flat = Popularity {
@@ -76,6 +78,8 @@ impl Popularity {
             draws,
             seen,
             most_keys: seen * max_keys_per_seen,
+            // Keys that live briefly are more in all than the server holds at one time.
+            known_keys: (stored_keys >= seen).then_some(stored_keys),
         };
         // Unlike the share of the hottest keys, the chance that two draws meet is not raised by luck.
         let pairs = |count: u64| count as f64 * (count as f64 - 1.0);
@@ -89,6 +93,9 @@ impl Popularity {
 
     /// How many keys there must be for as many to turn up as were seen.
     fn keys_at(&self, exponent: f64) -> f64 {
+        if let Some(keys) = self.known_keys {
+            return keys as f64;
+        }
         let turn_up = |keys: f64| {
             sum_over(keys, exponent, |chance| {
                 -(-chance * self.draws as f64).exp_m1()
@@ -104,12 +111,13 @@ impl Popularity {
 
     /// Sets the exponent, and the number of keys that follows from it. Both are rounded, since people read them.
     pub fn with_exponent(self, exponent: f64) -> Popularity {
-        let exponent = if exponent < FLATTEST || self.seen == 1 {
+        let is_one_key = self.known_keys.unwrap_or(self.seen) == 1;
+        let exponent = if exponent < FLATTEST || is_one_key {
             0.0
         } else {
             (exponent * 100.0).round() / 100.0
         };
-        let keys = if self.seen == 1 {
+        let keys = if is_one_key {
             1
         } else {
             self.keys_at(exponent) as u64
@@ -131,7 +139,8 @@ impl Popularity {
         };
         let cold = bisect((0.0, (self.most_keys as f64).ln()), is_enough).exp();
         Popularity {
-            keys: to_three_digits((hot + cold).ceil() as u64).max(hot as u64 + 1),
+            keys: to_three_digits(self.known_keys.unwrap_or((hot + cold).ceil() as u64))
+                .max(hot as u64 + 1),
             exponent: 0.0,
             hot: Some((hot as u64, traffic)),
             ..self
@@ -162,7 +171,7 @@ mod tests {
             let mut counts = vec![0; keys + 1];
             (0..100_000).for_each(|_| counts[ranks.sample(&mut generator) as usize] += 1);
             counts.retain(|&count| count > 0);
-            let fit = Popularity::fit(&counts, 100);
+            let fit = Popularity::fit(&counts, 100, 0);
             assert!(
                 (fit.exponent - exponent).abs() < 0.06
                     && (fit.keys as f64 / keys as f64 - 1.0).abs() < 0.1,

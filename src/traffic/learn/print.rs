@@ -186,22 +186,44 @@ pub fn item(item: &MixItem, observed: &Observed, spaces: &[LearntSpace]) -> Stri
         }
     };
     let head = format!("  {{ name = {}, weight = {}, ", quoted(&name), item.weight);
-    match &item.steps[..] {
-        [only] => format!("{head}{} }},\n", table(only)),
-        steps => {
-            let step = |step| {
-                let table = table(step);
-                format!(
-                    "    {},\n",
-                    table
-                        .strip_prefix("send = ")
-                        .map_or(format!("{{ {table} }}"), str::to_owned)
-                )
-            };
-            format!(
-                "{head}steps = [\n{}  ] }},\n",
-                steps.iter().map(step).collect::<String>()
-            )
+    let mut tables = Vec::new();
+    for step in &item.steps {
+        match refill_of(step, item, observed, spaces) {
+            Some(refill) => tables.extend([
+                format!("{}, save = \"cached\"", table(step)),
+                format!("{}, if-miss = \"cached\"", table(&refill)),
+            ]),
+            None => tables.push(table(step)),
         }
     }
+    if let [only] = &tables[..] {
+        return format!("{head}{only} }},\n");
+    }
+    let step = |table: &String| match table.strip_prefix("send = ") {
+        Some(command) if !table.ends_with(" = \"cached\"") => format!("    {command},\n"),
+        _ => format!("    {{ {table} }},\n"),
+    };
+    format!(
+        "{head}steps = [\n{}  ] }},\n",
+        tables.iter().map(step).collect::<String>()
+    )
+}
+
+/// The step that stores the key of this step if it misses. Only a lookup of one key outside a transaction has one.
+fn refill_of(
+    step: &MixStep,
+    item: &MixItem,
+    observed: &Observed,
+    spaces: &[LearntSpace],
+) -> Option<MixStep> {
+    let shape = |step: &MixStep| &observed.shapes[step.shape as usize];
+    let first_lookup = item.steps.iter().find(|step| shape(step).is_lookup)?;
+    let &[(space, 0)] = &step.keys[..] else {
+        return None;
+    };
+    let refill = spaces[space as usize].refill?;
+    (std::ptr::eq(step, first_lookup) && shape(&item.steps[0]).title != "MULTI").then(|| MixStep {
+        shape: refill,
+        keys: step.keys.clone(),
+    })
 }

@@ -2,6 +2,7 @@
 
 mod pass;
 mod program;
+mod refill;
 mod setup;
 
 use std::sync::atomic::AtomicU64;
@@ -9,7 +10,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use pass::WarmedUp;
+pub use refill::Refills;
 use setup::ReplaySetup;
+pub use setup::are_keys_apart;
 
 use super::error::RecordingError;
 use super::feed::{self, Dealer, Feed};
@@ -19,7 +22,7 @@ use super::survey::{Recordings, Survey};
 use crate::error::{Result, usage};
 use crate::plan::setting::DB;
 use crate::plan::{
-    Group, GroupPlan, Layout, Load, OnError, Plan, Protocol, Replay, Schedule, Source, Span,
+    Group, GroupPlan, Layout, Load, OnError, Plan, Protocol, Replay, Schedule, Source, Span, Spared,
 };
 use crate::system::{Interrupt, lock};
 use crate::workload::Program;
@@ -64,8 +67,28 @@ pub fn databases(group: &GroupPlan, recordings: &Recordings) -> Result<Vec<u32>>
         .collect())
 }
 
+/// If a group replays a recording of one database, returns that database and the one to which the replay sends it.
+pub fn only_database(group: &GroupPlan, recordings: &Recordings) -> Result<Option<(u32, u32)>> {
+    let Some(replay) = group.replay() else {
+        return Ok(None);
+    };
+    let survey = recordings.survey(group, replay)?;
+    let (1, Some(&recorded)) = (survey.databases.len(), survey.databases.first()) else {
+        return Ok(None);
+    };
+    let is_moved = moves_database(group, &survey)?;
+    Ok(Some((
+        recorded,
+        if is_moved {
+            group.target.database()
+        } else {
+            recorded
+        },
+    )))
+}
+
 /// Returns the plan that creates the keys which this plan's replay reads before it writes them.
-pub fn prefill_plan(group: &GroupPlan) -> Option<Plan> {
+pub fn prefill_plan(group: &GroupPlan, spared: Spared) -> Option<Plan> {
     if !group.prefills() {
         return None;
     }
@@ -81,6 +104,7 @@ pub fn prefill_plan(group: &GroupPlan) -> Option<Plan> {
         schedule: Schedule::ClosedLoop,
         source: Source::Recording(Replay {
             prefills_until: Some((operations, time)),
+            spared,
             ..replay.clone()
         }),
         requirements: Vec::new(),
@@ -99,14 +123,19 @@ pub fn compile(
         return Ok(None);
     };
     let survey = recordings.survey(group, replay)?;
-    let operations = if replay.prefills_until.is_some() {
+    let (operations, of_refills) = if replay.prefills_until.is_some() {
         program::add_prefill(program);
-        Vec::new()
+        Default::default()
     } else {
-        program::add_replay(&survey, program)
+        program::add_replay(
+            &survey,
+            replay.refills && survey.cache_aside().is_found(),
+            program,
+        )
     };
     let setup = ReplaySetup {
         moves_database: moves_database(group, &survey)?,
+        refills: (!of_refills.is_empty()).then(|| Refills::new(group, survey.clone(), of_refills)),
         plan: group.alone(),
         replay: replay.clone(),
         survey,
@@ -126,12 +155,16 @@ impl Player {
         &self.setup.survey
     }
 
+    pub fn refills(&self) -> Option<&Refills> {
+        self.setup.refills.as_ref()
+    }
+
     /// Estimates how many operations this part of the run sends. Returns `None` if the replay loops without end.
     pub fn local_operations(&self) -> Option<u64> {
         let all = self
             .setup
             .survey
-            .operations
+            .operations_due(&self.setup.plan.group(0))
             .saturating_mul(self.setup.replay.passes?);
         Some(self.setup.plan.local_part().share(all))
     }

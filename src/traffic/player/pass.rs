@@ -2,9 +2,11 @@
 
 use foldhash::HashSet;
 
+use super::refill::RefillRole;
 use super::setup::{ReplaySetup, append, append_failure, are_keys_apart};
 use crate::plan::{Group, Part, Schedule, Span};
 use crate::results::replay::SkipReason;
+use crate::traffic::cache_aside::Pairing;
 use crate::traffic::error::RecordingError;
 use crate::traffic::feed::{Dealer, Encoded, Fate, Unread};
 use crate::traffic::kinds::RecordedCommand;
@@ -80,6 +82,7 @@ pub fn play(
         latest_due: Span::ZERO,
         is_over: false,
         has_changed: false,
+        pairing: Pairing::default(),
     };
     let mut rounds = u64::MAX;
     if !is_warmup {
@@ -89,6 +92,7 @@ pub fn play(
     }
     for round in 0..rounds {
         let dealt_before = pass.dealt_to_part;
+        pass.pairing = Pairing::default();
         let came_to_end = survey.play(&mut pass)?;
         if pass.has_changed {
             return Err(RecordingError::Changed);
@@ -142,6 +146,7 @@ struct ReplayPass<'a> {
     is_over: bool,
     /// Whether a command turned up that the survey did not see, which means that the files have changed.
     has_changed: bool,
+    pairing: Pairing,
 }
 
 impl ReplayPass<'_> {
@@ -168,10 +173,8 @@ impl ReplayPass<'_> {
             replay,
             ..
         } = self.setup;
-        let Group { load, schedule, .. } = &plan.groups[0];
-        let all = survey
-            .operations_due(&plan.target, load)
-            .saturating_mul(rounds);
+        let schedule = &plan.groups[0].schedule;
+        let all = survey.operations_due(&plan.group(0)).saturating_mul(rounds);
         let is_finite = replay.passes.is_some() && survey.is_whole();
         let left_of_recording = if is_finite {
             all.saturating_sub(self.counted + self.warmed_up.furthest)
@@ -228,6 +231,10 @@ impl Visitor for ReplayPass<'_> {
         // The client is seated before anything else, so that every pass and every part deals the clients alike.
         let seat = self.dealer.seat(envelope.client);
         self.seen += 1;
+        let refills = setup.refills.as_ref();
+        let role = refills.map_or(RefillRole::None, |refills| {
+            refills.role_of(&mut self.pairing, envelope, commands)
+        });
         if self
             .warmed_up
             .has_sent(self.seen - 1, seat.map(|(worker, _)| worker))
@@ -245,6 +252,11 @@ impl Visitor for ReplayPass<'_> {
             self.has_changed = true;
             self.is_over = true;
             return;
+        }
+        if role == RefillRole::RecordedRefill {
+            return commands
+                .iter()
+                .for_each(|&command| self.skipped(envelope, command, SkipReason::Refill));
         }
         let kept;
         let commands =
@@ -268,6 +280,7 @@ impl Visitor for ReplayPass<'_> {
                 pattern: NO_KEY,
                 replaced_scripts: envelope.replaced_scripts,
                 form: envelope.form,
+                refills: role == RefillRole::Lookup,
                 ..Encoded::default()
             };
             let obstacle = self.obstacle(envelope, commands);

@@ -1,15 +1,24 @@
 //! Adds a recording's kinds of command to a program, so that each is counted in its own row of the report.
 
+use crate::traffic::cache_aside::{STORE_COMMANDS, is_lookup};
 use crate::traffic::prefill;
 use crate::traffic::survey::{CommandPosition, Survey};
-use crate::workload::commands::{Handling, Traits};
+use crate::workload::commands::{Access, Handling, Traits};
 use crate::workload::{Program, ReplayedKind};
 
 /// The name under which the calls that stand for a script are counted.
 const SCRIPT_CALLS_ROW: &str = "script calls";
 
-/// Returns, for each kind of command, the index of its operation in the program in each [`CommandPosition`].
-pub fn add_replay(survey: &Survey, program: &mut Program) -> Vec<[Option<u16>; 3]> {
+/// For each kind of command, the index of its operation in the program in each [`CommandPosition`].
+type Operations = Vec<[Option<u16>; 3]>;
+
+/// Returns the operations of the recorded commands. If the replay `refills`, it also returns the operation of each lookup
+/// with the first of those that count that lookup together with its refill.
+pub fn add_replay(
+    survey: &Survey,
+    refills: bool,
+    program: &mut Program,
+) -> (Operations, Vec<(u16, u16)>) {
     let kinds = || survey.kinds.all.iter().zip(&survey.counts);
     let has_transactions = kinds().any(|(kind, counts)| {
         kind.handling == Handling::Multi && counts[CommandPosition::First as usize] > 0
@@ -42,8 +51,28 @@ pub fn add_replay(survey: &Survey, program: &mut Program) -> Vec<[Option<u16>; 3
         }
         operations.push(indexes);
     }
+    let mut of_refills = Vec::new();
+    for (kind, indexes) in survey.kinds.all.iter().zip(&operations) {
+        if let Some(lookup) =
+            indexes[CommandPosition::First as usize].filter(|_| refills && is_lookup(kind))
+        {
+            of_refills.push((lookup, replayed.len() as u16));
+            replayed.extend(STORE_COMMANDS.map(|name| ReplayedKind {
+                name: name.into(),
+                row: format!("{}+refill", kind.title),
+                // The row counts the misses of the lookup.
+                traits: Traits {
+                    access: Access::Write,
+                    ..kind.traits.clone()
+                },
+                is_known: true,
+                in_transaction: false,
+                weight: 1,
+            }));
+        }
+    }
     program.add_recorded(replayed, survey.patterns.names());
-    operations
+    (operations, of_refills)
 }
 
 /// Adds the commands with which a replay's prefill creates keys.

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use super::refill::Refills;
 use crate::plan::{Layout, Plan, Protocol, Replay};
 use crate::results::replay::SkipReason;
 use crate::traffic::encode;
@@ -23,6 +24,8 @@ pub struct ReplaySetup {
     pub moves_database: bool,
     /// The keys that were written, if the plan is a prefill.
     pub created: Mutex<Created>,
+    /// This is set if the replay stores keys again after its misses.
+    pub refills: Option<Refills>,
 }
 
 impl ReplaySetup {

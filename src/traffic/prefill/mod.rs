@@ -14,7 +14,7 @@ use super::note::{KeyContents, key_id};
 use super::read::{OwnedWords, hash};
 use super::sift::{Envelope, Form, Visitor};
 use super::survey::Survey;
-use crate::plan::{Data, DataType, GroupPlan, Protocol, Sizes, Span};
+use crate::plan::{Data, DataType, GroupPlan, Protocol, Sizes, Span, Spared};
 use crate::results::replay::SkipReason;
 use crate::workload::commands::{Needs, Property, WordRole};
 use crate::workload::random::mix;
@@ -45,6 +45,7 @@ struct Prefiller<'a> {
     dealer: &'a mut Dealer,
     /// Gives the target's database for a recorded one.
     database_of: &'a dyn Fn(Option<u32>) -> u32,
+    spared: Spared,
     demands: Demands,
     values: Values,
     /// The type of each collection that was filled, until the traffic replaces it.
@@ -81,6 +82,10 @@ pub fn deal(
         }),
         collections: HashMap::default(),
         members: HashMap::default(),
+        spared: group
+            .replay()
+            .map(|replay| replay.spared.clone())
+            .unwrap_or_default(),
         created: Created::default(),
         survey,
         group,
@@ -102,6 +107,11 @@ impl Prefiller<'_> {
                 database: (self.database_of)(envelope.database),
                 key,
             };
+            if self.spared.keys.binary_search(&target.id).is_ok()
+                || self.spared.databases.contains(&target.database)
+            {
+                continue;
+            }
             let is_read = reads(command, key_use, nth) && envelope.form != Form::Unblocked;
             if let Some(demand) = self
                 .demands
@@ -140,7 +150,18 @@ impl Prefiller<'_> {
     /// Creates a key, unless it must or should stay absent. `found` is the size that a trace gives its value, and
     /// `named` the number of members that are about to be added by their names.
     fn create(&mut self, target: TargetKey, demand: Demand, found: Option<u64>, named: u64) {
-        let noted = self.survey.noted.get(&target.id);
+        let refills = self.group.replay().is_some_and(|replay| replay.refills);
+        let was_missed = refills
+            && self
+                .survey
+                .cache_aside()
+                .missed_at_first
+                .contains(&target.id);
+        let noted = if was_missed {
+            Some(&None)
+        } else {
+            self.survey.noted.get(&target.id)
+        };
         let is_required = demand.is_required;
         let takes_filler = !demand.rejects_filler && !demand.is_read_by_script;
         if !is_required && (noted == Some(&None) || !takes_filler) {

@@ -8,10 +8,12 @@ use crate::error::Result;
 use crate::plan::{DataType, Span};
 use crate::protocol::Value;
 use crate::system::Interrupt;
-use crate::system::clock::Clock;
+use crate::system::clock::{Clock, Instant};
 use crate::target::client::Client;
 use crate::traffic::kinds::RecordedCommand;
 use crate::traffic::note::{KeyContents, Note, key_id};
+use crate::traffic::read::hash;
+use crate::traffic::sift::digest;
 use crate::workload::commands::{Access, Handling};
 
 const KEYS_PER_SECOND: u64 = 2000;
@@ -21,6 +23,33 @@ const MAX_SCRIPTS: usize = 1000;
 const LONGEST_KEY: usize = 1024;
 /// About what a server spends on a key besides its name and its elements.
 const OVERHEAD_BYTES: u64 = 64;
+
+/// Spaces the questions about keys, so that they are no load on the server, and ends them in time.
+pub struct Pace<'a> {
+    start: Instant,
+    time: Span,
+    asked: u64,
+    interrupt: &'a Interrupt,
+}
+
+impl Pace<'_> {
+    pub fn lasting(time: Span, interrupt: &Interrupt) -> Pace<'_> {
+        Pace {
+            start: Clock::SYSTEM.now(),
+            time,
+            asked: 0,
+            interrupt,
+        }
+    }
+
+    /// Waits until the next key may be asked about. Returns false if the time is over, or a signal has come.
+    pub fn allows_another(&mut self) -> bool {
+        let now = Clock::SYSTEM.now();
+        let due = self.start + Span::SECOND * self.asked / KEYS_PER_SECOND;
+        self.asked += 1;
+        now < self.start + self.time && self.interrupt.sleep(due - now)
+    }
+}
 
 struct ReadKey {
     node: usize,
@@ -39,6 +68,8 @@ pub struct PendingLookups {
     missed: Vec<ReadKey>,
     /// For each script's digest, a node that has run the script.
     scripts: HashMap<Vec<u8>, usize>,
+    /// The digests of the scripts whose text the recording shows, by a quick hash of that text.
+    shown_scripts: HashMap<u64, Vec<u8>>,
     /// For each function's name, a node that has run the function.
     functions: HashMap<Vec<u8>, usize>,
 }
@@ -53,7 +84,18 @@ impl PendingLookups {
     ) {
         let just_read = self.first_reads.remove(&client);
         if command.kind.handling == Handling::RunsStoredScript && self.scripts.len() < MAX_SCRIPTS {
-            self.scripts.insert(command.words.get(1).into(), node);
+            self.scripts
+                .insert(command.words.get(1).to_ascii_lowercase(), node);
+        }
+        let shown = match command.kind.handling {
+            Handling::RunsScript => Some(command.words.get(1)),
+            _ if command.kind.title == "SCRIPT LOAD" => Some(command.words.get(2)),
+            _ => None,
+        };
+        if let Some(body) = shown.filter(|_| self.shown_scripts.len() < MAX_SCRIPTS) {
+            self.shown_scripts
+                .entry(hash(body))
+                .or_insert_with(|| digest(body));
         }
         if command.kind.handling == Handling::RunsFunction && self.functions.len() < MAX_SCRIPTS {
             self.functions.insert(command.words.get(1).into(), node);
@@ -108,13 +150,27 @@ impl PendingLookups {
         }
     }
 
+    /// The digests that were run and whose text is not known, in order.
+    pub fn missing_scripts(&self) -> Vec<String> {
+        let is_shown = |digest: &Vec<u8>| self.shown_scripts.values().any(|shown| shown == digest);
+        let missing = self.scripts.keys().filter(|digest| !is_shown(digest));
+        let mut digests = Vec::from_iter(missing.map(|digest| digest.escape_ascii().to_string()));
+        digests.sort();
+        digests
+    }
+
     /// Notes the scripts and the libraries of functions that were run. Only Valkey shows a script.
-    pub fn ask_for_code(&self, clients: &mut [Client], note: &mut dyn FnMut(Note)) -> Result<()> {
+    pub fn ask_for_code(
+        &mut self,
+        clients: &mut [Client],
+        note: &mut dyn FnMut(Note),
+    ) -> Result<()> {
         for (digest, &node) in &self.scripts {
             let reply = clients[node].call(&[b"SCRIPT", &b"SHOW"[..], digest])?;
             if reply.error().is_none()
                 && let Some(body) = reply.bytes()
             {
+                self.shown_scripts.insert(hash(body), digest.clone());
                 note(Note::Script(body));
             }
         }
@@ -142,34 +198,23 @@ impl PendingLookups {
         Ok(())
     }
 
-    /// Notes the type and size of the keys that were only read, the most read first, for as long as `time` lasts.
+    /// Notes the type and size of the keys that were only read, the most read first, for as long as `pace` allows.
     pub fn ask_about_keys(
         &self,
         clients: &mut [Client],
-        time: Span,
-        interrupt: &Interrupt,
+        mut pace: Pace,
         note: &mut dyn FnMut(Note),
     ) -> Result<()> {
         let mut keys: Vec<_> = self.read.values().collect();
         keys.sort_by_key(|key| Reverse(key.reads));
-        let start = Clock::SYSTEM.now();
         let mut selected = vec![0; clients.len()];
-        for (
-            asked,
-            &ReadKey {
-                node,
-                database,
-                ref key,
-                ..
-            },
-        ) in (0..).zip(keys)
+        for &ReadKey {
+            node,
+            database,
+            ref key,
+            ..
+        } in keys.into_iter().take_while(|_| pace.allows_another())
         {
-            let now = Clock::SYSTEM.now();
-            if now >= start + time
-                || !interrupt.sleep(start + Span::SECOND * asked / KEYS_PER_SECOND - now)
-            {
-                break;
-            }
             if std::mem::replace(&mut selected[node], database) != database {
                 clients[node].demand(&["SELECT", &database.to_string()])?;
             }
@@ -194,7 +239,7 @@ fn field<'a>(map: &'a Value, name: &str) -> Option<&'a Value> {
 
 /// Asks what a key holds. Returns `Some(None)` if there is no such key, and `None` if the server will not say or the
 /// type is a module's.
-fn contents(client: &mut Client, key: &[u8]) -> Result<Option<Option<KeyContents>>> {
+pub(super) fn contents(client: &mut Client, key: &[u8]) -> Result<Option<Option<KeyContents>>> {
     let name = client.call(&[b"TYPE", key])?.text().unwrap_or_default();
     let (data_type, counter) = match name.parse() {
         _ if name == "none" => return Ok(Some(None)),

@@ -14,7 +14,7 @@ use super::mask::Mask;
 use crate::plan::{Address, Span};
 use crate::traffic::error::RecordingProblem;
 use crate::traffic::kinds::{CommandKinds, RecordedCommand};
-use crate::traffic::note::Note;
+use crate::traffic::note::{Note, SampledKey};
 use crate::traffic::read::{Origin, RecordedWords, RecordingEntry, Stamps, monitor};
 use crate::traffic::sift::digest;
 use crate::traffic::survey::MAX_CLIENTS;
@@ -340,7 +340,12 @@ impl Log {
             }
             .write(&mut line),
             (Note::Script(_) | Note::Library(_), Some(_)) => {}
-            (note, None) => note.write(&mut line),
+            (Note::Sample(sampled), Some(mask)) => Note::Sample(SampledKey {
+                key: mask.text(&sampled.key),
+                ..sampled
+            })
+            .write(&mut line),
+            (note @ Note::Server(_), _) | (note, None) => note.write(&mut line),
         }
         self.write(&line)
     }

@@ -1,6 +1,7 @@
 //! Makes a recording from MONITOR on every node of a target.
 
 mod backlog;
+mod census;
 mod early_end;
 mod inspect;
 mod listen;
@@ -15,6 +16,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
 use early_end::EarlyEnd;
+use inspect::Pace;
 use listen::{Heard, ListenerState, unix_now};
 use log::{Log, RecordedNode};
 
@@ -23,6 +25,7 @@ use crate::error::{Error, Result, failed};
 use crate::plan::{Layout, Plan, ReadFrom, Span};
 use crate::system::Interrupt;
 use crate::system::clock::Clock;
+use crate::target::client::Client;
 use crate::target::{Servers, probe, tls};
 
 /// The time limit of a recording that is bounded only by a count, which would wait for ever on a quiet server.
@@ -33,6 +36,9 @@ const HOLD_SECONDS: f64 = 0.25;
 /// Keys are inspected for as long as the recording took, but for no less and no more than these times.
 const INSPECTION: (Span, Span) = (Span::seconds(2), Span::seconds(10));
 
+/// The longest time for the sample of all the server's keys.
+const SAMPLING: Span = Span::seconds(10);
+
 #[derive(Debug, Default)]
 pub struct RecordingSummary {
     pub commands: u64,
@@ -41,6 +47,10 @@ pub struct RecordingSummary {
     pub read_keys: u64,
     /// The number of those keys whose type and size were noted in the recording.
     pub noted_keys: u64,
+    /// The number of keys that were drawn from all those of the server.
+    pub sampled_keys: u64,
+    /// The digests of the scripts that were run and whose text the recording lacks.
+    pub missing_scripts: Vec<String>,
     /// Whether the server is only one node of a cluster.
     pub lacks_nodes: bool,
     /// Whether a server counts the questions about its keys as reads of them.
@@ -118,7 +128,7 @@ pub fn record(
     };
     let (time, early_end) =
         gather(&mut log, &heard, &shared, limit, hold, interrupt).map_err(cannot_write)?;
-    let questions = std::mem::take(&mut log.questions);
+    let mut questions = std::mem::take(&mut log.questions);
     let mut summary = RecordingSummary {
         commands: log.written,
         time,
@@ -152,14 +162,23 @@ pub fn record(
             }
         }
         questions.ask_for_code(&mut clients, &mut note)?;
-        questions.ask_about_keys(
-            &mut clients,
-            time.clamp(INSPECTION.0, INSPECTION.1),
-            interrupt,
-            &mut note,
-        )
+        let pace = Pace::lasting(time.clamp(INSPECTION.0, INSPECTION.1), interrupt);
+        questions.ask_about_keys(&mut clients, pace, &mut note)?;
+        if summary.commands > 0 {
+            let is_primary =
+                |(_, node): &(&mut Client, &usize)| topology.nodes[**node].primary.is_none();
+            let primaries = clients.iter_mut().zip(&members).filter(is_primary);
+            let mut primaries = Vec::from_iter(primaries.map(|(client, _)| client));
+            summary.sampled_keys = census::take(
+                &mut primaries,
+                &mut Pace::lasting(SAMPLING, interrupt),
+                &mut note,
+            )?;
+        }
+        Ok(())
     });
     summary.inspection_failure = inspected.err();
+    summary.missing_scripts = questions.missing_scripts();
     written.and_then(|()| log.finish()).map_err(cannot_write)?;
     Ok(summary)
 }

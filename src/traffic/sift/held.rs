@@ -28,6 +28,8 @@ pub struct Envelope {
     /// For a read in a trace, the size of the value that it found; 0 for a miss.
     pub found: Option<u64>,
     pub form: Form,
+    /// If a blocking command was made one that does not wait, the id of the kind that was recorded.
+    pub blocking_kind: u16,
     /// How many scripts in the operation were replaced by their calls.
     pub replaced_scripts: u16,
     /// Why the operation cannot be sent, if it cannot. A replay counts such an operation as an error.

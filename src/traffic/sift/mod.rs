@@ -282,6 +282,7 @@ impl<'a> Sifter<'a> {
             let held = HeldCommand {
                 envelope: Envelope {
                     form: Form::Unblocked,
+                    blocking_kind: id,
                     ..envelope
                 },
                 kind: self.kinds.identify(words.words())?,

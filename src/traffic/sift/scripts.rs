@@ -1,6 +1,6 @@
 //! What a recording holds of its scripts and functions, and whether one run of a script can be sent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 use memchr::memmem;
@@ -209,14 +209,24 @@ impl Scripts {
     }
 
     /// The gravest effect that the code behind this run names. `None` if a replay does not have that code.
-    pub fn effect_of_code(
+    pub fn effect_of_code(&self, envelope: &Envelope, run: RecordedCommand) -> Option<Effect> {
+        match self.code_of(envelope, run) {
+            Some(code) => Some(code.effect),
+            // A script that did not fit within the limits still carries its text.
+            None => (run.kind.handling == Handling::RunsScript)
+                .then(|| effect_of_text(run.words.get(1))),
+        }
+    }
+
+    /// The script, or the library of the function, that a command runs.
+    pub fn code_of(
         &self,
         envelope: &Envelope,
         RecordedCommand { kind, words }: RecordedCommand,
-    ) -> Option<Effect> {
+    ) -> Option<&Code> {
         let named = words.get(1);
         match kind.handling {
-            Handling::RunsStoredScript => self.body(named).map(|code| code.effect),
+            Handling::RunsStoredScript => self.body(named),
             Handling::RunsFunction => {
                 let mut loaded = self
                     .libraries
@@ -231,16 +241,19 @@ impl Scripts {
                     memmem::find_iter(text, named)
                         .any(|at| is_quote(at.checked_sub(1)) && is_quote(Some(at + named.len())))
                 };
-                loaded.find(registers).map(|library| library.code.effect)
+                loaded.find(registers).map(|library| &library.code)
             }
-            _ => {
-                let found = self
-                    .digests
-                    .get(&hash(named))
-                    .and_then(|digest| self.bodies.get(digest));
-                Some(found.map_or_else(|| effect_of_text(named), |code| code.effect))
-            }
+            _ => self.bodies.get(self.digests.get(&hash(named))?),
         }
+    }
+
+    /// The digests that the recording runs and has no text for.
+    pub fn missing(&self) -> BTreeSet<Vec<u8>> {
+        let missing = self
+            .called
+            .iter()
+            .filter(|digest| !self.bodies.contains_key(*digest));
+        missing.cloned().collect()
     }
 
     /// The scripts that the recording runs by their digests.

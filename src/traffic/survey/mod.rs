@@ -9,21 +9,23 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use foldhash::HashMap;
-use remarks::{choose_untimed_clock, describe_reading};
+use remarks::{choose_untimed_clock, describe_reading, describe_script_search};
 use tally::{Announce, RecordingTally};
 pub use tally::{CommandPosition, MAX_CLIENTS};
 
+use super::cache_aside::{CacheAside, CacheAsideStudy};
 use super::error::RecordingError;
 use super::horizon::Horizon;
 use super::kinds::CommandKinds;
-use super::note::KeyContents;
+use super::note::{KeyContents, SampledKey};
 use super::patterns::Patterns;
 use super::read::{FileFacts, RecordingReader};
+use super::script_search;
 use super::sift::{EARLIEST_REAL_DATE, Permissions, Scripts, Sifter, Visitor};
 use super::tape::Tape;
 use crate::error::Result;
 use crate::plan::{GroupPlan, Load, Replay, Span, Target};
-use crate::results::replay::SkipReason;
+use crate::results::replay::{RecordedServer, SkipReason};
 use crate::system::lock;
 use crate::system::source::{self, Pipes};
 use crate::workload::commands::{Handling, Lifetimes};
@@ -39,6 +41,8 @@ pub struct SurveySettings {
     permissions: Permissions,
     /// The libraries of functions that the plan loads.
     functions: Vec<String>,
+    /// Where to look for the scripts that the recording lacks.
+    script_places: Vec<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -54,6 +58,10 @@ pub struct Survey {
     /// What `record` found in some keys, by [`key_id`](super::note::key_id). The value is `None` for a key that did
     /// not exist.
     pub noted: HashMap<u64, Option<KeyContents>>,
+    /// The size of the recorded server, if `record` noted it.
+    pub server: Option<RecordedServer>,
+    /// The keys that `record` drew from all those of the server.
+    pub sampled_keys: Vec<SampledKey>,
     pub databases: BTreeSet<u32>,
     /// The number of different clients, or `None` if the format does not name clients.
     pub clients: Option<u64>,
@@ -74,6 +82,7 @@ pub struct Survey {
     /// The operations themselves, if the recording is short enough to keep in memory.
     tape: Option<Tape>,
     lifetimes: OnceLock<Lifetimes>,
+    cache_aside: OnceLock<CacheAside>,
 }
 
 /// The result of reading the files once.
@@ -159,6 +168,7 @@ impl Recordings {
                 is_sealed: replay.sends_all && group.target.is_private(),
             },
             functions: group.prepare.functions().to_vec(),
+            script_places: replay.scripts.clone(),
         };
         let is_sufficient = |survey: &&Arc<Survey>| {
             survey.settings == settings
@@ -192,6 +202,15 @@ impl Survey {
         recordings: &Recordings,
     ) -> Result<Survey, RecordingError> {
         let mut reading = SurveyReading::of(open, &settings, horizon, None, recordings.announce)?;
+        let mut script_note = None;
+        if !settings.script_places.is_empty() {
+            let scripts = &mut reading.tally.scripts;
+            let found = script_search::find(&settings.script_places, scripts.missing())?;
+            for body in &found {
+                scripts.keep_body(body);
+            }
+            script_note = Some(describe_script_search(found.len(), &scripts.missing()));
+        }
         // A script's text may come later than its runs, and so may the proof that an empty transaction was really empty.
         let has_misjudged = reading.logs_transactions_in_order && reading.late_transactions > 0;
         if reading.tally.scripts.has_runs || has_misjudged {
@@ -237,6 +256,7 @@ impl Survey {
             _ => (length, tally.operations),
         };
         let mut notes = describe_reading(&files, &facts, &reader, late_transactions);
+        notes.extend(script_note);
         let untimed_clock =
             earliest_untimed_date.map(|date| choose_untimed_clock(date, &mut notes));
         tally.counts.resize(kinds.all.len(), [0; 3]);
@@ -252,6 +272,8 @@ impl Survey {
             patterns: Patterns::of(&tally.sample),
             scripts,
             noted: tally.noted,
+            server: tally.server,
+            sampled_keys: tally.sampled_keys,
             databases: tally.databases,
             clients: facts
                 .iter()
@@ -266,6 +288,7 @@ impl Survey {
             untimed_clock: untimed_clock.unwrap_or(EARLIEST_REAL_DATE),
             logs_transactions_in_order,
             lifetimes: OnceLock::new(),
+            cache_aside: OnceLock::new(),
             tape: (is_whole && is_short).then(Tape::default),
         })
     }
@@ -299,6 +322,18 @@ impl Survey {
         Ok((sifter.sift(&mut reader, visitor)?, sifter.kinds))
     }
 
+    /// Where the recorded application stores a key after missing it. Finding that out takes a reading of its own.
+    pub fn cache_aside(&self) -> &CacheAside {
+        self.cache_aside.get_or_init(|| {
+            let mut study = CacheAsideStudy::new(&self.patterns, &self.noted, self.horizon);
+            if CacheAsideStudy::is_needed_for(&self.kinds) {
+                // A file that can no longer be read is reported when it is replayed.
+                let _ = self.play(&mut study);
+            }
+            study.finish()
+        })
+    }
+
     /// Whether the survey reached the end of the recording.
     pub fn is_whole(&self) -> bool {
         self.horizon == Horizon::WHOLE
@@ -318,21 +353,27 @@ impl Survey {
         target.layout.is_partitioned() || self.clients > Some(load.connections.into())
     }
 
-    /// The number of operations that fall due in one round through the recording, with this target and load.
-    pub fn operations_due(&self, target: &Target, load: &Load) -> u64 {
-        if !self.shares_connections(target, load) {
-            return self.operations;
+    /// The number of operations that fall due in one round through the recording, when this group replays it.
+    pub fn operations_due(&self, group: &GroupPlan) -> u64 {
+        let refills = group.replay().is_some_and(|replay| replay.refills);
+        let operations = self.operations.saturating_sub(if refills {
+            self.cache_aside().recorded_refills
+        } else {
+            0
+        });
+        if !self.shares_connections(&group.target, &group.load) {
+            return operations;
         }
         let kinds = self.kinds.all.iter().zip(&self.counts);
         let watches = kinds.filter(|(kind, _)| kind.handling == Handling::Watch);
         let skipped: u64 = watches
             .map(|(_, counts)| counts[CommandPosition::First as usize])
             .sum();
-        self.operations - skipped
+        operations.saturating_sub(skipped)
     }
 
     /// The operations that fall due in a second at the recorded speed.
-    pub fn rate(&self, target: &Target, load: &Load) -> Option<f64> {
-        Some(self.rate? * self.operations_due(target, load) as f64 / self.operations as f64)
+    pub fn rate(&self, group: &GroupPlan) -> Option<f64> {
+        Some(self.rate? * self.operations_due(group) as f64 / self.operations as f64)
     }
 }

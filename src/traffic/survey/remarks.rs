@@ -1,6 +1,9 @@
 //! What the user is told about the ways in which a replay departs from its files.
 
+use std::collections::BTreeSet;
+
 use crate::plan::Span;
+use crate::plan::setting::SCRIPT;
 use crate::plan::units::plural;
 use crate::system::clock::Clock;
 use crate::traffic::read::{FileFacts, LONGEST_SILENCE, RecordingReader};
@@ -26,6 +29,21 @@ pub fn choose_untimed_clock(earliest_date: Span, notes: &mut Vec<String>) -> Spa
          With aof-timestamp-enabled, a server writes the true times."
     ));
     clock
+}
+
+/// Says how many scripts a search of the user's sources found, and which it did not.
+pub fn describe_script_search(found: usize, missing: &BTreeSet<Vec<u8>>) -> String {
+    let all = plural((found + missing.len()) as u64, "script");
+    match missing.first() {
+        None if found == 0 => {
+            format!("The recording has the text of all its scripts, so {SCRIPT} added none.")
+        }
+        None => format!("{SCRIPT} had the text of the {all} that the recording lacks."),
+        Some(digest) => format!(
+            "{SCRIPT} had the text of {found} of the {all} that the recording lacks. One that it has not is {:.40}.",
+            digest.escape_ascii().to_string()
+        ),
+    }
 }
 
 /// Returns a sentence for each liberty that was taken in reading the files with these names.

@@ -6,10 +6,10 @@ use foldhash::{HashMap, HashSet};
 
 use crate::plan::Span;
 use crate::protocol::parse_number;
-use crate::results::replay::SkipReason;
+use crate::results::replay::{RecordedServer, SkipReason};
 use crate::traffic::horizon::Horizon;
 use crate::traffic::kinds::RecordedCommand;
-use crate::traffic::note::{KeyContents, Note, key_id};
+use crate::traffic::note::{KeyContents, Note, SampledKey, key_id};
 use crate::traffic::patterns::KeySample;
 use crate::traffic::read::{FileFacts, RecordedWords};
 use crate::traffic::sift::{Envelope, Form, Scripts, Visitor};
@@ -72,6 +72,8 @@ pub struct RecordingTally {
     latest_database: Option<u32>,
     pub scripts: Scripts,
     pub noted: HashMap<u64, Option<KeyContents>>,
+    pub server: Option<RecordedServer>,
+    pub sampled_keys: Vec<SampledKey>,
     /// The title of the first command that was skipped, and the reason.
     pub first_skipped: Option<(String, SkipReason)>,
 }
@@ -94,6 +96,8 @@ impl RecordingTally {
             latest_database: None,
             scripts: Scripts::default(),
             noted: HashMap::default(),
+            server: None,
+            sampled_keys: Vec::new(),
             first_skipped: None,
         }
     }
@@ -193,6 +197,18 @@ impl Visitor for RecordingTally {
         match Note::read(words) {
             Some(Note::Script(body)) => drop(self.scripts.keep_body(body)),
             Some(Note::Library(code)) => self.scripts.keep_noted_library(code),
+            // Of several recordings, the largest server counts.
+            Some(Note::Server(server))
+                if self
+                    .server
+                    .as_ref()
+                    .is_none_or(|kept| kept.memory_bytes < server.memory_bytes) =>
+            {
+                self.server = Some(server)
+            }
+            Some(Note::Sample(sampled)) if self.sampled_keys.len() < MAX_NOTED_KEYS => {
+                self.sampled_keys.push(sampled)
+            }
             Some(Note::Key {
                 database,
                 key,

@@ -9,8 +9,8 @@ use std::sync::{LazyLock, OnceLock};
 
 pub use syntax::{KeyUse, WordRole};
 use syntax::{LiteralWords, Syntax};
-pub use table::{CommandRow, Effect, Handling, Property};
-use table::{FOREIGN_EFFECTS, Keys, MODULES, Miss, SETTINGS_THAT_LEAD_OUTSIDE, TABLE};
+pub use table::{CommandRow, Effect, Handling, Leeway, Property};
+use table::{FOREIGN_EFFECTS, Keys, LEEWAYS, MODULES, Miss, SETTINGS_THAT_LEAD_OUTSIDE, TABLE};
 pub use ttl::{Lifetimes, Ttl};
 
 use crate::plan::{DataType, Span};
@@ -232,6 +232,18 @@ pub fn effect(name: &str, words: LiteralWords) -> Effect {
             Effect::ReachesOut
         }
         _ => info.effect,
+    }
+}
+
+/// How two servers may differ in their replies to the command with this lower-case name.
+pub fn leeway(name: &str) -> Leeway {
+    let listed = LEEWAYS
+        .iter()
+        .find(|(names, _)| names.split_whitespace().any(|listed| listed == name));
+    match (listed, find(name, &[])) {
+        (Some(&(_, leeway)), _) => leeway,
+        (None, Some(info)) if info.access == Access::Local => Leeway::Any,
+        (None, _) => Leeway::None,
     }
 }
 

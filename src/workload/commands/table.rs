@@ -115,6 +115,10 @@ pub enum Property {
     },
     /// The first value that the command writes becomes the whole string of its first key.
     StoresString,
+    /// The command returns the string of each of its keys, and leaves them in place.
+    LooksUpStrings,
+    /// The command does nothing but give its key a time to live.
+    GivesTtl,
     /// The command derives a new value from the old one, so verification cannot predict that value.
     EditsInPlace,
     Appends,
@@ -215,8 +219,9 @@ const SCAN_WITHIN: &str = "key count [ MATCH name | COUNT count | NOVALUES | NOS
 
 #[rustfmt::skip]
 pub const TABLE: &[CommandRow] = &[
-    row(Read,  Type(String),    FIRST,              Empty,          "get digest", "key"),
-    row(Read,  Prefers(String), ALL,                NullPerWord(1), "mget", "{ key }"),
+    row(Read,  Type(String),    FIRST,              Empty,          "get", "key").with(&[LooksUpStrings]),
+    row(Read,  Type(String),    FIRST,              Empty,          "digest", "key"),
+    row(Read,  Prefers(String), ALL,                NullPerWord(1), "mget", "{ key }").with(&[LooksUpStrings]),
     row(Read,  Type(String),    FIRST,              Hidden,         "strlen getrange substr bitcount", "key { offset_bound } [ BYTE | BIT ]"),
     row(Read,  Type(String),    FIRST,              Hidden,         "bitpos", "key count { offset_bound } [ BYTE | BIT ]"),
     row(Read,  Type(String),    FIRST,              Hidden,         "getbit", "key offset"),
@@ -224,7 +229,7 @@ pub const TABLE: &[CommandRow] = &[
     row(Read,  Type(String),    Keys::FirstTwo,     Hidden,         "lcs", "key key [ LEN | IDX | MINMATCHLEN count | WITHMATCHLEN ]"),
     row(Write, Type(String),    FIRST,              EmptyWithGet,   "set",
         "NX,XX,GET,IFEQ,IFNE,IFDEQ,IFDNE? key value [ NX | XX | GET | IFEQ value | IFNE value | IFDEQ value | IFDNE value | @expiry ] ; replaced value [ @expiry ]").with(&[WritesValue(2), StoresString]),
-    row(Write, Type(String),    FIRST,              Empty,          "getex", "key [ @expiry ]").with(&[TakesOnlyKey]),
+    row(Write, Type(String),    FIRST,              Empty,          "getex", "key [ @expiry ]").with(&[TakesOnlyKey, LooksUpStrings]),
     row(Write, Type(String),    FIRST,              Empty,          "getdel", "key [ @expiry ]").with(&[TakesOnlyKey, Deletes]),
     row(Write, Type(String),    FIRST,              Empty,          "getset", "key value").with(&[WritesValue(2), StoresString]),
     row(Write, Type(String),    FIRST,              Hidden,         "setex", "replaced ttl value").with(&[WritesValue(3), StoresString]),
@@ -397,8 +402,8 @@ pub const TABLE: &[CommandRow] = &[
     row(Script, Any, Keys::CountedAt(2), Hidden, "eval", "value N{ key }").handled_as(Handling::RunsScript),
     row(Script, Any, Keys::CountedAt(2), Hidden, "evalsha", "value N{ key }").handled_as(Handling::RunsStoredScript),
     row(Script, Any, Keys::CountedAt(2), Hidden, "fcall", "value N{ key }").handled_as(Handling::RunsFunction),
-    row(Write,  Any, FIRST,              Hidden, "expire", "key ttl [ NX | XX | GT | LT ]"),
-    row(Write,  Any, FIRST,              Hidden, "pexpire", "key ttl_ms [ NX | XX | GT | LT ]"),
+    row(Write,  Any, FIRST,              Hidden, "expire", "key ttl [ NX | XX | GT | LT ]").with(&[GivesTtl]),
+    row(Write,  Any, FIRST,              Hidden, "pexpire", "key ttl_ms [ NX | XX | GT | LT ]").with(&[GivesTtl]),
     row(Write,  Any, FIRST,              Hidden, "expireat", "key date [ NX | XX | GT | LT ]"),
     row(Write,  Any, FIRST,              Hidden, "pexpireat", "key date_ms [ NX | XX | GT | LT ]"),
     row(Write,  Any, FIRST,              Hidden, "persist", "key count").with(&[TakesOnlyKey]),
@@ -475,6 +480,33 @@ pub const FOREIGN_EFFECTS: [(&str, Effect); 4] = [
     ("ft.search ft.aggregate ft.hybrid ft.cursor ft.create ft.alter ft.info ft._list ft.explain ft.explaincli ft.profile \
       ft.spellcheck ft.tagvals ft.sugadd ft.sugget ft.sugdel ft.suglen ft.aliasadd ft.aliasupdate ft.aliasdel \
       ft.synupdate ft.syndump ft.dictadd ft.dictdel ft.dictdump", Ordinary),
+];
+
+/// How two servers that hold the same data may differ in their replies to a command.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Leeway {
+    None,
+    /// The elements come in any order.
+    Order,
+    /// The pairs of a field and its value come in any order.
+    OrderOfPairs,
+    /// The reply holds times that depend on the clock.
+    Times,
+    /// The server chooses the elements at random, or by the clock.
+    Choice,
+    /// The reply is about the server's own workings.
+    Any,
+}
+
+/// The leeway of each command that has some. That of a command which touches no data is always `Any`.
+#[rustfmt::skip]
+pub const LEEWAYS: [(&str, Leeway); 5] = [
+    ("smembers sinter sunion sdiff keys hkeys hvals geosearch georadius georadius_ro georadiusbymember georadiusbymember_ro", Leeway::Order),
+    ("hgetall", Leeway::OrderOfPairs),
+    ("ttl pttl expiretime pexpiretime httl hpttl hexpiretime hpexpiretime", Leeway::Times),
+    ("spop srandmember hrandfield zrandmember vrandmember randomkey xclaim xautoclaim", Leeway::Choice),
+    ("scan sscan hscan zscan clusterscan dump object memory xinfo xpending vsim vlinks vinfo arinfo lolwut time function \
+      publish spublish", Leeway::Any),
 ];
 
 /// A server's settings that name another server, an address of its own, or a file that it writes.

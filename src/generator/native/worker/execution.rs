@@ -43,6 +43,7 @@ pub struct Execution {
     /// The time spent in pauses, which is no part of the latency.
     pub paused: Span,
     pub recorded: Option<Box<RecordedOperation>>,
+    pub refill: Refill,
     pub hits: u64,
     pub misses: u64,
     pub error: Option<StepError>,
@@ -55,6 +56,17 @@ pub struct Execution {
 pub struct RecordedOperation {
     pub commands: Vec<Encoded>,
     pub bytes: Vec<u8>,
+}
+
+/// How far a replay's lookup has come in storing again the keys that it missed.
+#[derive(Debug, Default)]
+pub enum Refill {
+    #[default]
+    None,
+    /// The lookup has missed, and these stores are to follow.
+    Due(Box<RecordedOperation>),
+    /// The stores have taken the place of the lookup in `recorded`.
+    Begun,
 }
 
 /// The first thing that went wrong among steps sent together.
@@ -71,6 +83,7 @@ pub struct StepError {
 #[derive(Debug)]
 pub enum Next {
     Continue,
+    Refill,
     Succeed,
     StartOver,
     Fail(StepError),
@@ -175,6 +188,7 @@ impl Execution {
         }
         self.was_aborted |= command.is_exec && reply.kind == Kind::Null;
         let lookup = match &self.recorded {
+            _ if matches!(self.refill, Refill::Begun) => Lookup::None,
             Some(recorded) if recorded.commands[0].asked > 0 => {
                 Lookup::Each(recorded.commands[0].asked.into())
             }
@@ -184,6 +198,26 @@ impl Execution {
         self.hits += hits;
         self.misses += misses;
         true
+    }
+
+    /// The recorded lookup and its bytes, if its keys are to be stored again when they miss.
+    pub fn refilling_lookup(&self) -> Option<(&Encoded, &[u8])> {
+        let recorded = self.recorded.as_ref()?;
+        recorded.commands[0]
+            .refills
+            .then(|| (&recorded.commands[0], &recorded.bytes[..]))
+    }
+
+    /// Makes the stores that are due the next steps, and counts the whole in their row. Returns the first of them with its
+    /// bytes.
+    pub fn begin_refill(&mut self) -> Option<(&Encoded, &[u8])> {
+        let Refill::Due(stores) = std::mem::replace(&mut self.refill, Refill::Begun) else {
+            return None;
+        };
+        self.operation = stores.commands[0].operation.into();
+        self.attempts = 0;
+        let stores = self.recorded.insert(stores);
+        Some((&stores.commands[0], &stores.bytes))
     }
 
     pub fn save(&mut self, save: &Save, traits: &Traits, step: usize, value: &Value) {
@@ -219,6 +253,7 @@ impl Execution {
         match self.error.take() {
             Some(error) => Next::Fail(error),
             None if self.was_aborted && operation.retry_aborted => Next::StartOver,
+            None if matches!(self.refill, Refill::Due(_)) => Next::Refill,
             None if self.next_step < operation.steps.end => Next::Continue,
             None => Next::Succeed,
         }

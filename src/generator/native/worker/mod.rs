@@ -35,6 +35,7 @@ use crate::generator::load_threads::Turn;
 use crate::generator::meter::Meter;
 use crate::generator::{Assignment, Ending, GroupContext, Outcome, Pass, Slice};
 use crate::plan::Span;
+use crate::results::replay::ReplayResult;
 use crate::system::clock::Instant;
 use crate::workload::Outbox;
 
@@ -139,7 +140,13 @@ impl<S: Supply + ?Sized> Worker<S> {
             served_at: self.links.pools.served_at(),
             verifier: self.receiver_state.take_verifier(),
             jobs: self.meter.take_jobs(),
-            replay: self.supply.take_result(&self.links),
+            replay: self
+                .supply
+                .take_result(&self.links)
+                .map(|replay| ReplayResult {
+                    refills: self.receiver_state.refills,
+                    ..replay
+                }),
             longest_pause: self.timers.pauses().longest(),
             reply_waits: self.timers.take_tick_waits(),
             ..self.pass.outcome()

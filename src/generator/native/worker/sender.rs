@@ -2,7 +2,7 @@
 //!
 //! Commands are encoded only when the socket can take them, so that their time of sending is true.
 
-use super::execution::Execution;
+use super::execution::{Execution, Refill};
 use super::links::{Connection, Links, State, TlsSession};
 use super::pass::PassControl;
 
@@ -129,7 +129,9 @@ impl<'a> Sender<'a> {
             .retries
             .pop_front_if(|_| self.links.connections[id].window.room() > 0)
         {
-            self.meter.recorder.retries += 1;
+            // A refill that comes here from a replica is sent for the first time.
+            let is_new = matches!(execution.refill, Refill::Begun) && execution.attempts == 0;
+            self.meter.recorder.retries += u64::from(!is_new);
             self.links.occupy(id, 1, Lateness::default(), self.now);
             self.send_steps(execution);
         }

@@ -8,7 +8,7 @@ use crate::report::document::{Facts, ReportSection, ReportTable, Text, Tone};
 use crate::report::figures::{self, or_unknown, plural};
 use crate::results::answers::{Difference, Figure, Verdict};
 use crate::results::labels::SIDE;
-use crate::results::{Comparison, ResultFile, Run};
+use crate::results::{Code, Comparison, ResultFile, Run};
 
 /// Groups the rows by their pair of baseline and candidate.
 pub fn by_pair(all: &[Comparison]) -> Vec<Vec<&Comparison>> {
@@ -151,7 +151,19 @@ fn verdict(rows: &[&Comparison], names: &SideNames, result: &ResultFile) -> Text
     tone.of(test
         + &sentence::of_drill(rows, baseline, candidate)
         + &sentence::of(rows, baseline, candidate)
-        + &commands::sentences(&of_commands))
+        + &commands::sentences(&of_commands)
+        + withheld_on_size(rows))
+}
+
+/// A sentence that says why the hit rate and the memory have no verdict. It is empty if they have one.
+fn withheld_on_size(rows: &[&Comparison]) -> &'static str {
+    match rows.iter().find_map(|row| row.withheld_because) {
+        Some(Code::SmallData) => {
+            " Hit rate and memory are not judged, as the data is far smaller than the recorded server's."
+        }
+        Some(_) => " Hit rate and memory are not judged, as no side reached its memory limit.",
+        None => "",
+    }
 }
 
 fn table(pair: &[&Comparison]) -> ReportTable {
@@ -182,10 +194,10 @@ fn table(pair: &[&Comparison]) -> ReportTable {
                 table.figure("95% interval", interval(row.low, row.high, ratio));
             }
         }
-        let verdict = if row.withheld {
-            "unequal work"
-        } else {
-            row.verdict.name()
+        let verdict = match row.withheld_because {
+            Some(_) => "withheld",
+            None if row.withheld => "unequal work",
+            None => row.verdict.name(),
         };
         table.words("verdict", verdict_tone(row.verdict).of(verdict));
     }

@@ -1,5 +1,6 @@
 //! What sweeps, comparisons, searches and explanations concluded.
 
+mod check;
 mod commands;
 pub mod comparison;
 pub mod explanation;
@@ -9,13 +10,15 @@ pub mod side_names;
 pub mod suite;
 pub mod sweep;
 
-use super::{LatencyColumns, failures, run, shared_setup, with_cause};
+use self::side_names::SideNames;
+use super::{LatencyColumns, distinct, failures, run, shared_setup, snapshot, with_cause};
 use crate::plan::setting::BUDGET;
 use crate::plan::units::grouped;
 use crate::report::document::{Block, ColumnKind, Facts, ReportSection, ReportTable, Text, Tone};
 use crate::report::figures::{self, UNKNOWN, plural};
 use crate::results::answers::{GroupFigures, Stop, Verdict};
-use crate::results::labels::AGAINST;
+use crate::results::check::Check;
+use crate::results::labels::{AGAINST, SIDE};
 use crate::results::{Comparison, Explanation, ResultFile, Run, Status, Sweep};
 
 /// The answer that one kind of experiment gave.
@@ -26,6 +29,7 @@ pub enum ExperimentAnswer<'a> {
     /// The searches are those of `ResultFile::searches`.
     Searches,
     Explanation(&'a Explanation),
+    Check(&'a Check),
 }
 
 /// Each answer that the result holds, with its description.
@@ -39,22 +43,35 @@ pub fn sections(result: &ResultFile) -> Vec<(ExperimentAnswer<'_>, ReportSection
             .explanation
             .as_ref()
             .map(ExperimentAnswer::Explanation),
+        result.check.as_ref().map(ExperimentAnswer::Check),
     ];
+    let sides = distinct(
+        result
+            .runs
+            .iter()
+            .filter_map(|run| Some(run.labels.get(SIDE)?.as_str())),
+    );
+    let names = SideNames::among(&sides);
     let describe = |answer| {
         let mut section = match answer {
             ExperimentAnswer::Comparisons(_) if result.is_suite() => suite::describe(result),
             ExperimentAnswer::Comparisons(_) => comparison::describe(result),
             ExperimentAnswer::Sweep(found) => sweep::describe(found),
             ExperimentAnswer::Searches => search::describe(result),
+            ExperimentAnswer::Check(found) => check::describe(result, found, &names),
             ExperimentAnswer::Explanation(found) => explanation::describe(found),
         };
         if matches!(answer, ExperimentAnswer::Comparisons(_)) {
             section.verdicts.extend(comparison::gates(result));
         }
+        section.verdicts.extend(snapshot::refusals(&result.runs));
         section.verdicts.extend(unfinished(&result.runs));
+
+        snapshot::add(&mut section, &result.runs, &|side| names.short(side).into());
         let mut shared = shared_setup::facts(&relevant_runs(result));
         add_method(&mut shared, result);
-        if !shared.0.is_empty() {
+        // A check has no load to describe.
+        if !shared.0.is_empty() && result.check.is_none() {
             section.blocks.insert(0, Block::Facts(shared));
         }
         (answer, section)
@@ -138,12 +155,13 @@ fn add_method(facts: &mut Facts, result: &ResultFile) {
     }
 }
 
-/// Whether the result holds the answer of a sweep, a comparison, a search or an explanation.
+/// Whether the result holds the answer of a sweep, a comparison, a search, an explanation or a check.
 pub fn is_experiment(result: &ResultFile) -> bool {
     !result.comparisons.is_empty()
         || result.sweep.is_some()
         || result.search.is_some()
         || result.explanation.is_some()
+        || result.check.is_some()
 }
 
 /// Stresses the first sentence, which is the answer. The others qualify it.

@@ -19,7 +19,7 @@ impl SideNames {
         ))
     }
 
-    fn among(names: &[&str]) -> SideNames {
+    pub fn among(names: &[&str]) -> SideNames {
         if names
             .iter()
             .all(|name| name.chars().count() <= SHORT_ENOUGH)

@@ -185,6 +185,15 @@ impl Connection {
             .is_some_and(|execution| execution.is_waiting)
     }
 
+    /// Whether the next reply must show which of several keys a replay's lookup has missed.
+    pub fn awaits_several_lookups(&self) -> bool {
+        let lookup = self
+            .executions
+            .front()
+            .and_then(Execution::refilling_lookup);
+        lookup.is_some_and(|(lookup, _)| lookup.asked > 1)
+    }
+
     pub fn pause(&mut self, mut execution: Execution, time: Span, now: Instant) {
         execution.paused = execution.paused + time;
         self.paused

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use deliveries::{DeliveryTracker, Notification};
 
-use super::execution::{Execution, Next};
+use super::execution::{Execution, Next, RecordedOperation, Refill};
 use super::links::{Awaited, Links};
 use super::pass::PassControl;
 use super::reader::{Decode, Received, Successes};
@@ -20,6 +20,7 @@ use crate::results::dataset::Neighbours;
 use crate::system::clock::Instant;
 use crate::target::handshake::Refusal;
 use crate::target::tls;
+use crate::traffic::Player;
 use crate::workload::timestamp::Timestamp;
 use crate::workload::verify::Verifier;
 
@@ -28,6 +29,8 @@ use crate::workload::verify::Verifier;
 pub struct ReceiverState {
     verifier: Verifier,
     deliveries: DeliveryTracker,
+    /// How many keys a replay has stored again in this pass.
+    pub refills: u64,
     /// Space to decrypt into.
     plaintext: Vec<u8>,
     /// Whether memcached's NOT_STORED is a success.
@@ -44,6 +47,7 @@ impl ReceiverState {
 
     pub fn begin_pass(&mut self) {
         self.deliveries = DeliveryTracker::default();
+        self.refills = 0;
     }
 
     pub fn take_verifier(&mut self) -> Verifier {
@@ -231,7 +235,10 @@ impl<'a> Receiver<'a> {
         let is_subscriber = self.links.settings.is_subscriber;
         let awaited = connection.awaited();
         let decode = match awaited {
-            Some(Awaited::Step { command, .. }) if program.commands[command].needs_value() => {
+            Some(Awaited::Step { command, .. })
+                if program.commands[command].needs_value()
+                    || connection.awaits_several_lookups() =>
+            {
                 Decode::AsResp2
             }
             _ if is_subscriber || self.links.settings.decodes_all_replies => Decode::AsSent,
@@ -385,6 +392,16 @@ impl<'a> Receiver<'a> {
             }
             return;
         }
+        if execution.misses > 0
+            && let Some((lookup, request)) = execution.refilling_lookup()
+            && let Some(refills) = context.player.as_ref().and_then(Player::refills)
+        {
+            let (commands, bytes) = refills.encode(lookup, request, &received.value);
+            self.state.refills += commands.len() as u64;
+            if !commands.is_empty() {
+                execution.refill = Refill::Due(Box::new(RecordedOperation { commands, bytes }));
+            }
+        }
         if command.times_delivery {
             let pass = self.pass.current();
             let was_waiting = std::mem::take(&mut execution.is_waiting);
@@ -484,8 +501,23 @@ impl<'a> Receiver<'a> {
         let node = connection.node;
         let was_aborted = execution.was_aborted;
         let unread = execution.unread;
-        match execution.next(program) {
-            Next::Continue => {
+        let next = match execution.next(program) {
+            // A lookup that went to a replica is refilled on the primary.
+            Next::Refill => match execution
+                .begin_refill()
+                .map(|(store, bytes)| self.links.route_recorded(store, bytes))
+            {
+                Some(primary) if primary != node => {
+                    self.links.retry(execution, primary);
+                    return self.links.release(id, 1, unread, now);
+                }
+                _ => Next::Continue,
+            },
+            next => next,
+        };
+        let connection = &mut self.links.connections[id];
+        match next {
+            Next::Continue | Next::Refill => {
                 execution.ready_at = self.links.settings.is_paced.then_some(now);
                 connection.continuing.push_back(execution);
                 self.links.connections.want_write(id);

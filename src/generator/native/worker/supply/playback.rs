@@ -405,6 +405,9 @@ impl Playback {
             patterns: Vec::new(),
             replaced_scripts: self.replaced_scripts,
             digest: Some(player.survey().digest()),
+            // The receiver counts the refills.
+            refills: 0,
+            recorded_server: player.survey().server.clone(),
         }
     }
 }

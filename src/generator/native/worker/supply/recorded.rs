@@ -157,8 +157,9 @@ impl Supply for Recorded {
                 count: 1,
                 due: settings.is_paced.then(|| pass.current().start + first.due),
             };
-            // In a cluster any operation may be redirected, and only an execution keeps the bytes for that.
-            if first.steps > 1 || first.asked > 0 || settings.is_cluster {
+            // In a cluster any operation may be redirected, and a lookup may need its keys for a refill. Only an execution
+            // keeps the bytes for that.
+            if first.steps > 1 || first.asked > 0 || first.refills || settings.is_cluster {
                 let batch = sender.admit(operation, tickets);
                 let mut execution = Execution::new(&sender.links.context.program, batch, now);
                 execution.recorded = queues.take_operation(id).map(Box::new);

@@ -94,6 +94,7 @@ impl RecordedQueues {
                 command.database,
                 command.due,
                 command.asked,
+                command.refills,
             )
         };
         let first = likeness(&waiting[0].0);
