@@ -173,6 +173,14 @@ pub mod internals {
         pub mod audit {
             pub use crate::results::audit::{AuditResult, Interruption, Loss, Recovery};
         }
+        pub mod check {
+            pub use crate::results::check::{
+                BigKey, Candidate, Check, Finding, FindingKind, HotKey, Shard,
+            };
+        }
+        pub mod snapshot {
+            pub use crate::results::snapshot::{LeftOut, PatternSize, SnapshotResult};
+        }
         pub mod deliveries {
             pub use crate::results::deliveries::{Deliveries, PubSub, QueueInterval, QueueResult};
         }
@@ -183,7 +191,7 @@ pub mod internals {
             };
         }
         pub mod replay {
-            pub use crate::results::replay::{ReplayResult, SkipReason, Skipped};
+            pub use crate::results::replay::{RecordedServer, ReplayResult, SkipReason, Skipped};
         }
         pub mod saved {
             pub use crate::results::saved::SavedPlan;

@@ -394,6 +394,10 @@ fn short_list(measured: Measured) -> Option<String> {
 }
 
 fn evictions(run: &Run) -> Option<String> {
+    // A limit on real data is the test.
+    if run.snapshot.is_some() && run.plan.target.is_private() {
+        return None;
+    }
     let evicted = run.server.as_ref()?.evictions.filter(|&count| count > 0)?;
     Some(format!(
         "The server evicted {} keys. Unless that is the test, lower {KEYSPACE} or {VALUE_SIZE}, or give it more memory.",

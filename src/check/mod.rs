@@ -19,7 +19,7 @@ use self::side::{PreparedSide, Side};
 use crate::engine::Inputs;
 use crate::error::{Error, Result, failed, usage};
 
-use crate::plan::setting::{FLUSH, REPLAY, SPAWN};
+use crate::plan::setting::{REPLAY, SPAWN};
 use crate::plan::{Group, Plan, Protocol};
 use crate::results::check::Check;
 use crate::results::progress::announce;
@@ -60,11 +60,6 @@ fn validate(sides: &[(String, Plan)]) -> Result<()> {
                 .into()
         } else if sides[..index].iter().any(is_same_server) {
             format!("two sides are the same server; give each its own, as with {SPAWN}")
-        } else if !plan.target.is_private() && !plan.flushes() {
-            format!(
-                "the sides must begin with the same data; add {FLUSH} to empty {}, or use {SPAWN}",
-                plan.target.describe()
-            )
         } else {
             continue;
         };
@@ -134,6 +129,15 @@ fn compare(
         check.shards.extend(side.shards());
     }
     check.hottest_keys = keys.hottest();
+    for side in prepared
+        .iter()
+        .filter(|side| !side.plan().target.is_private() && !side.plan().flushes())
+    {
+        check.notes.push(format!(
+            "{} began with whatever it held, as it was not flushed.",
+            side.name
+        ));
+    }
     check.notes.extend(baseline.survey().notes.iter().cloned());
     (check.candidates, check.findings) = findings.finish();
     Ok((check, sides.iter().map(|side| side.ledger).collect()))

@@ -348,6 +348,18 @@ impl Meter {
         self.latest_service_time = Some(service_time);
     }
 
+    /// Counts the hits and the misses of an operation that goes on in another row.
+    pub fn found(&mut self, batch: Batch, (hits, misses): (u64, u64)) {
+        let count = |tally: &mut Tally| {
+            tally.hits += hits;
+            tally.misses += misses;
+        };
+        count(self.tally(batch.operation));
+        if let Some(tally) = self.stream_tally(batch.operation, batch.ticket) {
+            count(tally);
+        }
+    }
+
     /// Counts one operation as an error, and as one of `node` if a node is to blame.
     pub fn failed(&mut self, node: Option<usize>, attempt: Attempt, kind: &ErrorKind, text: &[u8]) {
         self.count_unsuccessful(attempt);

@@ -21,6 +21,9 @@ use crate::workload::commands::{Needs, WordRole};
 const SAMPLE_KEYS: usize = 1 << 17;
 /// A longer key is left out of the sample.
 const LONGEST_SAMPLED_KEY: usize = 256;
+/// A key is offered to the search for patterns once more for each this many bytes, up to a limit.
+const BYTES_OF_A_DRAW: u64 = 1 << 10;
+const MAX_DRAWS: u64 = 10_000;
 
 pub struct Export {
     pub(super) file: RdbFile,
@@ -299,8 +302,11 @@ impl Census {
             return Ok(());
         };
         *self.databases.entry(database).or_default() += 1;
-        if self.names.draws() {
-            self.names.add(&key.name, None);
+        // A large key counts as several, so that a pattern of a few large keys gets a row of its own.
+        for _ in 0..=(key.bytes / BYTES_OF_A_DRAW).min(MAX_DRAWS) {
+            if self.names.draws() {
+                self.names.add(&key.name, None);
+            }
         }
         if let Some(data_type) = key.data_type
             && key.name.len() <= LONGEST_SAMPLED_KEY

@@ -12,5 +12,6 @@ mod embedded;
 mod engine;
 mod experiments;
 mod layers;
+mod moves;
 mod parts;
 mod reports;

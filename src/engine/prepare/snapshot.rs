@@ -173,7 +173,11 @@ impl<'a> Preparation<'a> {
                 }
                 if self.plan().flushes() {
                     client.demand(&["FLUSHDB"])?;
-                } else if client.call(&["RANDOMKEY"])?.bytes().is_some() {
+                } else if client
+                    .call(&["RANDOMKEY"])?
+                    .bytes()
+                    .is_some_and(|key| !key.is_empty())
+                {
                     return Err(usage!(
                         "the spawned server found data of its own; give it --dir {{dir}} for an empty folder, or add {FLUSH} \
                          to delete that data"

@@ -42,7 +42,7 @@ pub fn headline(measured: Measured) -> ReportSection {
 /// The second half of the report: figures by command, stage and node, what went wrong, and what limited the run.
 pub fn details(measured: Measured) -> ReportSection {
     let mut section = ReportSection::new(super::title(measured));
-    snapshot::add(&mut section, measured.run, &str::to_owned);
+
     let groups = prefixed_groups(measured);
     let mut replayed = Facts::default();
     for (group, prefix) in &groups {
@@ -65,6 +65,7 @@ pub fn details(measured: Measured) -> ReportSection {
     }
     section.facts(incidents::facts(measured));
     section.facts(conclusions(measured));
+    snapshot::add(&mut section, measured.run, &str::to_owned);
     section
 }
 

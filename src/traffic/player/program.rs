@@ -60,10 +60,10 @@ pub fn add_replay(
             replayed.extend(STORE_COMMANDS.map(|name| ReplayedKind {
                 name: name.into(),
                 row: format!("{}+refill", kind.title),
-                // The row counts the misses of the lookup.
+
                 traits: Traits {
                     access: Access::Write,
-                    ..kind.traits.clone()
+                    ..Traits::default()
                 },
                 is_known: true,
                 in_transaction: false,

@@ -32,7 +32,7 @@ fn assert_reads_back(printed: &[Plan]) {
 }
 
 /// Between them, these move every field of a plan off its default. They go on naming the files.
-fn assorted() -> (Vec<Vec<Plan>>, [File; 3]) {
+fn assorted() -> (Vec<Vec<Plan>>, [File; 5]) {
     let script = File::new("a.lua", "return \"'''\\\\\" .. ARGV[1]\n");
     let library = File::new(
         "lib.lua",
@@ -44,6 +44,7 @@ fn assorted() -> (Vec<Vec<Plan>>, [File; 3]) {
          [[command]]\nsteps = ['SET a __timestamp__', {pause = '1ms'}, {send = 'MGET a', delivery = true, save = 'b', pick = [0, 0]}]\n\
          [[command]]\nsend = 'SCAN __reply:at__'\nsave = 'at'\npick = 0\ncarry = 0",
     );
+    let snapshot = File::new("a.rdb", "REDIS0009");
     let table = File::new("a.csv", "id,Full Name\n1,a\n2,b\n");
     let vectors = File::new("a.bvecs", [1, 0, 0, 0, 1].repeat(2));
     let neighbours = File::new("a.ivecs", [1, 0, 0, 0, 0, 0, 0, 0].repeat(2));
@@ -85,12 +86,14 @@ fn assorted() -> (Vec<Vec<Plan>>, [File; 3]) {
         "--listen sharded".into(),
         format!("--replay '{RECORDING}' --speed 2.5 --loop 3 --replay-all --prefill"),
         format!("--replay '{RECORDING}' --speed max -n 7"),
+        format!("--replay '{RECORDING}' --no-refill --script {script} --snapshot {snapshot} --snapshot-reader valkey-server --flush"),
+        format!("-t set,get --embedded --snapshot {snapshot} --rate 1k --scale 2.5"),
         "--listen invalidations --rate 10".into(),
         "--flush --require 'p99<1ms' --group '--name web -t get --db 1 --rate 5k' --group '--queue list -n 5'".into(),
         "-t get --warmup auto --title Sizing --expect short-run --expect client-bound".into(),
     ];
     let all = lines.iter().map(|flags: &String| plans(flags)).collect();
-    (all, [table, vectors, neighbours])
+    (all, [table, vectors, neighbours, script, snapshot])
 }
 
 #[test]

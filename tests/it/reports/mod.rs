@@ -7,6 +7,7 @@ mod hostile;
 mod live;
 mod reading;
 mod real;
+mod sample_check;
 mod samples;
 mod schema;
 mod terminal;

@@ -8,7 +8,7 @@ use respbench::internals::results::answers::*;
 use respbench::internals::results::audit::*;
 use respbench::internals::results::deliveries::{Deliveries, PubSub, QueueInterval, QueueResult};
 use respbench::internals::results::figures::*;
-use respbench::internals::results::replay::{ReplayResult, SkipReason, Skipped};
+use respbench::internals::results::replay::{RecordedServer, ReplayResult, SkipReason, Skipped};
 use respbench::internals::results::server::*;
 use respbench::internals::results::stage::Stage;
 use respbench::internals::results::{Code, Figures, Latencies, Ledger, ResultFile, Run, Warning};
@@ -365,6 +365,13 @@ pub fn replayed(text: &dyn Fn(&str) -> String) -> Run {
     run.total.replay = Some(ReplayResult {
         replaced_scripts: 0,
         digest: None,
+        refills: 40,
+        recorded_server: Some(RecordedServer {
+            memory_bytes: 1 << 20,
+            keys: 9,
+            maxmemory: 1 << 30,
+            maxmemory_policy: text("allkeys-lru"),
+        }),
         commands: 3002,
         skipped: 2,
         reasons: vec![Skipped {
@@ -569,5 +576,6 @@ pub fn of_each_kind(text: &dyn Fn(&str) -> String) -> Vec<(&'static str, ResultF
         ),
         ("search", search(text)),
         ("explanation", explanation(text)),
+        ("check", super::sample_check::check(text)),
     ]
 }

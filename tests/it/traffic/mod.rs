@@ -4,6 +4,7 @@ mod documented;
 mod fidelity;
 mod learn;
 mod record;
+mod refill;
 mod released;
 mod replay;
 mod scripts;
@@ -15,7 +16,7 @@ use std::path::Path;
 use crate::support::{Output, Redis, Respbench, respbench, wait_until};
 
 /// A MONITOR log. Each line is a time in milliseconds, a database, a client and a command as in a shell.
-fn log(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+pub fn log(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let mut text = String::from("OK\n");
     for line in lines {
         let words = shlex::split(line.as_ref()).unwrap();
@@ -38,7 +39,7 @@ fn log(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 }
 
 /// Records until `traffic` has sent this many commands.
-fn record(flags: &str, path: &Path, count: u32, traffic: impl FnOnce()) -> Output {
+pub fn record(flags: &str, path: &Path, count: u32, traffic: impl FnOnce()) -> Output {
     let running = respbench(&format!("record -n {count} {flags} -o"))
         .arg(path)
         .spawn();
@@ -49,7 +50,7 @@ fn record(flags: &str, path: &Path, count: u32, traffic: impl FnOnce()) -> Outpu
     running.wait().succeeds()
 }
 
-fn replay(recording: &str, flags: &str) -> Respbench {
+pub fn replay(recording: &str, flags: &str) -> Respbench {
     respbench("run --replay -")
         .stdin(recording)
         .line(flags)
@@ -57,7 +58,7 @@ fn replay(recording: &str, flags: &str) -> Respbench {
 }
 
 /// Every key of the first databases, with a digest of its value.
-fn data(redis: &Redis) -> BTreeMap<(u32, String), String> {
+pub fn data(redis: &Redis) -> BTreeMap<(u32, String), String> {
     let (mut client, mut data) = (redis.client(), BTreeMap::new());
     for database in 0..4 {
         client.run(&format!("SELECT {database}"));

@@ -2,6 +2,8 @@
 //!
 //! Plain operations need none, and stay in a [`Batch`].
 
+use std::mem::take;
+
 use super::reader::Received;
 use crate::generator::meter::{Attempt, Batch, Meter};
 use crate::plan::Span;
@@ -188,7 +190,6 @@ impl Execution {
         }
         self.was_aborted |= command.is_exec && reply.kind == Kind::Null;
         let lookup = match &self.recorded {
-            _ if matches!(self.refill, Refill::Begun) => Lookup::None,
             Some(recorded) if recorded.commands[0].asked > 0 => {
                 Lookup::Each(recorded.commands[0].asked.into())
             }
@@ -208,12 +209,16 @@ impl Execution {
             .then(|| (&recorded.commands[0], &recorded.bytes[..]))
     }
 
-    /// Makes the stores that are due the next steps, and counts the whole in their row. Returns the first of them with its
-    /// bytes.
-    pub fn begin_refill(&mut self) -> Option<(&Encoded, &[u8])> {
+    /// Makes the stores that are due the next steps, and counts the whole in their row. The hits and misses stay in
+    /// the row of the lookup. Returns the first store with its bytes.
+    pub fn begin_refill(&mut self, meter: &mut Meter) -> Option<(&Encoded, &[u8])> {
         let Refill::Due(stores) = std::mem::replace(&mut self.refill, Refill::Begun) else {
             return None;
         };
+        meter.found(
+            self.as_batch(),
+            (take(&mut self.hits), take(&mut self.misses)),
+        );
         self.operation = stores.commands[0].operation.into();
         self.attempts = 0;
         let stores = self.recorded.insert(stores);

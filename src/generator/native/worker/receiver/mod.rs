@@ -504,7 +504,7 @@ impl<'a> Receiver<'a> {
         let next = match execution.next(program) {
             // A lookup that went to a replica is refilled on the primary.
             Next::Refill => match execution
-                .begin_refill()
+                .begin_refill(self.meter)
                 .map(|(store, bytes)| self.links.route_recorded(store, bytes))
             {
                 Some(primary) if primary != node => {
