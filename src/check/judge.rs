@@ -10,7 +10,7 @@ use super::side::Side;
 use crate::plan::Layout;
 use crate::protocol::{Value, preview};
 use crate::results::check::FindingKind;
-use crate::traffic::{NO_KEY, RecordedCommand, Survey, are_keys_apart, key_id};
+use crate::traffic::{NO_KEY, OTHER_KEYS, RecordedCommand, Survey, are_keys_apart, key_id};
 use crate::workload::commands::{Access, Handling, Property};
 
 /// Servers say in these words, in lower case, that they do not have a command or one of its options.
@@ -35,6 +35,17 @@ const CROSS_SLOT_PHRASES: [&str; 4] = [
     "non local key",
     "same slot",
     "denied in cluster mode",
+];
+/// A server gives errors with these words because of what a key holds, or because it is missing.
+const KEY_STATE_PHRASES: [&str; 8] = [
+    "wrongtype",
+    "no such key",
+    "requires the key to exist",
+    "nogroup",
+    "busygroup",
+    "busykey",
+    "index out of range",
+    "equal or smaller",
 ];
 /// An example shows this many words of its command.
 const EXAMPLE_WORDS: usize = 8;
@@ -68,14 +79,17 @@ fn own_replies<'a>(commands: &[RecordedCommand], replies: &'a [Value]) -> Option
         .then_some(results)
 }
 
+fn is_error_with(reply: &Value, phrases: &[&str]) -> bool {
+    let text = reply.error().map(|text| text.to_lowercase());
+    text.is_some_and(|text| phrases.iter().any(|phrase| text.contains(phrase)))
+}
+
 /// The kind of finding that a candidate's error is, if it shows by itself that the candidate cannot do something.
 fn kind_of_error(reply: &Value) -> Option<FindingKind> {
-    let text = reply.error()?.to_lowercase();
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
-    if says(&CROSS_SLOT_PHRASES) {
+    if is_error_with(reply, &CROSS_SLOT_PHRASES) {
         return Some(FindingKind::CrossSlot);
     }
-    says(&UNSUPPORTED_PHRASES).then_some(FindingKind::Unsupported)
+    is_error_with(reply, &UNSUPPORTED_PHRASES).then_some(FindingKind::Unsupported)
 }
 
 fn shown_command(command: RecordedCommand) -> String {
@@ -278,7 +292,10 @@ impl Judge<'_> {
             operation,
             command,
         );
-        if refusal.is_none() && state.is_excused(now) {
+        // Neither chance nor the clock makes a server reject a command, whatever words it has for that.
+        let is_rejected = refusal.is_some()
+            || candidate.error().is_some() && !is_error_with(candidate, &KEY_STATE_PHRASES);
+        if !is_rejected && state.is_excused(now) {
             self.findings.count_excused(side);
             return false;
         } else if refusal.is_none() && state.differs_on(side) && !self.findings.has(&subject) {
@@ -364,7 +381,10 @@ impl Judge<'_> {
                 apart
                     .iter()
                     .flat_map(|command| command.keys())
-                    .filter_map(|key| self.pattern_of(Some(key))),
+                    .map(|key| self.survey.patterns.find(key))
+                    .filter(|&number| number != OTHER_KEYS)
+                    .map(|number| self.survey.patterns.name(number))
+                    .filter(|name| name != "*"),
             );
             patterns.sort();
             patterns.dedup();
@@ -374,9 +394,18 @@ impl Judge<'_> {
         } else {
             "may lie on different shards"
         };
+        let whole = if culprit.is_some() {
+            "command"
+        } else {
+            "transaction"
+        };
+        let keys = match &patterns[..] {
+            [first, second, ..] => format!(", such as {first} and {second},"),
+            _ => String::new(),
+        };
         self.findings.add(subject, 1, || Case {
             origin: Some(operation.origin(apart[0].kind.id)),
-            detail: format!("its keys of {} {place}", patterns.join(" and ")),
+            detail: format!("the keys of one {whole}{keys} {place}"),
             example: Some(
                 Vec::from_iter(
                     apart

@@ -40,6 +40,7 @@ use crate::plan::{Plan, SnapshotFile};
 use crate::system::source::Pipes;
 use crate::system::{Interrupt, lock};
 use crate::target::client::Client;
+use crate::target::databases::{Lack, lack_of};
 
 /// These programs read a snapshot that no spawned side can.
 const DEFAULT_READERS: [&str; 2] = ["redis-server", "valkey-server"];
@@ -163,8 +164,8 @@ impl Snapshots {
         outcome
     }
 
-    /// Tells whether a plan's server can start from the file itself and, if not, why. A spawned Redis is tried. Any other
-    /// server, to which `client` leads, is judged by the version of its own format.
+    /// Tells whether a plan's server can start from the file itself and, if not, why. It needs the file's databases. Then
+    /// a spawned Redis is tried, and any other server, to which `client` leads, is judged by the version of its own format.
     pub fn loads_file(
         &self,
         export: &Export,
@@ -172,6 +173,12 @@ impl Snapshots {
         client: &mut Client,
         interrupt: &Interrupt,
     ) -> Result<(Option<bool>, Option<String>)> {
+        for &database in export.databases.keys() {
+            if lack_of(client, database)? == Some(Lack::RefusesSelect) {
+                let cause = format!("it has no database {database}, in which the file has keys");
+                return Ok((Some(false), Some(cause)));
+            }
+        }
         let refusal = match ReaderCommand::of(&plan.target) {
             Some(command) => {
                 let key = (export.file.path.clone(), command.identity());

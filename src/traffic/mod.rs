@@ -23,7 +23,7 @@ pub use error::RecordingError;
 pub use horizon::Horizon;
 pub use kinds::{CommandKind, CommandKinds, RecordedCommand, reconfigures, stands_alone};
 pub use note::{KeyContents, SampledKey, key_id};
-pub use patterns::{KeySample, NO_KEY, Patterns};
+pub use patterns::{KeySample, NO_KEY, OTHER_KEYS, Patterns};
 pub use player::{Player, are_keys_apart, compile, databases, only_database, prefill_plan};
 pub use prefill::Created;
 pub use rewrite::Date;

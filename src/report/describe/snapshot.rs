@@ -3,6 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::distinct;
+use crate::plan::Layout;
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, ReportSection, ReportTable, Text, Tone};
 use crate::report::figures::{self, or_unknown, plural};
@@ -69,8 +70,12 @@ pub fn refusals<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Vec<Text> {
             .written_by
             .as_ref()
             .map_or(String::new(), |writer| format!(" that {writer} wrote"));
+        let cluster = match run.plan.target.layout {
+            Layout::Cluster => "A cluster of ",
+            _ => "",
+        };
         Some(Tone::Caution.of(format!(
-            "{} cannot load the snapshot{writer}, as {}. The data must be moved to it key by key, as it was here.",
+            "{cluster}{} cannot load the snapshot{writer}, as {}. The data must be moved to it key by key, as it was here.",
             server_name(run),
             snapshot.cannot_load_because.as_ref()?
         )))

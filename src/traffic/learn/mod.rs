@@ -20,6 +20,7 @@ use super::horizon::Horizon;
 use super::note::SampledKey;
 use super::survey::Recordings;
 use crate::error::{Result, usage};
+use crate::plan::setting::SCALE;
 use crate::plan::units::{grouped, plural};
 use crate::plan::{Plan, Replay, Span};
 
@@ -116,7 +117,7 @@ pub fn learn(
         })
         .collect();
     text += "# Key prefixes and scripts are the recording's own; to share this, learn from a masked one.\n";
-    text += "# --scale 3 gives it three times the rate and the keys.\nversion = 1\n";
+    text += &format!("# {SCALE} 3 gives it three times the rate and the keys.\nversion = 1\n");
     if let Some(length) = survey.length {
         let seconds = (if is_whole { length } else { observed.time })
             .max(Span::MILLISECOND)

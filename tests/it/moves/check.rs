@@ -316,6 +316,21 @@ fn a_database_that_the_candidate_lacks_is_one_finding() {
 }
 
 #[test]
+fn a_rejected_command_is_not_excused_by_chance_in_its_key() {
+    // Kvrocks takes the `~` for a number that it cannot read.
+    let recording = untimed(&["0 1 XADD orders MAXLEN ~ 10 * a b"; 3]);
+    let output = check(
+        &recording,
+        &format!("--spawn redis-server {}", spawn_kvrocks()),
+    )
+    .exits(3);
+    assert_eq!(
+        findings(&output),
+        [json!(["reply", "XADD", "orders", 3, 2])]
+    );
+}
+
+#[test]
 fn what_a_candidate_cannot_hold_of_the_snapshot_is_a_finding() {
     let snapshot = Snapshot::after(
         Flavor::Redis8,

@@ -103,6 +103,7 @@ fn a_move_to_a_cluster() {
         "The application would not work on",
         "lie in different slots",
         "share on cluster",
+        "has no database 1, in which the file has keys",
     ] {
         assert!(page.contains(sentence), "{page}");
     }

@@ -30,6 +30,7 @@ fn expected_charts(kind: &str) -> u32 {
         "comparison" | "replay" => 3,
         "sweep-grid" => 4,
         "sweep-line" | "search" => 2,
+        "check" => 0,
         _ => 1,
     }
 }

@@ -175,9 +175,17 @@ fn add_findings(
     }
     if candidate.consequences > 0 {
         section.paragraph(Tone::Faint.of(format!(
-            "Another {} replies and keys differ as a result of these.",
-            grouped(candidate.consequences)
+            "These findings led to {} more, in later replies and in keys.",
+            plural(candidate.consequences, "difference")
         )));
+    }
+    if findings
+        .iter()
+        .any(|finding| finding.kind == FindingKind::CrossSlot)
+    {
+        section.paragraph(
+            "Keys stay together if their names share a hash tag, as {user:1}:cart and {user:1}:orders do.".into(),
+        );
     }
 }
 
@@ -216,11 +224,14 @@ fn facts(check: &Check, runs: &[Run], names: &SideNames) -> Facts {
         .iter()
         .filter(|candidate| candidate.excused > 0)
     {
-        facts.add("excused", format!(
-            "{}: {} differences in keys that had expired, or that chance or the clock had changed",
-            names.short(&candidate.side),
-            grouped(candidate.excused)
-        ));
+        facts.add(
+            "excused",
+            format!(
+                "{}: {} in keys that had expired, or that chance or the clock had changed",
+                names.short(&candidate.side),
+                plural(candidate.excused, "difference")
+            ),
+        );
     }
     for note in &check.notes {
         facts.add("note", note.as_str());
