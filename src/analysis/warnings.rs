@@ -58,6 +58,7 @@ const DETECTORS: &[(Code, Detector)] = &[
     (Code::ShortList, OfGroup(short_list)),
     (Code::Evictions, OfRun(evictions)),
     (Code::SmallData, OfRun(small_data)),
+    (Code::NoRefills, OfGroup(no_refills)),
     (Code::BackgroundSave, OfRun(background_save)),
     (Code::UnevenNodes, OfGroup(uneven_nodes)),
     (Code::ClusterNode, OfRun(cluster_node)),
@@ -415,6 +416,18 @@ fn small_data(run: &Run) -> Option<String> {
     Some(format!(
         "The hit rate and the memory say nothing of the real cache, as {shortage}. Begin with its data, through {SNAPSHOT}."
     ))
+}
+
+/// Warns of a replay on a full cache in which nothing brought back a key that had missed.
+fn no_refills(measured: Measured) -> Option<String> {
+    let is_wanted = measured.group?.replay()?.refills;
+    let has_missed = measured.hit_rate? < 1.0;
+    let is_full = measured.run?.has_reached_limit();
+    (is_wanted && has_missed && is_full && measured.replay.as_ref()?.refills == 0).then(|| {
+        "The recording shows no GET or MGET that the application follows with a store, so no evicted key came back. If the \
+         application does store what it misses, the real hit rate is higher. A longer recording may show that."
+            .into()
+    })
 }
 
 fn background_save(run: &Run) -> Option<String> {

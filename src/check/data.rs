@@ -10,7 +10,7 @@ use super::side::Side;
 use crate::error::Result;
 use crate::protocol::{Value, parse_number};
 use crate::results::check::{BigKey, Check, FindingKind};
-use crate::target::client::Client;
+use crate::target::scan::Scan;
 use crate::traffic::key_id;
 use crate::traffic::read::hash;
 use crate::workload::random::mix;
@@ -108,34 +108,6 @@ fn digest(sameness: &Sameness, data_type: &str, step: usize, value: &Value) -> u
     }
 }
 
-/// Gives `take` each page of the keys in one database of a server.
-fn scan(
-    client: &mut Client,
-    database: u32,
-    mut take: impl FnMut(Vec<Vec<u8>>) -> Result<()>,
-) -> Result<()> {
-    // A server that has only one database may refuse to select even that.
-    client.call(&["SELECT", &database.to_string()])?;
-    let mut cursor = b"0".to_vec();
-    loop {
-        let page = client.demand(&[b"SCAN", &cursor[..], b"COUNT", SCAN_COUNT.as_bytes()])?;
-        let [next, keys] = page.items() else {
-            return Ok(());
-        };
-        take(
-            keys.items()
-                .iter()
-                .filter_map(Value::bytes)
-                .map(Vec::from)
-                .collect(),
-        )?;
-        match next.bytes() {
-            Some(b"0") | None => return Ok(()),
-            Some(next) => cursor = next.into(),
-        }
-    }
-}
-
 struct DataComparison<'a, 's> {
     sides: &'a mut [Side<'s>],
     keys: &'a KeyHistory,
@@ -173,9 +145,12 @@ pub fn compare(
                 continue;
             };
             for mut client in side.prepared.destination().connect_to_primaries()? {
-                scan(&mut client, own_database, |names| {
-                    comparison.take_page(index, names)
-                })?;
+                // A server that has only one database may refuse to select even that.
+                client.call(&["SELECT", &own_database.to_string()])?;
+                let mut scan = Scan::new(&["SCAN"], &["COUNT", SCAN_COUNT]);
+                while let Some(names) = scan.next_page(&mut client)? {
+                    comparison.take_page(index, names)?;
+                }
             }
         }
     }
@@ -342,7 +317,7 @@ impl DataComparison<'_, '_> {
         let state = self.keys.get(key_id(self.database, &key.name));
         if state.differs_on(side) {
             return self.findings.count_consequence(side);
-        } else if state.is_excused(Instant::now()) {
+        } else if state.is_excused(Instant::now()) || state.is_trimmed_roughly {
             return self.findings.count_excused(side);
         }
         let prepared = self.sides[0].prepared;

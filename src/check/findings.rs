@@ -110,9 +110,7 @@ impl Findings {
         candidate: &PreparedSide,
         baseline: &PreparedSide,
     ) {
-        let gaps = |side: &'_ PreparedSide| side.run.snapshot.clone().unwrap_or_default().left_out;
-        let of_baseline = gaps(baseline);
-        for gap in gaps(candidate) {
+        for gap in candidate.snapshot_gaps() {
             let subject = match gap.database {
                 Some(database) => Subject::database(side, database),
                 None => Subject {
@@ -123,9 +121,10 @@ impl Findings {
                     database: None,
                 },
             };
-            let is_shared = of_baseline
-                .iter()
-                .any(|other| (&other.command, &other.pattern) == (&gap.command, &gap.pattern));
+            let is_shared = baseline.snapshot_gaps().iter().any(|other| {
+                (&other.command, &other.pattern) == (&gap.command, &gap.pattern)
+                    && other.count >= gap.count
+            });
             let detail = format!("it did not get {}", gap.describe());
             match self.found.get_mut(&subject) {
                 Some(finding) if gap.database.is_some() => {

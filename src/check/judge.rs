@@ -2,94 +2,29 @@
 
 use std::time::Instant;
 
+use foldhash::HashSet;
+
 use super::findings::{Case, Findings, Subject};
 use super::keys::{KeyHistory, KeyState};
 use super::operation::{Freedoms, Operation};
-use super::sameness::{Sameness, kind_of, shown_value};
+use super::outcome::{Outcome, is_error_over_key, kind_of_error};
+use super::sameness::{Allowance, Sameness, kind_of, shown_value};
 use super::side::Side;
 use crate::plan::Layout;
 use crate::protocol::{Value, preview};
 use crate::results::check::FindingKind;
+use crate::traffic::read::hash;
 use crate::traffic::{NO_KEY, OTHER_KEYS, RecordedCommand, Survey, are_keys_apart, key_id};
-use crate::workload::commands::{Access, Handling, Property};
+use crate::workload::commands::{Access, Handling, Leeway, Property};
 
-/// Servers say in these words, in lower case, that they do not have a command or one of its options.
-const UNSUPPORTED_PHRASES: [&str; 13] = [
-    "unknown command",
-    "unknown subcommand",
-    "unknown redis command",
-    "unknown valkey command",
-    "unknown option",
-    "unsupported",
-    "not supported",
-    "not allowed",
-    "syntax error",
-    "invalid syntax",
-    "wrong number of arguments",
-    "noscript",
-    "function not found",
-];
-/// A cluster refuses keys of other slots in these words, also where a script or a pattern of SORT leads to them.
-const CROSS_SLOT_PHRASES: [&str; 4] = [
-    "crossslot",
-    "non local key",
-    "same slot",
-    "denied in cluster mode",
-];
-/// A server gives errors with these words because of what a key holds, or because it is missing.
-const KEY_STATE_PHRASES: [&str; 8] = [
-    "wrongtype",
-    "no such key",
-    "requires the key to exist",
-    "nogroup",
-    "busygroup",
-    "busykey",
-    "index out of range",
-    "equal or smaller",
-];
 /// An example shows this many words of its command.
 const EXAMPLE_WORDS: usize = 8;
-
-/// What became of an operation on one side.
-pub enum Outcome {
-    /// There is a reply for each command.
-    Answered(Vec<Value>),
-    NotSent {
-        are_keys_apart: bool,
-        lacks_database: bool,
-    },
-}
-
-impl Outcome {
-    pub fn has_failed(&self) -> bool {
-        let is_error = |reply: &Value| matches!(reply, Value::Error(_));
-        match self {
-            Outcome::Answered(replies) => replies
-                .iter()
-                .any(|reply| is_error(reply) || reply.items().iter().any(is_error)),
-            Outcome::NotSent { .. } => true,
-        }
-    }
-}
 
 /// Each command's own reply. That of a command in a transaction that ran is an element of the reply to EXEC.
 fn own_replies<'a>(commands: &[RecordedCommand], replies: &'a [Value]) -> Option<&'a [Value]> {
     let results = replies.last()?.items();
     (commands.last()?.kind.handling == Handling::Exec && results.len() + 2 == commands.len())
         .then_some(results)
-}
-
-fn is_error_with(reply: &Value, phrases: &[&str]) -> bool {
-    let text = reply.error().map(|text| text.to_lowercase());
-    text.is_some_and(|text| phrases.iter().any(|phrase| text.contains(phrase)))
-}
-
-/// The kind of finding that a candidate's error is, if it shows by itself that the candidate cannot do something.
-fn kind_of_error(reply: &Value) -> Option<FindingKind> {
-    if is_error_with(reply, &CROSS_SLOT_PHRASES) {
-        return Some(FindingKind::CrossSlot);
-    }
-    is_error_with(reply, &UNSUPPORTED_PHRASES).then_some(FindingKind::Unsupported)
 }
 
 fn shown_command(command: RecordedCommand) -> String {
@@ -102,11 +37,33 @@ fn shown_command(command: RecordedCommand) -> String {
     Vec::from_iter(words).join(" ") + more
 }
 
-/// A command whose replies on two sides differ.
-struct Mismatch<'a> {
+/// A command, and its replies on two sides.
+struct Replies<'a> {
     command: RecordedCommand<'a>,
     baseline: &'a Value,
     candidate: &'a Value,
+}
+
+impl<'a> Replies<'a> {
+    /// Pairs the replies to each command of an operation.
+    fn of_each(
+        commands: &[RecordedCommand<'a>],
+        baseline: &'a [Value],
+        candidate: &'a [Value],
+    ) -> impl Iterator<Item = Replies<'a>> {
+        // If a transaction did not run on some side, its replies as they came show which command was refused.
+        let (commands, baseline, candidate) =
+            match own_replies(commands, baseline).zip(own_replies(commands, candidate)) {
+                Some((baseline, candidate)) => (&commands[1..], baseline, candidate),
+                None => (commands, baseline, candidate),
+            };
+        let all = commands.iter().zip(baseline).zip(candidate);
+        all.map(|((&command, baseline), candidate)| Replies {
+            command,
+            baseline,
+            candidate,
+        })
+    }
 }
 
 pub struct Judge<'a> {
@@ -115,6 +72,8 @@ pub struct Judge<'a> {
     pub sameness: Sameness,
     pub keys: &'a mut KeyHistory,
     pub findings: &'a mut Findings,
+    /// Each side with a hash of the word that names a script which has run there without an error.
+    pub proven_scripts: HashSet<(usize, u64)>,
 }
 
 impl Judge<'_> {
@@ -158,16 +117,21 @@ impl Judge<'_> {
                     true
                 }
                 // A node of a cluster sees only its own keys.
-                _ if self.reads_all_keys(&commands)
-                    && (side.is_partitioned() || sides[0].is_partitioned()) =>
+                (_, candidate)
+                    if self.reads_all_keys(&commands)
+                        && !candidate.has_failed()
+                        && (side.is_partitioned() || sides[0].is_partitioned()) =>
                 {
                     false
                 }
                 (Outcome::Answered(baseline), Outcome::Answered(candidate)) => {
-                    let mismatch = self.first_mismatch(operation, &commands, baseline, candidate);
-                    mismatch.is_some_and(|mismatch| {
-                        self.add_mismatch(index, operation, mismatch, state, now)
-                    })
+                    match self.first_mismatch(operation, &commands, baseline, candidate) {
+                        Some(mismatch) => self.add_mismatch(index, operation, mismatch, state, now),
+                        None => {
+                            self.take_scripts(index, operation, &commands, baseline, candidate);
+                            false
+                        }
+                    }
                 }
             };
             if has_diverged || state.differs_on(index) {
@@ -186,7 +150,7 @@ impl Judge<'_> {
         ids.sort_unstable();
         ids.dedup();
         let spreads_doubt = ids.len() > 1 && state.is_excused(now) && !is_plain_removal(&commands);
-        if is_random || spreads_doubt || matches!(outcomes[0], Outcome::NotSent { .. }) {
+        if is_random || spreads_doubt {
             operation
                 .written_ids()
                 .for_each(|id| self.keys.make_unsure(id));
@@ -196,8 +160,43 @@ impl Judge<'_> {
                 ids.remove(at);
                 self.keys.count_use(key.id, operation.database, &key.name);
             }
+            if key.is_trimmed_roughly {
+                self.keys.note_rough_trim(key.id);
+            }
             if let Some(kind) = key.writer {
                 self.keys.note_write(key.id, operation.origin(kind));
+            }
+        }
+    }
+
+    /// Takes in the scripts of an operation whose replies are as good as the baseline's. A script has the leeway of all
+    /// that it might call, which is too wide to pass in silence, so each use of that counts as excused.
+    fn take_scripts(
+        &mut self,
+        side: usize,
+        operation: &Operation,
+        commands: &[RecordedCommand],
+        baseline: &[Value],
+        candidate: &[Value],
+    ) {
+        let is_script = |replies: &Replies| replies.command.kind.runs_script();
+        for Replies {
+            command,
+            baseline,
+            candidate,
+        } in Replies::of_each(commands, baseline, candidate).filter(is_script)
+        {
+            let allowance = self.freedoms.of(&operation.envelope, command).allowance;
+            let strict = Allowance {
+                leeway: Leeway::None,
+                ..allowance
+            };
+            if !self.sameness.are_same(baseline, candidate, strict) {
+                self.findings.count_excused(side);
+            }
+            if candidate.error().is_none() {
+                self.proven_scripts
+                    .insert((side, hash(command.words.get(1))));
             }
         }
     }
@@ -212,22 +211,9 @@ impl Judge<'_> {
         commands: &[RecordedCommand<'a>],
         baseline: &'a [Value],
         candidate: &'a [Value],
-    ) -> Option<Mismatch<'a>> {
-        // If a transaction did not run on some side, its replies as they came show which command was refused.
-        let (commands, baseline, candidate) =
-            match own_replies(commands, baseline).zip(own_replies(commands, candidate)) {
-                Some((baseline, candidate)) => (&commands[1..], baseline, candidate),
-                None => (commands, baseline, candidate),
-            };
-        let mut all = commands.iter().zip(baseline).zip(candidate).map(
-            |((&command, baseline), candidate)| Mismatch {
-                command,
-                baseline,
-                candidate,
-            },
-        );
-        all.find(
-            |Mismatch {
+    ) -> Option<Replies<'a>> {
+        Replies::of_each(commands, baseline, candidate).find(
+            |Replies {
                  command,
                  baseline,
                  candidate,
@@ -276,11 +262,11 @@ impl Judge<'_> {
         &mut self,
         side: usize,
         operation: &Operation,
-        mismatch: Mismatch,
+        mismatch: Replies,
         state: KeyState,
         now: Instant,
     ) -> bool {
-        let Mismatch {
+        let Replies {
             command,
             baseline,
             candidate,
@@ -292,10 +278,16 @@ impl Judge<'_> {
             operation,
             command,
         );
-        // Neither chance nor the clock makes a server reject a command, whatever words it has for that.
-        let is_rejected = refusal.is_some()
-            || candidate.error().is_some() && !is_error_with(candidate, &KEY_STATE_PHRASES);
-        if !is_rejected && state.is_excused(now) {
+        // Neither chance nor the clock makes a server reject a command, whatever words it has for that. A script that has
+        // run before may raise an error of its own over what it finds.
+        let runs_script = command.kind.runs_script();
+        let may_be_over_data = is_error_over_key(candidate)
+            || runs_script
+                && self
+                    .proven_scripts
+                    .contains(&(side, hash(command.words.get(1))));
+        let is_rejected = refusal.is_some() || candidate.error().is_some() && !may_be_over_data;
+        if !is_rejected && (state.is_excused(now) || state.is_trimmed_roughly && !runs_script) {
             self.findings.count_excused(side);
             return false;
         } else if refusal.is_none() && state.differs_on(side) && !self.findings.has(&subject) {

@@ -6,6 +6,7 @@ use std::time::Instant;
 use foldhash::{HashMap, HashSet};
 
 use crate::results::check::HotKey;
+use crate::traffic::{Envelope, RecordedCommand};
 
 /// This many of the hottest keys are named, and as many of the biggest.
 pub const NAMED_KEYS: usize = 10;
@@ -25,6 +26,15 @@ pub struct Origin {
     pub file_line: (usize, u64),
 }
 
+impl Origin {
+    pub fn of(envelope: &Envelope, command: RecordedCommand) -> Origin {
+        Origin {
+            kind: command.kind.id,
+            file_line: envelope.file_line,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct KeyState {
     uses: u64,
@@ -32,6 +42,9 @@ pub struct KeyState {
     expires_from: Option<Instant>,
     /// Whether the key may differ between any two servers, since chance or the clock had a part in it.
     is_unsure: bool,
+    /// Whether a script has trimmed the stream with `~`, so that each server keeps as many old entries as suits it. That
+    /// casts no doubt on the script's other keys.
+    pub is_trimmed_roughly: bool,
     /// A bit for each side on which a finding has left the key different.
     differs: u32,
     pub last_write: Option<Origin>,
@@ -55,6 +68,7 @@ impl KeyState {
             .chain(other.expires_from)
             .min();
         self.is_unsure |= other.is_unsure;
+        self.is_trimmed_roughly |= other.is_trimmed_roughly;
         self.differs |= other.differs;
     }
 }
@@ -127,6 +141,21 @@ impl KeyHistory {
                 ..KeyState::default()
             },
         );
+    }
+
+    pub fn note_rough_trim(&mut self, id: u64) {
+        self.states.entry(id).or_default().is_trimmed_roughly = true;
+    }
+
+    /// Forgets the doubts and the differences of a key that every side has deleted or replaced.
+    pub fn start_afresh(&mut self, id: u64) {
+        if let Some(state) = self.states.get_mut(&id) {
+            *state = KeyState {
+                uses: state.uses,
+                last_write: state.last_write,
+                ..KeyState::default()
+            };
+        }
     }
 
     pub fn note_write(&mut self, id: u64, origin: Origin) {

@@ -6,11 +6,10 @@ mod findings;
 mod judge;
 mod keys;
 mod operation;
+mod outcome;
 mod play;
 mod sameness;
 mod side;
-
-use std::time::Instant;
 
 use self::findings::Findings;
 use self::keys::KeyHistory;
@@ -28,6 +27,10 @@ use crate::system::Interrupt;
 
 /// The most sides, with the baseline.
 const MAX_SIDES: usize = 32;
+
+pub fn not_one_recording() -> Error {
+    usage!("check plays one recording, and no other load; give it with {REPLAY} FILE")
+}
 
 /// Refuses sides that cannot be checked against each other.
 fn validate(sides: &[(String, Plan)]) -> Result<()> {
@@ -49,7 +52,7 @@ fn validate(sides: &[(String, Plan)]) -> Result<()> {
                 && plan.target.shares_address_with(&other.target)
         };
         let fault = if files(plan).is_none() {
-            format!("check plays one recording, and no other load; give it with {REPLAY} FILE")
+            return Err(not_one_recording());
         } else if files(plan) != files(baseline) || plan.snapshot() != baseline.snapshot() {
             "the sides must have the same recording and snapshot; give those outside the sides"
                 .into()
@@ -77,17 +80,16 @@ pub fn run(
     observer: &mut dyn Observer,
 ) -> Result<ResultFile> {
     validate(sides)?;
-    let began = Instant::now();
+    let sameness = Sameness::from_now();
     let mut prepared = Vec::new();
     for (name, plan) in sides {
         prepared.push(PreparedSide::new(name, plan, inputs, interrupt, observer)?);
     }
     announce(&sides[0].1, Phase::Check, observer);
-    let (check, ledgers) =
-        compare(&prepared, Sameness::since(began), shows_values).map_err(|cause| {
-            let death = prepared.iter().find_map(PreparedSide::death);
-            death.map_or(cause.clone(), |death| failed!("{cause}\n{death}"))
-        })?;
+    let (check, ledgers) = compare(&prepared, sameness, shows_values).map_err(|cause| {
+        let death = prepared.iter().find_map(PreparedSide::death);
+        death.map_or(cause.clone(), |death| failed!("{cause}\n{death}"))
+    })?;
     let runs = prepared
         .into_iter()
         .zip(ledgers)
@@ -113,6 +115,7 @@ fn compare(
     let mut keys = KeyHistory::default();
     let mut check = Check {
         baseline: baseline.name.clone(),
+        snapshot_gaps: baseline.snapshot_gaps().iter().map(|gap| gap.count).sum(),
         ..Check::default()
     };
     for (index, side) in sides.iter().enumerate() {

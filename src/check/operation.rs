@@ -19,6 +19,7 @@ pub struct UsedKey {
     pub ttl: Option<Span>,
     /// The command that may write the key, if one does.
     pub writer: Option<u16>,
+    pub is_trimmed_roughly: bool,
 }
 
 pub struct Operation {
@@ -105,7 +106,36 @@ impl UsedKey {
             name: key.into(),
             ttl,
             writer: writes.then_some(kind),
+            is_trimmed_roughly: trims_roughly(command),
         })
+    }
+}
+
+/// A stream that is trimmed with `~` keeps as many more entries as suits the server.
+fn trims_roughly(command: RecordedCommand) -> bool {
+    command.kind.traits.needs == Needs::Type(DataType::Stream)
+        && command.words.iter().any(|word| word == b"~")
+}
+
+/// The words that follow each use of an option in a command.
+fn after_option<'a>(
+    command: RecordedCommand<'a>,
+    option: &'a [u8],
+) -> impl Iterator<Item = &'a [u8]> {
+    let pairs = command.words.iter().zip(command.words.iter().skip(1));
+    pairs
+        .filter(|(name, _)| name.eq_ignore_ascii_case(option))
+        .map(|(_, value)| value)
+}
+
+/// Whether a command deletes or sets its keys, whatever they held before.
+pub fn replaces_keys(command: RecordedCommand) -> bool {
+    match (command.kind.name.as_str(), command.words.count()) {
+        ("del" | "unlink" | "setex" | "psetex" | "mset", _) | ("set", 3) => true,
+        ("set", 5) => [b"ex", b"px"]
+            .iter()
+            .any(|unit| command.words.get(3).eq_ignore_ascii_case(*unit)),
+        _ => false,
     }
 }
 
@@ -163,11 +193,21 @@ impl Freedoms<'_> {
                 .or_insert_with(|| of_script(text()));
         }
         let mut freedom = self.of_kinds[usize::from(command.kind.id)];
-        // A stream that is trimmed roughly keeps as many more entries as suits the server.
-        let is_of_stream = command.kind.traits.needs == Needs::Type(DataType::Stream);
-        if is_of_stream && command.words.iter().any(|word| word == b"~") {
+        if trims_roughly(command) {
             freedom.writes_at_random = true;
             freedom.allowance.leeway = Leeway::Any;
+        }
+        // SORT leaves a set in the server's own order if the pattern after BY names no key.
+        if command.kind.name.starts_with("sort")
+            && after_option(command, b"by").any(|by| !by.contains(&b'*'))
+        {
+            let is_limited = after_option(command, b"limit").next().is_some();
+            freedom.writes_at_random = true;
+            freedom.allowance.leeway = if is_limited {
+                Leeway::Choice
+            } else {
+                Leeway::Order
+            };
         }
         freedom
     }
@@ -209,6 +249,8 @@ fn of_script(text: &[u8]) -> Freedom {
 
 /// Whether a word such as "time" or "info" is the first argument of a call, and not just the name of a field.
 fn is_called(text: &str, name: &str) -> bool {
-    text.match_indices(name)
-        .any(|(at, _)| text[..at].trim_end_matches(['"', '\'', ' ']).ends_with('('))
+    ['"', '\''].iter().any(|quote| {
+        text.match_indices(&format!("{quote}{name}{quote}"))
+            .any(|(at, _)| text[..at].trim_end().ends_with('('))
+    })
 }

@@ -6,9 +6,10 @@ use std::time::Instant;
 use foldhash::HashMap;
 
 use super::findings::{Case, Findings, Subject};
-use super::judge::{Judge, Outcome};
+use super::judge::Judge;
 use super::keys::{KeyHistory, Origin};
-use super::operation::{Freedoms, Operation, UsedKey};
+use super::operation::{Freedoms, Operation, UsedKey, replaces_keys};
+use super::outcome::{Outcome, reason_not_to_judge};
 use super::sameness::Sameness;
 use super::side::Side;
 use crate::error::{Error, Result};
@@ -23,6 +24,8 @@ use crate::workload::commands::{Access, Handling};
 
 /// The sides are never further apart than this many operations.
 const BATCH_OPERATIONS: usize = 200;
+/// A client of a cluster sends these commands to every primary.
+const FOR_EVERY_NODE: [&str; 3] = ["FUNCTION LOAD", "FLUSHDB", "FLUSHALL"];
 /// The tag of a command whose reply does not matter.
 const IGNORED: usize = usize::MAX;
 
@@ -32,7 +35,7 @@ struct Play<'a, 's> {
     judge: Judge<'a>,
     check: &'a mut Check,
     batch: Vec<Operation>,
-    max_operations: u64,
+    operations_left: u64,
     /// The keys that each client's scripts have used within a transaction that has not yet ended.
     keys_in_transactions: HashMap<u64, Vec<UsedKey>>,
     /// How often each kind of command was not played, by the reason and by its key pattern if it counts as work.
@@ -58,10 +61,11 @@ pub fn play<'s>(
             sameness,
             keys,
             findings,
+            proven_scripts: Default::default(),
         },
         check,
         batch: Vec::new(),
-        max_operations: baseline.plan().groups[0].load.requests.unwrap_or(u64::MAX),
+        operations_left: baseline.plan().groups[0].load.requests.unwrap_or(u64::MAX),
         keys_in_transactions: HashMap::default(),
         skipped: BTreeMap::new(),
         failure: None,
@@ -81,19 +85,9 @@ impl Play<'_, '_> {
             .unwrap_or_else(|| self.sides[0].prepared.plan().target.database())
     }
 
-    fn skip(
-        &mut self,
-        envelope: &Envelope,
-        command: RecordedCommand,
-        reason: SkipReason,
-        pattern: Option<u16>,
-    ) {
-        let origin = Origin {
-            kind: command.kind.id,
-            file_line: envelope.file_line,
-        };
+    fn skip(&mut self, origin: Origin, reason: SkipReason, pattern: Option<u16>) {
         self.skipped
-            .entry((command.kind.id, reason, pattern))
+            .entry((origin.kind, reason, pattern))
             .or_insert((0, origin))
             .0 += 1;
     }
@@ -149,7 +143,36 @@ impl Play<'_, '_> {
                 }) += 1;
             }
             let of_sides = Vec::from_iter(outcomes.iter().map(|outcomes| &outcomes[at]));
+            let commands = operation.commands(self.survey);
+            if let Some((reason, command)) = reason_not_to_judge(operation, &commands, &of_sides) {
+                let pattern = operation
+                    .keys
+                    .first()
+                    .map_or(NO_KEY, |key| self.survey.patterns.find(&key.name));
+                self.skip(
+                    operation.origin(operation.recorded_kind(command)),
+                    reason,
+                    Some(pattern),
+                );
+                operation
+                    .written_ids()
+                    .for_each(|id| self.judge.keys.make_unsure(id));
+                continue;
+            }
+            self.check.operations += 1;
             self.judge.take(operation, self.sides, &of_sides, ended);
+            if matches!(commands[..], [only] if replaces_keys(only))
+                && !of_sides.iter().any(|it| it.has_failed())
+            {
+                for key in &operation.keys {
+                    self.judge.keys.start_afresh(key.id);
+                    if let Some(ttl) = key.ttl {
+                        self.judge
+                            .keys
+                            .may_expire_from(key.id, began + ttl.as_duration());
+                    }
+                }
+            }
         }
         self.check.baseline_errors = self.sides[0].ledger.errors;
         Ok(())
@@ -211,7 +234,7 @@ impl Play<'_, '_> {
             .filter(|side| side.is_partitioned() && !titles.is_empty())
         {
             self.check.notes.push(format!(
-                "On {}, {titles} sees the keys of one node only, unless the client library asks every node.",
+                "On {}, the replies to {titles} cover the keys of one node only, unless the client library asks every node.",
                 side.prepared.name
             ));
         }
@@ -243,7 +266,7 @@ fn push(
     let pipeline = &mut side.pipeline;
     for command in &commands {
         pipeline.push(lane, database, command.words.iter(), at);
-        if command.kind.title == "FUNCTION LOAD" {
+        if FOR_EVERY_NODE.contains(&command.kind.title.as_str()) {
             (1..pipeline.lanes())
                 .for_each(|other| pipeline.push(other, database, command.words.iter(), IGNORED));
         }
@@ -281,17 +304,13 @@ impl Visitor for Play<'_, '_> {
             let pattern = first_key.map_or(NO_KEY, |key| self.survey.patterns.find(key));
             let is_cause =
                 |command: &&RecordedCommand| !command.kind.is_known() || command.kind.runs_script();
-            self.skip(
-                envelope,
-                *commands.iter().find(is_cause).unwrap_or(&commands[0]),
-                reason,
-                Some(pattern),
-            );
+            let cause = commands.iter().find(is_cause).unwrap_or(&commands[0]);
+            self.skip(Origin::of(envelope, *cause), reason, Some(pattern));
         } else {
             let mut operation = Operation::new(envelope, self.database_of(envelope), commands);
             operation.keys.extend(of_scripts.unwrap_or_default());
             self.batch.push(operation);
-            self.check.operations += 1;
+            self.operations_left = self.operations_left.saturating_sub(1);
             self.check.replaced_scripts += u64::from(envelope.replaced_scripts);
         }
     }
@@ -300,7 +319,7 @@ impl Visitor for Play<'_, '_> {
         if usize::from(command.kind.id) >= self.survey.kinds.all.len() || command.is_select() {
             return;
         } else if reason != SkipReason::CalledByScript {
-            return self.skip(envelope, command, reason, None);
+            return self.skip(Origin::of(envelope, command), reason, None);
         }
         let database = self.database_of(envelope);
         match self
@@ -324,6 +343,6 @@ impl Visitor for Play<'_, '_> {
     }
 
     fn has_enough(&self) -> bool {
-        self.failure.is_some() || self.check.operations >= self.max_operations
+        self.failure.is_some() || self.operations_left == 0
     }
 }

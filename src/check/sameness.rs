@@ -34,12 +34,12 @@ pub struct Sameness {
 }
 
 impl Sameness {
-    pub fn since(began: Instant) -> Sameness {
+    pub fn from_now() -> Sameness {
         let now = SystemTime::now()
             .duration_since(UNIX_EPOCH)
             .unwrap_or_default();
         Sameness {
-            began,
+            began: Instant::now(),
             first_generated_id: (now.as_millis() as u64).saturating_sub(CLOCK_SKEW_MILLIS),
         }
     }
@@ -226,7 +226,7 @@ mod tests {
             ignores_order: false,
             counts_seconds: true,
         };
-        Sameness::since(Instant::now()).are_same(baseline, candidate, allowance)
+        Sameness::from_now().are_same(baseline, candidate, allowance)
     }
 
     #[test]

@@ -12,6 +12,7 @@ use crate::plan::setting::SPAWN;
 use crate::plan::{Plan, Prepare, Span};
 use crate::results::check::Shard;
 use crate::results::labels::SIDE;
+use crate::results::snapshot::LeftOut;
 use crate::results::{Ledger, Observer, Run};
 use crate::snapshot::{DatabaseMap, Export};
 use crate::system::Interrupt;
@@ -129,8 +130,22 @@ impl PreparedSide {
         databases
     }
 
+    /// What this side did not get of the snapshot.
+    pub fn snapshot_gaps(&self) -> &[LeftOut] {
+        self.run
+            .snapshot
+            .as_ref()
+            .map_or(&[], |snapshot| &snapshot.left_out)
+    }
+
     pub fn death(&self) -> Option<String> {
-        self.session.death()
+        let secrets = self.plan().secrets();
+        let death = self.session.death()?;
+        Some(
+            secrets
+                .iter()
+                .fold(death, |text, secret| secret.scrub(&text)),
+        )
     }
 
     pub fn into_run(mut self, ledger: Ledger) -> Run {

@@ -10,7 +10,7 @@ use crate::config::request::Request;
 use crate::config::scenario;
 use crate::config::settings::{self, Heading, SettingValue};
 use crate::config::sides::sides;
-use crate::error::{Exit, Result, usage};
+use crate::error::{Exit, Result};
 use crate::plan::setting::*;
 use crate::report::streams;
 use crate::system::Interrupt;
@@ -70,16 +70,14 @@ pub fn commands() -> Vec<Command> {
 pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     let mut request = Request::from_matches(matches, &super::new_inputs())?;
     let recordings: Vec<String> = values_of(matches, "recording");
-    output::protect_inputs("recording", &recordings, matches)?;
+
     for path in recordings {
         request.given.push(SettingValue::new(REPLAY.name(), path)?);
     }
     let mut plans = Vec::new();
     for mut side in sides(&request, &side_options(matches)?)? {
         if side.plans.len() > 1 {
-            return Err(usage!(
-                "check plays one recording, and no other load; give it with {REPLAY} FILE"
-            ));
+            return Err(check::not_one_recording());
         }
         plans.push((side.name, side.plans.remove(0)));
     }
@@ -89,7 +87,7 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
         )));
     }
 
-    let outputs = output::outputs_of_run(matches)?;
+    let outputs = output::outputs_of_run(matches, plans.iter().map(|(_, plan)| plan))?;
     let interrupt = Interrupt::install()?;
     let shows_values = matches.get_flag("show-values");
     let outcome = check::run(
@@ -107,7 +105,7 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     outputs.finish(&file)?;
     Ok(match file.check {
         Some(check) if !check.findings.is_empty() => Exit::GateFailed,
-        Some(check) if check.unplayed() == 0 => Exit::Success,
+        Some(check) if check.is_complete() => Exit::Success,
         _ => Exit::Failed,
     })
 }

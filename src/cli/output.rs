@@ -9,7 +9,7 @@ use crate::config::settings::Heading;
 use crate::engine::Inputs;
 use crate::error::{Result, usage};
 use crate::experiment::Runner;
-use crate::plan::setting::{REPLAY, SNAPSHOT};
+use crate::plan::{Group, Plan};
 use crate::report::Format;
 use crate::report::output::Outputs;
 
@@ -96,11 +96,16 @@ pub fn outputs(matches: &ArgMatches) -> Result<Outputs> {
 }
 
 /// Refuses an output that would overwrite one of these files. `noun` says what they are.
-pub fn protect_inputs(noun: &str, inputs: &[String], matches: &ArgMatches) -> Result<()> {
+pub fn protect_inputs(
+    noun: &str,
+    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+    matches: &ArgMatches,
+) -> Result<()> {
+    let inputs = Vec::from_iter(inputs);
     for (format, path) in files(matches) {
         if inputs
             .iter()
-            .any(|input| is_same_file(Path::new(input), &path))
+            .any(|input| is_same_file(input.as_ref(), &path))
         {
             return Err(usage!(
                 "--{format} would overwrite the {noun} {}; give it another file",
@@ -111,13 +116,27 @@ pub fn protect_inputs(noun: &str, inputs: &[String], matches: &ArgMatches) -> Re
     Ok(())
 }
 
-/// The outputs of a command that may read a recording and a snapshot.
-pub fn outputs_of_run(matches: &ArgMatches) -> Result<Outputs> {
-    protect_inputs("recording", &values_of(matches, REPLAY.name()), matches)?;
-    protect_inputs("snapshot", &values_of(matches, SNAPSHOT.name()), matches)?;
+/// The outputs of a command that runs these plans. None may overwrite a recording or a snapshot of theirs.
+pub fn outputs_of_run<'a>(
+    matches: &ArgMatches,
+    plans: impl IntoIterator<Item = &'a Plan>,
+) -> Result<Outputs> {
+    for plan in plans {
+        let replays = plan.groups.iter().filter_map(Group::replay);
+        protect_inputs(
+            "recording",
+            replays.flat_map(|replay| &replay.files),
+            matches,
+        )?;
+        protect_inputs("snapshot", plan.snapshot().map(|file| &file.path), matches)?;
+    }
     outputs(matches)
 }
 
-pub fn runner(matches: &ArgMatches, inputs: &Inputs) -> Result<Runner> {
-    Runner::new(outputs_of_run(matches)?, inputs)
+pub fn runner<'a>(
+    matches: &ArgMatches,
+    inputs: &Inputs,
+    plans: impl IntoIterator<Item = &'a Plan>,
+) -> Result<Runner> {
+    Runner::new(outputs_of_run(matches, plans)?, inputs)
 }

@@ -44,7 +44,7 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     if let Some(options) = parts::emit_options(matches)? {
         return streams::print(&emit::emit(&options, &request, &plans)?);
     }
-    let runner = output::runner(matches, &request.inputs)?;
+    let runner = output::runner(matches, &request.inputs, &plans)?;
     let mut observer = (runner.outputs().observer(), parts::observer(matches)?);
     series::run(runner, &plans, &mut observer)
 }

@@ -68,8 +68,13 @@ pub fn commands() -> Vec<Command> {
             .num_args(1..)
             .required(true),
             output("Save the scenario, in place of printing it"),
-path("snapshot", "Take the number and the sizes of the keys from this RDB file [default: from the sample that record took]").long(SNAPSHOT.name()),
-Arg::new("snapshot-reader").long(SNAPSHOT_READER.name()).value_name("COMMAND").requires("snapshot").help("A server that can load that file [default: redis-server]"),
+path("snapshot", "Take the number and the sizes of the keys from this RDB file, and not from record's sample")
+                .long(SNAPSHOT.name()),
+            Arg::new("snapshot-reader")
+                .long(SNAPSHOT_READER.name())
+                .value_name("COMMAND")
+                .requires("snapshot")
+                .help("A server that can load that file [default: redis-server]"),
             max_operations,
         ]),
     ]
@@ -134,10 +139,10 @@ fn make_recording(matches: &ArgMatches, output: &Path) -> Result<Exit> {
     }
     if let (Some(first), false) = (summary.missing_scripts.first(), masks) {
         lines.push(format!(
-        "It lacks the text of {} that ran by digest, such as {first:.40}. Give a replay or a check your application's \
-         source folder with --script, or they send the scripts' recorded calls instead.",
-        plural(summary.missing_scripts.len() as u64, "script")
-    ));
+            "It lacks the text of {} that ran by digest, such as {first:.40}. Give a replay or a check your application's \
+             source folder with --script, or they send the scripts' recorded calls instead.",
+            plural(summary.missing_scripts.len() as u64, "script")
+        ));
     }
     if let Some(cause) = summary.inspection_failure {
         lines.push(format!("Could not note them all: {cause}."));

@@ -24,7 +24,7 @@ pub struct Check {
     pub baseline: String,
     pub candidates: Vec<Candidate>,
     pub findings: Vec<Finding>,
-    /// The operations that were played.
+    /// The operations that were played and compared.
     pub operations: u64,
     /// How many of those the baseline answered with an error.
     pub baseline_errors: u64,
@@ -42,18 +42,14 @@ pub struct Check {
     pub shards: Vec<Shard>,
     /// Things worth knowing that are no finding.
     pub notes: Vec<String>,
+    /// How much of the snapshot the baseline did not get, in keys or their parts. That much was not compared.
+    pub snapshot_gaps: u64,
 }
 
 impl Check {
-    /// The recorded commands that may use data and that could not be played, so that nothing is known of them.
-    pub fn unplayed(&self) -> u64 {
-        let unplayed = self
-            .skipped
-            .iter()
-            .filter(|skipped| skipped.pattern.is_some());
-        unplayed
-            .map(|skipped| skipped.count)
-            .fold(0, u64::saturating_add)
+    /// Whether the baseline got all of the snapshot, and every recorded command that may use data was played.
+    pub fn is_complete(&self) -> bool {
+        self.snapshot_gaps == 0 && self.skipped.iter().all(|skipped| skipped.pattern.is_none())
     }
 }
 

@@ -27,6 +27,10 @@ choices!(SkipReason {
     UnknownCommand = "unknown-command",
     /// The application stored a key after it had missed it. The replay does that after its own misses instead.
     Refill = "refill",
+    /// The baseline of a check cannot run the command, so there is nothing to compare a candidate with.
+    RefusedByBaseline = "refused-by-baseline",
+    /// A check plays a blocking command in a form that does not wait, and some side lacks that form.
+    NoUnblockedForm = "no-unblocked-form",
 });
 
 impl SkipReason {
@@ -48,6 +52,10 @@ impl SkipReason {
             }
             SkipReason::UnknownCommand => "are not known to be harmless",
             SkipReason::Refill => "followed a miss when recorded",
+            SkipReason::RefusedByBaseline => "the baseline cannot run either",
+            SkipReason::NoUnblockedForm => {
+                "would wait, on a side that lacks their form without waiting"
+            }
         }
     }
 

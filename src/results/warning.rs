@@ -58,6 +58,7 @@ choices!(Code {
     ColdCache = "cold-cache",
     SmallData = "small-data",
     LimitNotReached = "limit-not-reached",
+NoRefills = "no-refills",
 });
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

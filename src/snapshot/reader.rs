@@ -11,12 +11,13 @@ use super::held_settings::await_rewrite;
 use crate::error::{Error, Result, failed, usage};
 use crate::plan::setting::SNAPSHOT_READER;
 use crate::plan::{Spawn, Target, secrets};
-use crate::protocol::Value;
+
 use crate::results::figures::LOG_FOLLOWS;
 use crate::system::Interrupt;
 use crate::target::Servers;
 use crate::target::client::Client;
 use crate::target::pipeline::{Destination, MAX_REPLY_BYTES};
+use crate::target::scan::Scan;
 use crate::target::spawn::{self, Spawned};
 use crate::target::tls;
 use crate::target::topology::Topology;
@@ -85,18 +86,20 @@ impl ReaderCommand {
 
     /// Words a failure to start the server in one line, without the options that were added to its command.
     fn explain(&self, cause: &Error) -> Error {
-        let text = cause.to_string();
-        let line = text
-            .lines()
-            .next()
-            .unwrap_or_default()
-            .trim_end_matches(LOG_FOLLOWS);
+        let line = &without_log(cause)[..];
         failed!(
             "{} {}",
             self.shown(),
             line.rsplit_once("' ").map_or(line, |(_, cause)| cause)
         )
     }
+}
+
+/// A failure of the reader without the end of its log, which may quote the data or a password.
+fn without_log(cause: &Error) -> String {
+    let text = cause.to_string();
+    let line = text.lines().next().unwrap_or_default();
+    line.trim_end_matches(LOG_FOLLOWS).into()
 }
 
 pub struct Reader {
@@ -146,7 +149,7 @@ impl Reader {
             return Err(match Unloadable::from_log(&spawned.log(), file.version) {
                 _ if is_interrupted() => Error::Interrupted.into(),
                 Some(cause) => ReadError::Unloadable(cause),
-                None => failed!("cannot read {}: {cause}", file.name).into(),
+                None => failed!("cannot read {}: {}", file.name, without_log(&cause)).into(),
             });
         }
 
@@ -215,19 +218,13 @@ impl Reader {
         client.call(&["DEBUG", "SET-ALLOW-ACCESS-EXPIRED", "1"])?;
         for (database, _) in key_counts(&info_fields(&client.demand(&["INFO", "keyspace"])?)) {
             client.demand(&["SELECT", &database.to_string()])?;
-            let mut cursor = b"0".to_vec();
-            loop {
+            let mut scan = Scan::new(&["EVAL", FIND_MODULE_KEYS, "0"], &[]);
+            while let Some(keys) = scan.next_page(client)? {
                 if interrupt.signal().is_some() {
                     return Err(Error::Interrupted);
                 }
-                let page = client.demand(&[b"EVAL", FIND_MODULE_KEYS.as_bytes(), b"0", &cursor])?;
-                let [next, keys] = page.items() else { break };
-                for key in keys.items().iter().filter_map(Value::bytes) {
-                    move_key(client, database, key, &mut writer)?;
-                }
-                cursor = next.bytes().unwrap_or(b"0").into();
-                if cursor == b"0" {
-                    break;
+                for key in keys {
+                    move_key(client, database, &key, &mut writer)?;
                 }
             }
         }

@@ -1,7 +1,6 @@
 //! Finds out whether a server has a numbered database. Some refuse to select it, and some only pretend to.
 
 use super::client::Client;
-use super::watch::setting;
 use crate::error::Result;
 
 /// The way in which a server lacks a database.
@@ -31,15 +30,7 @@ pub fn lack_of(client: &mut Client, database: u32) -> Result<Option<Lack>> {
     if client.call(&select)?.error().is_some() {
         return Ok(Some(Lack::RefusesSelect));
     }
-    if setting(client, "databases")?.is_some() {
-        return Ok(None);
-    }
-    // Only a write shows whether the databases of any other server are apart.
-    let key = format!("respbench:probe:{:016x}", rand::random::<u64>());
-    client.call(&["SET", &key, "1", "EX", "10"])?;
-    client.call(&["SELECT", "0"])?;
-    let is_shared = client.call(&["EXISTS", &key])?.integer() == Some(1);
-    client.call(&select)?;
-    client.call(&["DEL", &key])?;
-    Ok(is_shared.then_some(Lack::IgnoresSelect))
+    // No server has this many databases, so one that agrees to it does not look at the number.
+    let reply = client.call(&["SELECT", &i32::MAX.to_string()])?;
+    Ok(reply.error().is_none().then_some(Lack::IgnoresSelect))
 }

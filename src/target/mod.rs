@@ -10,6 +10,7 @@ pub mod pipeline;
 pub mod probe;
 mod resolve;
 pub mod routed;
+pub mod scan;
 mod servers;
 pub mod spawn;
 pub mod tls;

@@ -145,7 +145,7 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
                 "--fail-if-worse needs at least two whole trials of each side; save them with respbench sweep --trials 6",
             );
         }
-        runner = output::runner(matches, &request.inputs)?;
+        runner = output::runner(matches, &request.inputs, [])?;
     } else {
         let sides = sides(request, &side_options(matches)?)?;
         let method = method(request, matches)?;
@@ -155,7 +155,11 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         if request.print_plan {
             return print_plans(sides.iter().flat_map(|side| &side.plans));
         }
-        runner = output::runner(matches, &request.inputs)?;
+        runner = output::runner(
+            matches,
+            &request.inputs,
+            sides.iter().flat_map(|side| &side.plans),
+        )?;
         file = compare::live(&mut runner, &sides, method, Question { tolerance, limit })?;
     }
     let regressions = limit.map_or(Vec::new(), |limit| regression::apply(&mut file, limit));

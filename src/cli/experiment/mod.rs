@@ -255,7 +255,11 @@ fn run_sweep(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     if request.print_plan {
         return print_plans(points.iter().flat_map(|point| &point.plans));
     }
-    let mut runner = runner(matches, &request.inputs)?;
+    let mut runner = runner(
+        matches,
+        &request.inputs,
+        points.iter().flat_map(|point| &point.plans),
+    )?;
     let file = sweep::run(&mut runner, axes, &points, method)?;
     runner.conclude(&file, &file.runs, gate::exit_for(&file.runs))
 }
@@ -275,7 +279,11 @@ fn run_search(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     if request.print_plan {
         return print_plans(subjects.iter().map(|subject| &subject.plan));
     }
-    let mut runner = runner(matches, &request.inputs)?;
+    let mut runner = runner(
+        matches,
+        &request.inputs,
+        subjects.iter().map(|subject| &subject.plan),
+    )?;
     let bounds = search::Bounds {
         min_rate,
         max_rate,
@@ -295,7 +303,7 @@ fn run_explain(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     if request.print_plan {
         return print_plans([&plan]);
     }
-    let mut runner = runner(matches, &request.inputs)?;
+    let mut runner = runner(matches, &request.inputs, [&plan])?;
     let file = explain::run(&mut runner, &plan, noop.as_deref(), method)?;
     let runs = explain::deciding_runs(&file);
     runner.conclude(&file, &runs, gate::exit_for(&runs))

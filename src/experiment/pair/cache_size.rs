@@ -11,13 +11,13 @@ impl<'a> TestPair<'a> {
         let runs: Vec<&Run> = self.all_samples().filter_map(|sample| sample.run).collect();
         let first = runs.first()?;
         let shortages: Option<Vec<_>> = runs.iter().map(|run| run.data_shortage()).collect();
-        if let Some(least) = shortages
+        if let Some(mildest) = shortages
             .into_iter()
             .flatten()
             .max_by_key(|shortage| shortage.held_bytes)
         {
             let message = format!(
-                "the hit rate and the memory get no verdict, as {least}; begin with that server's data, through {SNAPSHOT}"
+                "the hit rate and the memory get no verdict, as {mildest}; begin with that server's data, through {SNAPSHOT}"
             );
             return Some(Warning::new(Code::SmallData, message));
         }

@@ -114,8 +114,11 @@ impl PatternTally {
         let present_share =
             self.reads.present as f64 / (self.reads.present + self.reads.unknown) as f64;
         let by_chance = Binomial::new(present_share, stores.unknown + stores.present);
-        // A short recording is taken at its word if it shows no update at all.
-        (is_own && stores.present == 0 && updates_if_alike >= 0.5)
+        // A short recording is taken at its word if it shows no update at all, although updates would have shown several
+        // times, or although most of its first reads are followed by a store.
+        let is_mostly_stored = 2 * stores.unknown >= self.reads.unknown;
+        let least_updates = if is_mostly_stored { 0.5 } else { 3.0 };
+        (is_own && stores.present == 0 && updates_if_alike >= least_updates)
             || by_chance.is_ok_and(|updates| updates.cdf(stores.present) < CHANCE)
     }
 

@@ -2,9 +2,9 @@
 
 use super::inspect::{Pace, contents};
 use crate::error::Result;
-use crate::protocol::Value;
 use crate::results::replay::RecordedServer;
 use crate::target::client::Client;
+use crate::target::scan::Scan;
 use crate::target::watch::{info_fields, info_number, key_counts};
 use crate::traffic::note::{KeyContents, Note, SampledKey};
 
@@ -71,21 +71,15 @@ fn sample_database(
     pace: &mut Pace,
 ) -> Result<Vec<(Vec<u8>, Option<KeyContents>)>> {
     let mut sample = Vec::new();
-    let mut cursor = b"0".to_vec();
+    let mut scan = Scan::new(&["SCAN"], &["COUNT", SCAN_COUNT]);
     while (sample.len() as u64) < wanted && pace.allows_another() {
-        let page = client.call(&[b"SCAN", &cursor[..], b"COUNT", SCAN_COUNT.as_bytes()])?;
-        let [next, keys] = page.items() else { break };
-        for key in keys
-            .items()
-            .iter()
-            .filter_map(Value::bytes)
-            .take_while(|_| pace.allows_another())
-        {
-            sample.push((key.to_vec(), contents(client, key)?.flatten()));
-        }
-        match next.bytes() {
-            Some(b"0") | None => break,
-            Some(next) => cursor = next.into(),
+        // A user who may not scan gets a recording without a sample.
+        let Ok(Some(keys)) = scan.next_page(client) else {
+            break;
+        };
+        for key in keys.into_iter().take_while(|_| pace.allows_another()) {
+            let contents = contents(client, &key)?.flatten();
+            sample.push((key, contents));
         }
     }
     Ok(sample)

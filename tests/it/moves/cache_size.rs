@@ -97,6 +97,7 @@ fn a_snapshot_without_a_record_of_use_is_warned_of() {
         .succeeds()
         .only_run();
     assert!(warnings(&run).contains(&"cold-cache"));
+    assert!(warnings(&run).contains(&"no-refills"));
 }
 
 #[test]

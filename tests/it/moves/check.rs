@@ -244,7 +244,7 @@ fn it_finds_every_command_that_a_real_cluster_refuses_for_its_slots() {
     );
     let output = check(&log(lines), TO_CLUSTER)
         .exits(3)
-        .says("SCAN sees the keys of one node only");
+        .says("the replies to SCAN cover the keys of one node only");
     let found = findings(&output);
     assert!(
         found
@@ -331,6 +331,58 @@ fn a_rejected_command_is_not_excused_by_chance_in_its_key() {
 }
 
 #[test]
+fn doubt_reaches_no_further_than_its_cause() {
+    // Only the candidate gives "1" for the key `mode`.
+    let sides = "--spawn redis-server --side '' --side \"--setup 'SET mode 1'\"";
+    let named_like_commands =
+        "local version = redis.call('GET', KEYS[1]) return {tonumber(version), 'version'}";
+    let lines = [
+        &*format!("0 1 EVAL \"{named_like_commands}\" 1 mode"),
+        "0 1 DEL mode",
+    ];
+    assert_eq!(
+        findings(&check(&untimed(&lines), sides).exits(3))[0],
+        json!(["reply", "EVAL", "mode", 1, 2])
+    );
+
+    // The encodings of a set differ in the order that SORT leaves, and the nodes of a stream in what `~` trims.
+    let other = "--spawn redis-server --spawn 'redis-server --stream-node-max-entries 7 --set-max-intset-entries 0'";
+    let add = "0 1 EVAL \"redis.call('XADD', KEYS[1], 'MAXLEN', '~', 3, '*', 'a', 1)\" 1 events";
+    let mut lines = vec!["0 1 SADD ids 1 2 3 4 5 6 7 8 9", "0 1 SORT ids BY nosort"];
+    for _ in 0..30 {
+        lines.extend([add, "0 lua XADD events MAXLEN ~ 3 * a 1"]);
+    }
+    lines.push("0 1 XLEN events");
+    check(&untimed(&lines), other)
+        .succeeds()
+        .says("apart from 2 that chance or the clock explains");
+
+    // A key that has been replaced is compared again.
+    let tight = "--spawn redis-server --spawn 'redis-server --proto-max-bulk-len 1mb'";
+    let lines = [
+        "0 1 SADD k a b",
+        "0 1 SPOP k",
+        "0 1 SET k x",
+        "0 1 SETRANGE k 2000000 y",
+        "0 1 STRLEN k",
+    ];
+    let result = check(&untimed(&lines), tight).exits(3).json();
+    assert_eq!(result["check"]["candidates"][0]["excused"], 0);
+}
+
+#[test]
+fn no_output_overwrites_the_snapshot_of_a_side() {
+    let snapshot = Snapshot::after(Flavor::Redis7, ["SET a 1"]);
+    let path = snapshot.path().display().to_string();
+    respbench(&format!(
+        "compare -t get --spawn redis-server --side '' --side '--snapshot {path}' --json {path}"
+    ))
+    .run()
+    .exits(2)
+    .says("would overwrite the snapshot");
+}
+
+#[test]
 fn what_a_candidate_cannot_hold_of_the_snapshot_is_a_finding() {
     let snapshot = Snapshot::after(
         Flavor::Redis8,
@@ -360,7 +412,24 @@ fn work_that_was_not_played_is_named_and_is_no_pass() {
         .says("What could be played")
         .says("MYMODULE.DO")
         .says("FLUSHALL");
-    check(&recording, &format!("{twins} --replay-all")).succeeds();
+    check(
+        &untimed(&["0 1 SET a 1", "0 1 SET b 1", "0 1 FLUSHALL"]),
+        &format!("{TO_CLUSTER} --replay-all"),
+    )
+    .succeeds();
+    for (lines, flags) in [
+        ("0 1 MYMODULE.DO a", "--replay-all"),
+        ("0 1 MGET a b", "--cluster"),
+    ] {
+        check(&untimed(&[lines]), &format!("{twins} {flags}"))
+            .exits(1)
+            .says("What could be played would work")
+            .says("the baseline cannot run either");
+    }
+    let without_lmpop = "--spawn redis-server --spawn 'redis-server --rename-command LMPOP \"\"'";
+    check(&untimed(&["0 1 BRPOP a b 1"]), without_lmpop)
+        .exits(1)
+        .says("such as BRPOP");
     check(&recording, &format!("{twins} --require 'p99<1ms'"))
         .exits(2)
         .says("untimed");

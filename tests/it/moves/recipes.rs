@@ -31,7 +31,9 @@ fn follow(heading: &str) -> (Output, String) {
     let server = Redis::builder().flavor(Flavor::Redis8).start();
     send_all(
         &mut server.client(),
-        (0..1000).map(|page| format!("SET page:{page} text EX 600")),
+        (0..1000)
+            .map(|page| format!("SET page:{page} text EX 600"))
+            .chain(["SELECT 1", "SADD workers a"].map(String::from)),
     );
     let digest = server.client().call(&["SCRIPT", "LOAD", LIMITER]).text();
     let snapshot = Snapshot::of(&server);

@@ -62,12 +62,19 @@ pub(super) fn describe(result: &ResultFile, check: &Check, names: &SideNames) ->
 
 fn verdict(check: &Check, candidate: &Candidate, title: &str, baseline: &str) -> Text {
     if candidate.works {
-        let (tone, claim) = match check.unplayed() {
-            0 => (Tone::Good, "The application would work"),
-            _ => (Tone::Caution, "What could be played would work"),
+        let (tone, claim) = match check.is_complete() && check.replaced_scripts == 0 {
+            true => (Tone::Good, "The application would work"),
+            false => (Tone::Caution, "What could be played would work"),
+        };
+        let excused = match candidate.excused {
+            0 => String::new(),
+            count => format!(
+                ", apart from {} that chance or the clock explains",
+                grouped(count)
+            ),
         };
         return tone.of(format!(
-            "{claim} on {title}: {} and {} showed no difference from {baseline}.",
+            "{claim} on {title}: {} and {} showed no difference from {baseline}{excused}.",
             plural(check.operations, "operation"),
             plural(check.keys, "key")
         ));
@@ -105,6 +112,8 @@ fn caveats(check: &Check) -> Vec<Text> {
         SkipReason::ScriptMissing,
         SkipReason::Destructive,
         SkipReason::ReachesOut,
+        SkipReason::RefusedByBaseline,
+        SkipReason::NoUnblockedForm,
     ] {
         let skipped = || {
             check
@@ -114,8 +123,11 @@ fn caveats(check: &Check) -> Vec<Text> {
         };
         let advice = match reason {
             SkipReason::ScriptMissing => format!("; {SCRIPT} supplies their text"),
-            SkipReason::ReachesOut => String::new(),
-            _ => format!("; {REPLAY_ALL} plays them"),
+            SkipReason::UnknownCommand | SkipReason::Destructive => {
+                format!("; {REPLAY_ALL} plays them")
+            }
+            SkipReason::RefusedByBaseline => "; put a server like the recorded one first".into(),
+            _ => String::new(),
         };
         if let Some(first) = skipped().next() {
             caveats.push(Tone::Caution.of(format!(
@@ -125,6 +137,11 @@ fn caveats(check: &Check) -> Vec<Text> {
                 reason.in_words()
             )));
         }
+    }
+    if check.snapshot_gaps > 0 {
+        caveats.push(Tone::Caution.of(
+            "Not checked: the part of the snapshot that the baseline cannot hold either; put a server like the recorded one first.",
+        ));
     }
     if check.replaced_scripts > 0 {
         caveats.push(Tone::Caution.of(format!(
