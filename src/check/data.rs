@@ -1,10 +1,11 @@
 //! Compares every key of the sides once the recording has been played.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::findings::{Case, Findings, Subject};
-use super::keys::{KeyHistory, NAMED_KEYS, shown_key};
+use super::keys::{KeyHistory, KeyState, NAMED_KEYS, shown_key};
 use super::sameness::{Sameness, shown_value};
 use super::side::Side;
 use crate::error::Result;
@@ -115,6 +116,8 @@ struct DataComparison<'a, 's> {
     sameness: Sameness,
     check: &'a mut Check,
     tells_sizes: bool,
+    /// The sorted ids of the snapshot's keys. They are read only if a script leaves a doubt about other keys.
+    snapshot_keys: Arc<Vec<u64>>,
     /// The database that is being compared, by its number in the recording.
     database: u32,
 }
@@ -128,7 +131,12 @@ pub fn compare(
 ) -> Result<()> {
     let baseline = sides[0].prepared;
     let tells_sizes = baseline.destination().tells_memory_of_keys()?;
+    let export = baseline
+        .export
+        .as_ref()
+        .filter(|_| keys.of_scripts.is_unsure);
     let mut comparison = DataComparison {
+        snapshot_keys: export.map_or(Ok(Arc::default()), |export| export.key_ids())?,
         sides,
         keys,
         findings,
@@ -314,10 +322,19 @@ impl DataComparison<'_, '_> {
         let Some(detail) = self.difference(baseline, candidate) else {
             return;
         };
-        let state = self.keys.get(key_id(self.database, &key.name));
-        if state.differs_on(side) {
+        let id = key_id(self.database, &key.name);
+        let state = self.keys.get(id);
+        // Only a script can have made or changed a key that no recorded command wrote.
+        let scripts = if state.last_write.is_none() {
+            self.keys.of_scripts
+        } else {
+            KeyState::default()
+        };
+        let is_made_by_chance = scripts.is_unsure && self.snapshot_keys.binary_search(&id).is_err();
+        if state.differs_on(side) || scripts.differs_on(side) {
             return self.findings.count_consequence(side);
-        } else if state.is_excused(Instant::now()) || state.is_trimmed_roughly {
+        } else if state.is_excused(Instant::now()) || state.is_trimmed_roughly || is_made_by_chance
+        {
             return self.findings.count_excused(side);
         }
         let prepared = self.sides[0].prepared;
@@ -336,11 +353,11 @@ impl DataComparison<'_, '_> {
             database: None,
         };
         let shown = |contents: &Contents| {
-            format!(
-                "{} with a PTTL of {}",
-                contents.shown.as_deref().unwrap_or("a value"),
-                contents.millis_left
-            )
+            let value = contents.shown.as_deref().unwrap_or("a value");
+            match contents.millis_left {
+                ABSENT => "nothing".into(),
+                millis => format!("{value} with a PTTL of {millis}"),
+            }
         };
         self.findings.add(subject, 1, || Case {
             origin: state.last_write,

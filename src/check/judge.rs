@@ -8,7 +8,7 @@ use super::findings::{Case, Findings, Subject};
 use super::keys::{KeyHistory, KeyState};
 use super::operation::{Freedoms, Operation};
 use super::outcome::{Outcome, is_error_over_key, kind_of_error};
-use super::sameness::{Allowance, Sameness, kind_of, shown_value};
+use super::sameness::{Allowance, Sameness, kind_of};
 use super::side::Side;
 use crate::plan::Layout;
 use crate::protocol::{Value, preview};
@@ -135,6 +135,9 @@ impl Judge<'_> {
                 }
             };
             if has_diverged || state.differs_on(index) {
+                if operation.runs_script {
+                    self.keys.of_scripts.make_different(index);
+                }
                 operation
                     .written_ids()
                     .for_each(|id| self.keys.make_different(id, index));
@@ -151,6 +154,7 @@ impl Judge<'_> {
         ids.dedup();
         let spreads_doubt = ids.len() > 1 && state.is_excused(now) && !is_plain_removal(&commands);
         if is_random || spreads_doubt {
+            self.keys.of_scripts.is_unsure |= operation.runs_script;
             operation
                 .written_ids()
                 .for_each(|id| self.keys.make_unsure(id));
@@ -314,15 +318,16 @@ impl Judge<'_> {
             None if theirs == ours => format!("it gives {theirs} that is not the baseline's"),
             None => format!("it gives {theirs} where the baseline gives {ours}"),
         };
-        self.findings.add(subject, 1, || Case {
-            origin: Some(operation.origin(command.kind.id)),
-            detail,
-            example: Some(format!(
-                "{} gave {}, and on the baseline {}",
-                shown_command(command),
-                shown_value(candidate),
-                shown_value(baseline)
-            )),
+        self.findings.add(subject, 1, || {
+            let [ours, theirs] = self.sameness.show_difference(baseline, candidate);
+            Case {
+                origin: Some(operation.origin(command.kind.id)),
+                detail,
+                example: Some(format!(
+                    "{} gave {theirs}, and on the baseline {ours}",
+                    shown_command(command)
+                )),
+            }
         });
         true
     }

@@ -41,7 +41,7 @@ pub struct KeyState {
     /// The earliest moment at which the key, or one of its fields, may expire on some side.
     expires_from: Option<Instant>,
     /// Whether the key may differ between any two servers, since chance or the clock had a part in it.
-    is_unsure: bool,
+    pub is_unsure: bool,
     /// Whether a script has trimmed the stream with `~`, so that each server keeps as many old entries as suits it. That
     /// casts no doubt on the script's other keys.
     pub is_trimmed_roughly: bool,
@@ -58,6 +58,10 @@ impl KeyState {
 
     pub fn differs_on(&self, side: usize) -> bool {
         self.differs & 1 << side != 0
+    }
+
+    pub fn make_different(&mut self, side: usize) {
+        self.differs |= 1 << side;
     }
 
     /// Takes on the doubts and the differences of a key that this one depends on.
@@ -79,6 +83,8 @@ pub struct KeyHistory {
     states: HashMap<u64, KeyState>,
     /// The doubts and the differences of all keys together.
     overall: KeyState,
+    /// The doubts and the differences of all scripts. A script may write other keys than it did when it was recorded.
+    pub of_scripts: KeyState,
     /// The most used keys with their ids, the most used first.
     hottest: Vec<(u64, HotKey)>,
 }

@@ -103,10 +103,16 @@ pub fn run(
 /// Returns the answer, and how each side's operations ended.
 fn compare(
     prepared: &[PreparedSide],
-    sameness: Sameness,
+    mut sameness: Sameness,
     shows_values: bool,
 ) -> Result<(Check, Vec<Ledger>)> {
     let baseline = &prepared[0];
+    sameness.has_scripts = baseline
+        .survey()
+        .kinds
+        .all
+        .iter()
+        .any(|kind| kind.runs_script());
     let mut sides = prepared
         .iter()
         .map(|side| Side::connect(side, baseline))
@@ -132,14 +138,8 @@ fn compare(
         check.shards.extend(side.shards());
     }
     check.hottest_keys = keys.hottest();
-    for side in prepared
-        .iter()
-        .filter(|side| !side.plan().target.is_private() && !side.plan().flushes())
-    {
-        check.notes.push(format!(
-            "{} began with whatever it held, as it was not flushed.",
-            side.name
-        ));
+    for side in &prepared[1..] {
+        check.notes.extend(side.note_on_version(baseline)?);
     }
     check.notes.extend(baseline.survey().notes.iter().cloned());
     (check.candidates, check.findings) = findings.finish();

@@ -229,7 +229,13 @@ fn of_script(text: &[u8]) -> Freedom {
             && !name.ends_with("publish")
             && is_called(&text, name)
     });
-    let is_random = has(Leeway::Choice) || asks_server || walks_set || text.contains("math.random");
+    // MessagePack holds a table in the order of Lua's own hashing.
+    let is_random = has(Leeway::Choice)
+        || asks_server
+        || walks_set
+        || ["math.random", "cmsgpack.pack"]
+            .iter()
+            .any(|call| text.contains(call));
     let leeway = match (is_random, has(Leeway::Times)) {
         (true, _) => Leeway::Any,
         (false, true) => Leeway::Times,

@@ -3,6 +3,8 @@
 
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
+use foldhash::HashSet;
+
 use crate::protocol::{Value, parse_number, preview};
 use crate::traffic::read::hash;
 use crate::workload::commands::Leeway;
@@ -31,6 +33,8 @@ pub struct Sameness {
     began: Instant,
     /// A stream's id from this number on was made by a server during the check.
     first_generated_id: u64,
+    /// Whether the recording runs scripts. Lua writes the members of a JSON object in the order of its own hash table.
+    pub has_scripts: bool,
 }
 
 impl Sameness {
@@ -40,6 +44,7 @@ impl Sameness {
             .unwrap_or_default();
         Sameness {
             began: Instant::now(),
+            has_scripts: false,
             first_generated_id: (now.as_millis() as u64).saturating_sub(CLOCK_SKEW_MILLIS),
         }
     }
@@ -104,7 +109,7 @@ impl Sameness {
             _ => match baseline.bytes().zip(candidate.bytes()) {
                 Some((ours, theirs)) => {
                     ours == theirs
-                        || (self.is_generated_id(ours) && self.is_generated_id(theirs))
+                        || self.digest(baseline) == self.digest(candidate)
                         || (allowance.has_fractions && are_same_fraction(ours, theirs))
                 }
                 None => baseline == candidate,
@@ -112,10 +117,12 @@ impl Sameness {
         }
     }
 
-    /// A hash of a value, in which all generated ids are alike.
+    /// A hash of a value, in which all generated ids are alike, and so are the orders of the members of a JSON object.
     pub fn digest(&self, value: &Value) -> u64 {
         match (value, value.bytes()) {
             (_, Some(text)) if self.is_generated_id(text) => 1,
+            (_, Some(text @ [b'{' | b'[', ..])) if self.has_scripts => serde_json::from_slice(text)
+                .map_or_else(|_| hash(text), |json| digest_of_json(&json)),
             (_, Some(text)) => hash(text),
             (Value::Integer(number), _) => mix(*number as u64),
             (Value::Array(items), _) => self.digest_in_order(items),
@@ -140,6 +147,27 @@ impl Sameness {
             .fold(3, u64::wrapping_add)
     }
 
+    /// Shows what one value has in place of another. Of two lists, it shows an element of each that the other lacks.
+    pub fn show_difference(&self, baseline: &Value, candidate: &Value) -> [String; 2] {
+        let own_element = |value: &Value, other: &Value| {
+            let shared: HashSet<_> = other
+                .items()
+                .iter()
+                .map(|item| self.digest_of_leaves(item))
+                .collect();
+            value
+                .items()
+                .iter()
+                .position(|item| !shared.contains(&self.digest_of_leaves(item)))
+        };
+        match own_element(baseline, candidate).zip(own_element(candidate, baseline)) {
+            Some((ours, theirs)) => self
+                .show_difference(&baseline.items()[ours], &candidate.items()[theirs])
+                .map(|element| format!("[…, {element}, …]")),
+            None => [baseline, candidate].map(shown_value),
+        }
+    }
+
     fn digest_of_leaves(&self, value: &Value) -> u64 {
         match value {
             Value::Array(items) => mix(items
@@ -148,6 +176,19 @@ impl Sameness {
                 .fold(4, u64::wrapping_add)),
             leaf => self.digest(leaf),
         }
+    }
+}
+
+fn digest_of_json(json: &serde_json::Value) -> u64 {
+    match json {
+        serde_json::Value::Object(members) => members
+            .iter()
+            .map(|(name, value)| mix(hash(name.as_bytes()) ^ mix(digest_of_json(value))))
+            .fold(5, u64::wrapping_add),
+        serde_json::Value::Array(items) => items
+            .iter()
+            .fold(6, |digest, item| mix(digest ^ digest_of_json(item))),
+        leaf => hash(leaf.to_string().as_bytes()),
     }
 }
 

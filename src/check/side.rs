@@ -19,7 +19,7 @@ use crate::system::Interrupt;
 use crate::target::databases::{Lack, lack_of};
 use crate::target::pipeline::{Destination, Pipeline};
 use crate::target::spawn;
-use crate::target::watch::Watch;
+use crate::target::watch::{Watch, info_fields};
 use crate::traffic::{self, Player, Survey};
 
 /// No key of a snapshot expires during a check, since it would not do so at the same moment on every side.
@@ -136,6 +136,22 @@ impl PreparedSide {
             .snapshot
             .as_ref()
             .map_or(&[], |snapshot| &snapshot.left_out)
+    }
+
+    /// The version of Redis that the server says it is like.
+    fn redis_version(&self) -> Result<Option<String>> {
+        let info = self.destination().connect_to_primaries()?[0].call(&["INFO", "server"])?;
+        Ok(info_fields(&info).remove("redis_version"))
+    }
+
+    /// Says so if this side claims an earlier major version than the baseline. No recorded command shows what comes of that.
+    pub fn note_on_version(&self, baseline: &PreparedSide) -> Result<Option<String>> {
+        let major = |version: &str| version.split('.').next()?.parse::<u32>().ok();
+        let versions = self.redis_version()?.zip(baseline.redis_version()?);
+        Ok(versions.filter(|(own, other)| major(own) < major(other)).map(|(own, other)| format!(
+            "{} tells clients that it is Redis {own}, and the baseline {other}. See that no library of yours demands a later one.",
+            self.name
+        )))
     }
 
     pub fn death(&self) -> Option<String> {

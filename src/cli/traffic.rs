@@ -8,10 +8,10 @@ use super::output::is_same_file;
 use crate::config::flags::values_of;
 use crate::config::request::{plan_for_recording, with_recording_flags};
 use crate::error::{Exit, Result, failed, usage};
-use crate::plan::SnapshotFile;
 use crate::plan::load::MAX_REQUESTS;
-use crate::plan::setting::{SNAPSHOT, SNAPSHOT_READER};
+use crate::plan::setting::{SCRIPT, SNAPSHOT, SNAPSHOT_READER};
 use crate::plan::units::{self, grouped};
+use crate::plan::{Replay, SnapshotFile};
 use crate::report::figures::{self, plural};
 use crate::report::file::{check_writable, write_atomically};
 use crate::report::streams;
@@ -70,6 +70,9 @@ pub fn commands() -> Vec<Command> {
             output("Save the scenario, in place of printing it"),
 path("snapshot", "Take the number and the sizes of the keys from this RDB file, and not from record's sample")
                 .long(SNAPSHOT.name()),
+            path("script", "A file or a source folder with the scripts that the recording lacks")
+                .long(SCRIPT.name())
+                .action(ArgAction::Append),
             Arg::new("snapshot-reader")
                 .long(SNAPSHOT_READER.name())
                 .value_name("COMMAND")
@@ -195,7 +198,12 @@ fn learn_scenario(matches: &ArgMatches, output: &Path) -> Result<Exit> {
         export = Some(inputs.snapshots.export(&file, &Interrupt::default())?);
     }
     let sample = export.as_ref().map(|export| &export.sample[..]);
-    let learnt = learn::learn(files, max_operations, sample, &inputs.recordings)?;
+    let replay = Replay {
+        files,
+        scripts: values_of(matches, SCRIPT.name()),
+        ..Replay::default()
+    };
+    let learnt = learn::learn(&replay, max_operations, sample, &inputs.recordings)?;
     if is_printed {
         return streams::print(&learnt.scenario);
     }

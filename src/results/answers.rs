@@ -213,7 +213,7 @@ impl Comparison {
 
     /// Whether this row is a latency that the comparison set out to decide, as it does only on a schedule.
     pub fn is_main_latency(&self) -> bool {
-        self.main && self.figure() != Figure::Throughput
+        self.main && !matches!(self.figure(), Figure::Throughput | Figure::HitRate)
     }
 
     /// The interval's high end as a multiple of its low end. A row without an interval is infinitely wide.

@@ -47,9 +47,11 @@ pub struct Check {
 }
 
 impl Check {
-    /// Whether the baseline got all of the snapshot, and every recorded command that may use data was played.
+    /// Whether the baseline got all of the snapshot, and every recorded script, and command that may use data, was played.
     pub fn is_complete(&self) -> bool {
-        self.snapshot_gaps == 0 && self.skipped.iter().all(|skipped| skipped.pattern.is_none())
+        self.snapshot_gaps == 0
+            && self.replaced_scripts == 0
+            && self.skipped.iter().all(|skipped| skipped.pattern.is_none())
     }
 }
 

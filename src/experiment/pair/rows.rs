@@ -18,9 +18,11 @@ const TRIALS_TO_FIT_ORDER_IN_TURNS: usize = 10;
 
 impl TestPair<'_> {
     /// Whether the comparison is chiefly about this figure. That is throughput, unless both sides were
-    /// given a rate, when it is latency.
+    /// given a rate, when it is latency, or the sides are sizes of a cache.
     fn is_primary(&self, figure: Figure) -> bool {
-        if self.trials() == 0 || self.all_samples().any(|sample| sample.rate().is_none()) {
+        if self.is_about_hit_rate() {
+            figure == Figure::HitRate
+        } else if self.trials() == 0 || self.all_samples().any(|sample| sample.rate().is_none()) {
             figure == Figure::Throughput
         } else if self
             .all_samples()

@@ -48,7 +48,9 @@ impl TestPair<'_> {
             warnings.push(Warning::new(Code::ErrorReplies, message));
         }
         let [on_baseline, on_candidate] = self.ledgers();
-        if hits_less(&on_baseline, &on_candidate) || hits_less(&on_candidate, &on_baseline) {
+        let hits_differ =
+            hits_less(&on_baseline, &on_candidate) || hits_less(&on_candidate, &on_baseline);
+        if hits_differ && !self.is_about_hit_rate() {
             let [on_baseline, on_candidate] =
                 [on_baseline, on_candidate].map(|ledger| 100.0 * ledger.hit_rate().unwrap_or(0.0));
             let message = format!(

@@ -8,7 +8,6 @@ mod print;
 mod spaces;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use cache::CacheSimulation;
 use mix::{Mix, MixStep};
@@ -20,7 +19,7 @@ use super::horizon::Horizon;
 use super::note::SampledKey;
 use super::survey::Recordings;
 use crate::error::{Result, usage};
-use crate::plan::setting::SCALE;
+use crate::plan::setting::{SCALE, SCRIPT};
 use crate::plan::units::{grouped, plural};
 use crate::plan::{Plan, Replay, Span};
 
@@ -45,17 +44,14 @@ pub struct Learnt {
 
 /// `sample` stands for all the keys of the server. Without it, any that `record` took is used.
 pub fn learn(
-    files: Vec<PathBuf>,
+    replay: &Replay,
     most_operations: u64,
     sample: Option<&[SampledKey]>,
     recordings: &Recordings,
 ) -> Result<Learnt> {
     let survey = recordings.survey_to(
         &Plan::default().group(0),
-        &Replay {
-            files,
-            ..Replay::default()
-        },
+        replay,
         Horizon {
             operations: most_operations,
             ..Horizon::WHOLE
@@ -103,6 +99,12 @@ pub fn learn(
         findings.push(format!(
             "Its {} databases became one.",
             survey.databases.len()
+        ));
+    }
+    if observed.replaced_scripts > 0 {
+        findings.push(format!(
+            "{} of scripts became transactions of their calls, since the recording lacks their text; {SCRIPT} supplies it.",
+            plural(observed.replaced_scripts, "run")
         ));
     }
     findings.extend(survey.notes.iter().cloned());
@@ -195,6 +197,7 @@ fn fit_popularity(
         || unwritten as f64 > UNWRITTEN_SHARE * reads.iter().sum::<u64>() as f64;
     let mut counts = vec![Vec::new(); spaces.len()];
     for ((key, &space), &draws) in observed.keys.iter().zip(space_of).zip(&mix.draws) {
+        absent[space as usize] += u64::from(key.refills);
         if draws > 0 && (!prefills || !key.is_absent || key.is_written) {
             counts[space as usize].push(draws);
         }
@@ -206,10 +209,9 @@ fn fit_popularity(
     };
     for (at, space) in spaces.iter_mut().enumerate() {
         space.popularity = Popularity::fit(&counts[at], max_keys_per_seen, space.stored_keys);
-        // A space that refills would soon have stored the keys that are meant to stay absent.
-        if prefills && space.refill.is_none() {
-            space.absent_share =
-                (100.0 * absent[at] as f64 / reads[at].max(1) as f64).round() / 100.0;
+        if prefills {
+            let share = absent[at].min(reads[at]) as f64 / reads[at].max(1) as f64;
+            space.absent_share = (100.0 * share).round() / 100.0;
         }
     }
     prefills

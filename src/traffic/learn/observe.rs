@@ -67,6 +67,8 @@ pub struct ObservedKey {
     pub is_written: bool,
     /// Whether the recording says that the key did not exist.
     pub is_absent: bool,
+    /// How often the application stored the key again after a miss.
+    pub refills: u32,
     pub members: u32,
     /// Whether a script reads the key. Such a script may fail on what a prefill writes.
     pub is_read_by_script: bool,
@@ -117,6 +119,8 @@ pub struct Observed<'a> {
     pub refill_shapes: HashMap<u16, u32>,
     /// The recorded commands that were such stores. They are no calls, since the scenario makes them on a miss.
     pub refills: u64,
+    /// The runs of scripts that were replaced by their recorded calls.
+    pub replaced_scripts: u64,
     read: u64,
     pub time: Span,
 }
@@ -163,6 +167,7 @@ impl<'a> Observed<'a> {
             pairing: Pairing::default(),
             refill_shapes: HashMap::default(),
             refills: 0,
+            replaced_scripts: 0,
             read: 0,
             time: Span::ZERO,
         }
@@ -222,6 +227,8 @@ impl<'a> Observed<'a> {
             {
                 ShapeWord::Text(b"*".into())
             }
+            // A reader asks for what is new. A recorded id would lie before all of a prefilled stream.
+            WordRole::StreamId if name == "xread" && word.len() > 3 => ShapeWord::Text(b"$".into()),
             WordRole::StreamId if word.len() == 1 => ShapeWord::Text(word.into()),
             WordRole::Count
             | WordRole::OffsetBound
@@ -324,6 +331,7 @@ impl<'a> Observed<'a> {
                         members: contents.map_or(0, |contents| contents.elements as u32),
                         value_bytes: contents.map(|contents| contents.element_bytes as u32),
                         is_written: false,
+                        refills: 0,
                         is_read_by_script: false,
                     });
                 }
@@ -374,7 +382,9 @@ impl<'a> Observed<'a> {
         self.refill_shapes.entry(pattern).or_insert(shape);
         for number in self.study(envelope, command, &roles) {
             let id = key_id(envelope.database.unwrap_or(0), command.words.get(1));
-            self.keys[number as usize].is_absent |= cache_aside.missed_at_first.contains(&id);
+            let key = &mut self.keys[number as usize];
+            key.is_absent |= cache_aside.missed_at_first.contains(&id);
+            key.refills += 1;
         }
         self.refills += 1;
         true
@@ -418,6 +428,7 @@ impl Visitor for Observed<'_> {
     fn operation(&mut self, envelope: &Envelope, commands: &[RecordedCommand]) {
         self.read += 1;
         self.time = envelope.time;
+        self.replaced_scripts += u64::from(envelope.replaced_scripts);
         if self.take_refill(envelope, commands) {
             return;
         }

@@ -33,7 +33,7 @@ pub struct LearntSpace {
     pub bytes: u64,
     pub is_written: bool,
     pub popularity: Popularity,
-    /// The share of the space's reads that go to keys which never exist.
+    /// The share of the space's reads that missed, which go to keys outside the space.
     pub absent_share: f64,
     pub is_read_by_script: bool,
     /// How many such keys the server holds, or 0 if that is not known.

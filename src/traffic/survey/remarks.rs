@@ -40,7 +40,7 @@ pub fn describe_script_search(found: usize, missing: &BTreeSet<Vec<u8>>) -> Stri
         }
         None => format!("{SCRIPT} had the text of the {all} that the recording lacks."),
         Some(digest) => format!(
-            "{SCRIPT} had the text of {found} of the {all} that the recording lacks. One that it has not is {:.40}.",
+            "{SCRIPT} had the text of {found} of the {all} that the recording lacks. It did not find {:.40}.",
             digest.escape_ascii().to_string()
         ),
     }

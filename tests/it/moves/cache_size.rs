@@ -157,10 +157,13 @@ fn a_verdict_needs_data_of_the_recorded_size_and_a_side_at_its_limit() {
 
     let result = compare(&format!("{snapshot} --vary server.maxmemory=100mb,5mb"))
         .succeeds()
+        .says("of the reads hit, against 100%")
         .json();
     let hits = row(&result, "hit_rate");
     assert!(
-        hits["withheld_because"].is_null() && hits["candidate_hits_less"] == true,
+        hits["withheld_because"].is_null()
+            && hits["main"] == true
+            && hits["candidate_hits_less"] == true,
         "{hits}"
     );
 }
@@ -224,23 +227,21 @@ fn a_learnt_scenario_has_the_keys_of_the_server_and_scales() {
             "{scenario}"
         );
 
-        // On a server that holds every key nothing is stored, and on an empty one each miss is.
-        for (prefill, stores_on_misses) in [("--prefill", false), ("--no-prefill", true)] {
-            let target = Redis::start();
-            let run = respbench(&format!("run -f - -n 400 --scale 0.5 {prefill}"))
-                .stdin(&scenario)
-                .port(target.port());
-            let run = run.json().run().succeeds().only_run();
-            assert_eq!(
-                run["plan"]["workload"]["keyspaces"]["page"]["count"],
-                (pages as f64 / 2.0).round()
-            );
-            assert_eq!(
-                target.client().calls("setex") > 0,
-                stores_on_misses,
-                "{scenario}"
-            );
-        }
+        // Half of the recorded reads missed, and each miss is stored.
+        let target = Redis::start();
+        let run = respbench("run -f - -n 2000 --scale 0.5 --seed 1")
+            .stdin(&scenario)
+            .port(target.port());
+        let run = run.json().run().succeeds().only_run();
+        assert_eq!(
+            run["plan"]["workload"]["keyspaces"]["page"]["count"],
+            (pages as f64 / 2.0).round()
+        );
+        let [gets, stores] = ["get", "setex"].map(|command| target.client().calls(command) as f64);
+        assert!(
+            (stores / gets - 0.5).abs() < 0.05,
+            "{stores} of {gets}: {scenario}"
+        );
     }
     let printed =
         respbench("run -t get -r 1000 --rate '100 for 1s, 300 for 1s' --scale 3 --print-plan")

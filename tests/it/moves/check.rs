@@ -59,6 +59,8 @@ fn differences_that_mean_nothing_are_no_findings() {
         "0 1 KEYS f*",
         "0 1 SRANDMEMBER tags 5",
         "0 1 EVAL \"return redis.call('HGETALL', KEYS[1])\" 1 fields",
+        "0 1 EVAL \"local t = {} for i = 1, 40 do t['option' .. i] = i end redis.call('HSET', KEYS[1], 'opts', cjson.encode(t))\" 1 job",
+        "0 1 HGETALL job",
         "0 1 SSCAN tags 0",
         "0 1 SCAN 0",
         "0 1 RANDOMKEY",
@@ -323,7 +325,8 @@ fn a_rejected_command_is_not_excused_by_chance_in_its_key() {
         &recording,
         &format!("--spawn redis-server {}", spawn_kvrocks()),
     )
-    .exits(3);
+    .exits(3)
+    .says("tells clients that it is Redis 4");
     assert_eq!(
         findings(&output),
         [json!(["reply", "XADD", "orders", 3, 2])]
@@ -368,6 +371,22 @@ fn doubt_reaches_no_further_than_its_cause() {
     ];
     let result = check(&untimed(&lines), tight).exits(3).json();
     assert_eq!(result["check"]["candidates"][0]["excused"], 0);
+}
+
+#[test]
+fn a_key_that_a_script_makes_up_shares_the_fate_of_the_script() {
+    let by_clock = "0 1 EVAL \"redis.call('SET', 'at:' .. redis.call('TIME')[2], 1)\" 0";
+    check(
+        &untimed(&[by_clock]),
+        "--spawn redis-server --spawn redis-server",
+    )
+    .succeeds();
+    let by_count = "0 1 EVAL \"redis.call('SET', 'job:' .. redis.call('INCR', KEYS[1]), 1)\" 2 a b";
+    let output = check(&untimed(&[by_count]), TO_CLUSTER).exits(3);
+    assert_eq!(
+        findings(&output),
+        [json!(["cross-slot", "EVAL", "a", 1, 2])]
+    );
 }
 
 #[test]
@@ -470,13 +489,13 @@ fn a_script_is_taken_from_the_applications_sources_by_its_digest() {
 
     let twins = "--spawn redis-server --spawn redis-server";
     check(&recording, twins)
-        .succeeds()
+        .exits(1)
         .says("their Lua was not checked");
     for (place, replaced) in [("src", 0), ("count.lua", 0), ("other.lua", 1)] {
         let flag = format!("--script '{}'", folder.path().join(place).display());
         assert_eq!(
             check(&recording, &format!("{twins} {flag}"))
-                .succeeds()
+                .exits(replaced as i32)
                 .json()["check"]["replaced_scripts"],
             replaced
         );

@@ -2,7 +2,7 @@
 
 use super::sentence::listed;
 use super::side_names::SideNames;
-use crate::plan::setting::{REPLAY_ALL, SCRIPT};
+use crate::plan::setting::{FLUSH, REPLAY_ALL, SCRIPT};
 use crate::plan::units::grouped;
 use crate::report::describe::{setup, snapshot, sum};
 use crate::report::document::{Facts, ReportSection, ReportTable, Text, Tone};
@@ -40,6 +40,19 @@ pub(super) fn describe(result: &ResultFile, check: &Check, names: &SideNames) ->
         ));
     }
     section.verdicts.extend(caveats(check));
+    let is_unflushed = |run: &&Run| !run.plan.target.is_private() && !run.plan.flushes();
+    let unflushed = result
+        .runs
+        .iter()
+        .filter(is_unflushed)
+        .filter_map(|run| run.labels.get(SIDE));
+    if let Some(sides) = listed(unflushed.map(|side| names.short(side).into()).collect())
+        .filter(|_| !check.findings.is_empty())
+    {
+        section.verdicts.push(Tone::Caution.of(format!(
+            "Keys that {sides} held beforehand may be the cause, since {FLUSH} was not given."
+        )));
+    }
 
     for candidate in &check.candidates {
         let findings: Vec<_> = check
@@ -62,7 +75,7 @@ pub(super) fn describe(result: &ResultFile, check: &Check, names: &SideNames) ->
 
 fn verdict(check: &Check, candidate: &Candidate, title: &str, baseline: &str) -> Text {
     if candidate.works {
-        let (tone, claim) = match check.is_complete() && check.replaced_scripts == 0 {
+        let (tone, claim) = match check.is_complete() {
             true => (Tone::Good, "The application would work"),
             false => (Tone::Caution, "What could be played would work"),
         };
@@ -181,6 +194,14 @@ fn add_findings(
     }
     section.table(table);
     section.facts(details);
+    let needs_example =
+        |finding: &&Finding| finding.kind == FindingKind::Reply && finding.example.is_none();
+    if findings.iter().any(needs_example) {
+        section
+            .paragraph(Tone::Faint.of(
+                "With --show-values, each finding has an example with the server's own words.",
+            ));
+    }
     if findings.len() > MAX_FINDINGS {
         section.paragraph(
             format!(

@@ -32,6 +32,9 @@ const DETAILS_AT_FIXED_RATE: &[Figure] = &[
 /// The sentence for `rows`, which are all of one test and one candidate.
 pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
     let row = |figure| rows.iter().copied().find(|row| row.figure() == figure);
+    if let Some(hits) = row(Figure::HitRate).filter(|hits| hits.main && !hits.withheld) {
+        return of_cache_size(hits, rows, baseline, candidate);
+    }
     let tail = row(Figure::QueueP99).map_or(Figure::P99, |_| Figure::QueueP99);
     // At a fixed rate the tail latency leads, unless a side fell behind that rate. Then throughput does.
     let fell_behind = row(tail).is_some_and(|row| row.withheld)
@@ -125,6 +128,43 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
         Some(details) => format!("{opening}{link} {details}."),
         None => format!("{opening}."),
     }
+}
+
+/// The sentence for two sizes of a cache. Of the other figures, it names only those that surely changed.
+fn of_cache_size(
+    hits: &Comparison,
+    rows: &[&Comparison],
+    baseline: &str,
+    candidate: &str,
+) -> String {
+    let [ours, theirs] = [hits.candidate_value, hits.baseline_value];
+    let misses = ours
+        .zip(theirs)
+        .map(|(ours, theirs)| (1.0 - ours) / (1.0 - theirs));
+    let judgement = match (hits.verdict, misses.filter(|ratio| ratio.is_normal())) {
+        (Verdict::Same, _) => ", which counts as the same".into(),
+        (Verdict::Inconclusive, _) => ", but it takes more trials to tell them apart".into(),
+        (_, Some(ratio @ LARGE_RATIO..)) => format!(", so {} as many miss", size(ratio, 0)),
+        (_, Some(ratio @ 1.0..)) => format!(", so {} more miss", size(ratio, 0)),
+        (_, Some(ratio)) => format!(", so {} fewer miss", size(ratio, 0)),
+        (_, None) => String::new(),
+    };
+    let has_changed = |row: &&&Comparison| {
+        !row.main
+            && row.figure().is_gated()
+            && matches!(row.verdict, Verdict::Better | Verdict::Worse)
+    };
+    let changes = listed(
+        rows.iter()
+            .filter(has_changed)
+            .filter_map(|row| detail(row))
+            .collect(),
+    );
+    let [ours, theirs] = [ours, theirs].map(|rate| or_unknown(rate, figures::share));
+    format!(
+        "on {candidate}, {ours} of the reads hit, against {theirs} on {baseline}{judgement}.{}",
+        changes.map_or(String::new(), |changes| format!(" It has {changes}."))
+    )
 }
 
 /// Joins phrases as in `a, b and c`, or returns `None` if there are none.
