@@ -39,6 +39,7 @@ impl<'a> TestPair<'a> {
             };
             // A command's latency includes its wait behind the others, so the server's own time tells more.
             let main = [Figure::ServerTime, Figure::P50].into_iter().find(has);
+            let main = main.filter(|_| !self.is_about_hit_rate());
             let figures = [Figure::P50, Figure::P99, Figure::ServerTime]
                 .into_iter()
                 .filter(has);

@@ -213,8 +213,8 @@ fn add_findings(
     }
     if candidate.consequences > 0 {
         section.paragraph(Tone::Faint.of(format!(
-            "These findings led to {} more, in later replies and in keys.",
-            plural(candidate.consequences, "difference")
+            "These findings led to {} in later replies and in keys.",
+            plural(candidate.consequences, "further difference")
         )));
     }
     if findings
