@@ -135,7 +135,10 @@ fn one_cause_is_one_finding() {
         "0 1 EXEC",
         "0 1 GET count:1",
     ]);
-    let sides = format!("{} --spawn redis-server", spawn(Flavor::Redis8, ""));
+    let lacking = r#"--rename-command HSETEX "" --rename-command HTTL """#;
+    let sides = ["", lacking]
+        .map(|options| spawn(Flavor::Redis8, options))
+        .join(" ");
     let output = check(&untimed(&lines), &sides)
         .exits(3)
         .says("would not work")
