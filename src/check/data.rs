@@ -19,7 +19,8 @@ use crate::workload::random::mix;
 const SCAN_COUNT: &str = "500";
 /// PTTL gives this for a key that does not exist.
 const ABSENT: i64 = -2;
-/// A key with fewer milliseconds left may expire between its reading on one side and on another.
+/// A key with less than this many milliseconds to live is not compared, since it could expire after one side has been
+/// read and before the next is.
 const ABOUT_TO_EXPIRE: i64 = 2000;
 /// A HyperLogLog begins with this, in a header that also holds a cached count.
 const HYPERLOGLOG_MAGIC: &[u8] = b"HYLL";

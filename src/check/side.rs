@@ -116,7 +116,7 @@ impl PreparedSide {
         }
     }
 
-    /// The databases of the recording and of the snapshot.
+    /// The numbers of all the databases that the recording uses or that the snapshot has keys in.
     pub fn databases(&self) -> BTreeSet<u32> {
         let mut databases = self.survey().databases.clone();
         if databases.is_empty() {
@@ -256,7 +256,7 @@ impl<'a> Side<'a> {
         Ok(())
     }
 
-    /// Each primary's share, if the side has several.
+    /// The operations, keys and memory that fall to each primary. The list is empty for a side with only one primary.
     pub fn shards(&self) -> Vec<Shard> {
         let topology = self.prepared.contexts.run.topology();
         let shard = |(node, share): (usize, &LaneShare)| Shard {

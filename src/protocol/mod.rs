@@ -197,16 +197,32 @@ pub fn encode(protocol: Protocol, words: &[impl AsRef<[u8]>]) -> Vec<u8> {
     bytes
 }
 
+/// Appends the line that opens a RESP array or string: its type byte and its length.
+#[inline(always)]
+pub fn append_header(type_byte: u8, number: usize, out: &mut Vec<u8>) {
+    let digit = |number: usize| b'0' + number as u8;
+    match number {
+        0..10 => out.extend_from_slice(&[type_byte, digit(number), b'\r', b'\n']),
+        10..100 => out.extend_from_slice(&[
+            type_byte,
+            digit(number / 10),
+            digit(number % 10),
+            b'\r',
+            b'\n',
+        ]),
+        _ => {
+            out.push(type_byte);
+            out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+            out.extend_from_slice(b"\r\n");
+        }
+    }
+}
+
 /// Appends one command in RESP.
 pub fn append_resp<'a>(words: impl ExactSizeIterator<Item = &'a [u8]>, out: &mut Vec<u8>) {
-    let header = |type_byte: u8, number: usize, out: &mut Vec<u8>| {
-        out.push(type_byte);
-        out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-        out.extend_from_slice(b"\r\n");
-    };
-    header(b'*', words.len(), out);
+    append_header(b'*', words.len(), out);
     for word in words {
-        header(b'$', word.len(), out);
+        append_header(b'$', word.len(), out);
         out.extend_from_slice(word);
         out.extend_from_slice(b"\r\n");
     }

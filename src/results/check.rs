@@ -26,7 +26,7 @@ pub struct Check {
     pub findings: Vec<Finding>,
     /// The operations that were played and compared.
     pub operations: u64,
-    /// How many of those the baseline answered with an error.
+    /// How many operations failed on the baseline, including those that were therefore not compared.
     pub baseline_errors: u64,
     /// The runs of scripts that were replaced by their recorded calls.
     pub replaced_scripts: u64,
@@ -115,9 +115,9 @@ pub struct BigKey {
 pub struct Shard {
     pub side: String,
     pub address: String,
-    /// The operations whose first key belongs here.
+    /// The number of operations whose first key belongs to this shard.
     pub operations: u64,
-    /// The baseline's keys that belong here, and the memory that they take on the baseline.
+    /// The baseline's keys that belong to this shard, and the memory that they take on the baseline.
     pub keys: u64,
     pub bytes: Option<u64>,
 }

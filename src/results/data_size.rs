@@ -1,4 +1,4 @@
-//! How a run's data stands to its servers' memory limit, and to the data of the server that it replays.
+//! Tells whether a run's servers reached their memory limit, and whether they held far less data than the recorded server.
 
 use std::fmt;
 

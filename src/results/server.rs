@@ -16,6 +16,14 @@ pub struct ServerFacts {
     pub settings: BTreeMap<String, String>,
 }
 
+impl ServerFacts {
+    /// The server's product and its version, as in `valkey 9.1.0`.
+    pub fn title(&self) -> String {
+        let version = self.version.as_deref().unwrap_or_default();
+        format!("{} {version}", self.name).trim().into()
+    }
+}
+
 /// What the servers did during the measured part of a run. CPU figures are percentages of one core.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

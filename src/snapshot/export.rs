@@ -17,7 +17,8 @@ use crate::traffic::{
 };
 use crate::workload::commands::{Needs, WordRole};
 
-/// The sample of keys is halved whenever it has this many.
+/// `learn` takes key counts and sizes from a sample of the snapshot's keys. Half of the sample is dropped whenever it
+/// reaches this many keys, which bounds its memory.
 const SAMPLE_KEYS: usize = 1 << 17;
 /// A longer key is left out of the sample.
 const LONGEST_SAMPLED_KEY: usize = 256;

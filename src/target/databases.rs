@@ -30,7 +30,7 @@ pub fn lack_of(client: &mut Client, database: u32) -> Result<Option<Lack>> {
     if client.call(&select)?.error().is_some() {
         return Ok(Some(Lack::RefusesSelect));
     }
-    // No server has this many databases, so one that agrees to it does not look at the number.
+    // No server has two billion databases, so a server that answers OK to this SELECT ignores the command.
     let reply = client.call(&["SELECT", &i32::MAX.to_string()])?;
     Ok(reply.error().is_none().then_some(Lack::IgnoresSelect))
 }

@@ -15,8 +15,9 @@ use crate::protocol::append_resp;
 use crate::results::ErrorKind;
 use crate::system::Interrupt;
 
-/// A node's commands are sent when there are this many, or this many bytes of them.
+/// The commands that wait for one node are sent once there are this many of them.
 const BATCH_COMMANDS: usize = 1000;
+/// The commands that wait for one node are also sent once they take this many bytes.
 const BATCH_BYTES: usize = 128 << 10;
 /// A reply may hold a whole key.
 pub const MAX_REPLY_BYTES: usize = 2 << 30;

@@ -3,40 +3,20 @@
 use smallvec::SmallVec;
 
 use super::read::RecordedWords;
-use crate::protocol::parse_number;
+use crate::protocol::{append_header, parse_number};
 use crate::workload::memcache::{
     MAX_MEMCACHE_TTL, RedisArgument, WirePiece, is_memcache_key, translate,
 };
 
 const SHORT_BYTES: usize = 32;
 
-#[inline(always)]
-fn header(type_byte: u8, number: usize, out: &mut Vec<u8>) {
-    let digit = |number: usize| b'0' + number as u8;
-    match number {
-        0..10 => out.extend_from_slice(&[type_byte, digit(number), b'\r', b'\n']),
-        10..100 => out.extend_from_slice(&[
-            type_byte,
-            digit(number / 10),
-            digit(number % 10),
-            b'\r',
-            b'\n',
-        ]),
-        _ => {
-            out.push(type_byte);
-            out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-            out.extend_from_slice(b"\r\n");
-        }
-    }
-}
-
 /// Appends the command in RESP, and returns where the word with the index `key` begins in `out`.
 #[inline(always)]
 pub fn resp(words: RecordedWords, key: usize, out: &mut Vec<u8>) -> usize {
     let mut start = out.len();
-    header(b'*', words.count(), out);
+    append_header(b'*', words.count(), out);
     for (at, word) in words.spans.iter().enumerate() {
-        header(b'$', word.len(), out);
+        append_header(b'$', word.len(), out);
         if at == key {
             start = out.len();
         }

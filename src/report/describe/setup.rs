@@ -40,8 +40,7 @@ fn target_with_name(name: &str, measured: Measured) -> String {
             None => "respbench's embedded server, not a real Redis".into(),
         });
     } else if let Some(server) = &measured.environment.server {
-        let version = server.version.as_deref().unwrap_or_default();
-        words[0] += &format!(" ({})", format!("{} {version}", server.name).trim());
+        words[0] += &format!(" ({})", server.title());
     }
     let (nodes, noun) = match &target.spawn {
         Some(spawn) if spawn.replicas > 0 => (spawn.nodes as usize, "primaries"),

@@ -48,16 +48,10 @@ fn sides<'a>(
     sides
 }
 
-/// The product and version of a run's server, as in `valkey 9.1.0`.
+/// What a sentence calls a run's server: its product and version or, if those are unknown, the run's target.
 pub fn server_name(run: &Run) -> String {
     match &run.total.environment.server {
-        Some(server) => format!(
-            "{} {}",
-            server.name,
-            server.version.as_deref().unwrap_or_default()
-        )
-        .trim_end()
-        .into(),
+        Some(server) => server.title(),
         None => run.plan.target.describe(),
     }
 }

@@ -166,7 +166,7 @@ struct SavedReplay {
     /// Whether the user gave a value size, which then replaces the sizes that the recording suggests.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     has_value_size: bool,
-    /// Where the text of scripts was looked for.
+    /// The files and folders of `--script`, in which the replay looked for the scripts that the recording lacks.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     scripts: Vec<PathBuf>,
     /// Whether a key is stored again after a miss, where the recorded application did so.

@@ -65,7 +65,7 @@ pub fn key_counts(info: &Fields) -> Vec<(u32, u64)> {
         .collect()
 }
 
-/// A whole number among the fields of INFO.
+/// Reads the field of INFO with this name as a whole number. Returns `None` if it is missing or is no such number.
 pub fn info_number(info: &Fields, name: &str) -> Option<u64> {
     info.get(name)?.trim().parse().ok()
 }

@@ -124,10 +124,12 @@ impl Refills {
     ) -> (Vec<Encoded>, Vec<u8>) {
         let (mut commands, mut bytes) = (Vec::new(), Vec::new());
 
-        let operations = self
-            .operations
-            .iter()
-            .find(|(of_lookup, _)| *of_lookup == lookup.operation);
+        let mut operations = self.operations.iter();
+        let Some(&(_, first_operation)) =
+            operations.find(|(of_lookup, _)| *of_lookup == lookup.operation)
+        else {
+            return (commands, bytes);
+        };
 
         for key in &missed_keys(lookup, request, reply, self.protocol) {
             let noted = self
@@ -142,7 +144,7 @@ impl Refills {
                 pattern,
                 noted.map(|it| it.element_bytes),
             );
-            let (Some(example), Some(&(_, first_operation))) = (example, operations) else {
+            let Some(example) = example else {
                 continue;
             };
             let recent = lock(&self.recent);

@@ -501,20 +501,17 @@ impl<'a> Receiver<'a> {
         let node = connection.node;
         let was_aborted = execution.was_aborted;
         let unread = execution.unread;
-        let next = match execution.next(program) {
+        let next = execution.next(program);
+        if let Next::Refill = next
+            && let Some((store, bytes)) = execution.begin_refill(self.meter)
+        {
             // A lookup that went to a replica is refilled on the primary.
-            Next::Refill => match execution
-                .begin_refill(self.meter)
-                .map(|(store, bytes)| self.links.route_recorded(store, bytes))
-            {
-                Some(primary) if primary != node => {
-                    self.links.retry(execution, primary);
-                    return self.links.release(id, 1, unread, now);
-                }
-                _ => Next::Continue,
-            },
-            next => next,
-        };
+            let primary = self.links.route_recorded(store, bytes);
+            if primary != node {
+                self.links.retry(execution, primary);
+                return self.links.release(id, 1, unread, now);
+            }
+        }
         let connection = &mut self.links.connections[id];
         match next {
             Next::Continue | Next::Refill => {
