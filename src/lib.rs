@@ -15,6 +15,7 @@ mod experiment;
 mod generator;
 mod launch;
 mod plan;
+mod profiler;
 mod protocol;
 mod report;
 mod results;

@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use super::own_delay;
 use crate::error::Exit;
 use crate::plan::requirement::Metric;
-use crate::plan::setting::{AUDIT, DURATION, GROUP, RATE, SNAPSHOT};
+use crate::plan::setting::{AT, AUDIT, DURATION, GROUP, RATE, SNAPSHOT};
 use crate::plan::units::grouped;
 use crate::plan::{Dataset, Requirement};
+use crate::results::answers::Figure;
 use crate::results::audit::Interruption;
 use crate::results::deliveries::Deliveries;
 use crate::results::figures::{Gate, Outage};
@@ -91,11 +92,13 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
     let writes = measured.checked_writes();
     let lacks_fault =
         requirement.metric.is_drill_metric() && measured.run.is_some_and(Run::has_failed_fault);
+    let of_servers = |figure| measured.run?.memory_figure(figure);
     let value = match requirement.metric {
-        Metric::Memory => measured
-            .run
-            .and_then(Run::memory_bytes)
-            .map(|bytes| bytes as f64),
+        Metric::Memory => of_servers(Figure::Memory),
+        Metric::PeakRss => of_servers(Figure::PeakRss),
+        Metric::Fragmentation => of_servers(Figure::Fragmentation),
+        Metric::CopyOnWrite => of_servers(Figure::CopyOnWrite),
+        Metric::ForkTime => of_servers(Figure::ForkTime).map(|micros| micros * 1e3),
         _ if due == 0 && !(requirement.metric.is_drill_metric() && writes.is_some()) => None,
         _ if lacks_fault => None,
         Metric::Percentile(percentile) => Some(
@@ -143,12 +146,20 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
         {
             "unknown, as the server also worked for other clients".into()
         }
-        (None, Metric::ServerCpu | Metric::Memory) if ledger.ok > 0 => {
+        (None, Metric::CopyOnWrite | Metric::ForkTime)
+            if measured.server().is_some_and(|it| it.forks == Some(0)) =>
+        {
+            format!("unknown, as the server did not fork; add {AT} 1s:BGSAVE")
+        }
+        (None, metric) if metric.is_of_servers() && ledger.ok > 0 => {
             "unknown, as the server does not tell it".into()
         }
         (None, _) => "unknown".into(),
         (Some(nanos), Metric::ServerCpu) => format!("{:.3} µs an operation", nanos / 1e3),
-        (Some(bytes), Metric::Memory) => format!("{:.1} MiB", bytes / 1024.0 / 1024.0),
+        (Some(ratio), Metric::Fragmentation) => format!("{ratio:.2}"),
+        (Some(bytes), Metric::Memory | Metric::PeakRss | Metric::CopyOnWrite) => {
+            format!("{:.1} MiB", bytes / 1024.0 / 1024.0)
+        }
         (Some(f64::INFINITY), Metric::Outage) => "it outlasted the run".into(),
         (Some(nanos), Metric::Outage) => format!("{:.3} s", nanos / 1e9),
         (Some(most), Metric::LostWrites) => match writes.filter(|writes| writes.unchecked > 0) {
@@ -179,7 +190,9 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
                 nanos / 1e6
             )
         }
-        (Some(nanos), Metric::Percentile(_) | Metric::Mean) => format!("{:.3} ms", nanos / 1e6),
+        (Some(nanos), Metric::Percentile(_) | Metric::Mean | Metric::ForkTime) => {
+            format!("{:.3} ms", nanos / 1e6)
+        }
         (Some(rate), Metric::Ops) => format!("{} a second", grouped(rate.round() as u64)),
         (Some(count), Metric::ErrorCount) => grouped(count as u64),
         (Some(share), Metric::Recall) if ledger.not_ok() > 0 => {
@@ -221,7 +234,7 @@ fn doubt(requirement: &Requirement, measured: Measured, samples: u64) -> Option<
             grouped(in_all_parts)
         ));
     }
-    if matches!(requirement.metric, Metric::HitRate | Metric::Memory) {
+    if requirement.metric == Metric::HitRate || requirement.metric.is_of_memory() {
         return Some(format!(
             "{}; add {SNAPSHOT}",
             measured.run?.data_shortage()?

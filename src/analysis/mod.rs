@@ -12,6 +12,7 @@ pub mod rate;
 mod reconcile;
 mod snapshot;
 mod stages;
+pub mod stalls;
 #[cfg(test)]
 mod tests;
 pub mod warming;

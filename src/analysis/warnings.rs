@@ -411,7 +411,7 @@ fn small_data(run: &Run) -> Option<String> {
     let is_about_size = run.memory_limit().is_some()
         || run
             .plan
-            .limits(|metric| matches!(metric, Metric::HitRate | Metric::Memory));
+            .limits(|metric| metric == Metric::HitRate || metric.is_of_memory());
     let shortage = run.data_shortage().filter(|_| is_about_size)?;
     Some(format!(
         "The hit rate and the memory say nothing of the real cache, as {shortage}. Begin with its data, through {SNAPSHOT}."

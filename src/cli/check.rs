@@ -11,6 +11,7 @@ use crate::config::scenario;
 use crate::config::settings::{self, Heading, SettingValue};
 use crate::config::sides::sides;
 use crate::error::{Exit, Result};
+use crate::plan::CpuSampling;
 use crate::plan::setting::*;
 use crate::report::streams;
 use crate::system::Interrupt;
@@ -79,6 +80,7 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
         if side.plans.len() > 1 {
             return Err(check::not_one_recording());
         }
+        side.plans[0].sampling = CpuSampling::Off;
         plans.push((side.name, side.plans.remove(0)));
     }
     if request.print_plan {

@@ -9,11 +9,11 @@ use crate::config::settings::Heading;
 use crate::engine::Inputs;
 use crate::error::{Result, usage};
 use crate::experiment::Runner;
-use crate::plan::{Group, Plan};
+use crate::plan::{CpuSampling, Group, Plan};
 use crate::report::Format;
 use crate::report::output::Outputs;
 
-const FORMATS: [(&str, Format, &str); 5] = [
+const FORMATS: [(&str, Format, &str); 6] = [
     (
         "json",
         Format::Json,
@@ -34,6 +34,11 @@ const FORMATS: [(&str, Format, &str); 5] = [
         "hdr",
         Format::Hdr,
         "Save the latencies as an HdrHistogram log",
+    ),
+    (
+        "flamegraph",
+        Format::FlameGraph,
+        "Save the flame graph of --profile as an SVG file",
     ),
 ];
 
@@ -121,7 +126,9 @@ pub fn outputs_of_run<'a>(
     matches: &ArgMatches,
     plans: impl IntoIterator<Item = &'a Plan>,
 ) -> Result<Outputs> {
+    let mut is_profiled = false;
     for plan in plans {
+        is_profiled |= plan.sampling != CpuSampling::Off;
         let replays = plan.groups.iter().filter_map(Group::replay);
         protect_inputs(
             "recording",
@@ -130,7 +137,18 @@ pub fn outputs_of_run<'a>(
         )?;
         protect_inputs("snapshot", plan.snapshot().map(|file| &file.path), matches)?;
     }
+    check_flame_graph(is_profiled, matches)?;
     outputs(matches)
+}
+
+/// Refuses a flame graph that would have no profile to show.
+pub fn check_flame_graph(is_profiled: bool, matches: &ArgMatches) -> Result<()> {
+    if matches.contains_id("flamegraph") && !is_profiled {
+        return Err(usage!(
+            "--flamegraph draws a profile, and there is none; measure with --profile"
+        ));
+    }
+    Ok(())
 }
 
 pub fn runner<'a>(

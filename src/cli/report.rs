@@ -42,6 +42,10 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
         several => file::read_together(several)?,
     };
     let result = annotated(result, matches)?;
+    output::check_flame_graph(
+        result.runs.iter().any(|run| run.cpu_profile.is_some()),
+        matches,
+    )?;
     if outputs.quiet {
         outputs.show(&result.runs.iter().map(text::quiet).collect::<String>());
     } else if matches.get_flag("runs") || !is_experiment(&result) {

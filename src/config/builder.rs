@@ -274,7 +274,7 @@ impl PlanBuilder {
     fn titled_sources(&self) -> Vec<(String, Templates)> {
         let mut sources = Vec::new();
         for test in &self.tests {
-            let operation = test.operation(&self.plan.target.layout, &self.group.data.dataset);
+            let operation = test.operation(&self.plan.target.layout, &self.group.data);
             let templates = Templates {
                 operations: vec![operation],
                 builtin: true,

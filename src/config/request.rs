@@ -13,7 +13,7 @@ use super::{groups, layers, settings, suite};
 use crate::engine::{self, Inputs};
 use crate::error::{Error, Result, usage};
 use crate::plan::setting::*;
-use crate::plan::{Plan, Protocol, units};
+use crate::plan::{Group, Plan, Protocol, units};
 use crate::results::ResultFile;
 
 /// The settings that also apply to a result that was saved.
@@ -179,6 +179,7 @@ impl Request {
             ));
         }
         self.check_data_is_used(&plans, overrides)?;
+        check_members_are_used(&plans)?;
         if self.has(SNAPSHOT_READER) && plans.iter().all(|plan| plan.snapshot().is_none()) {
             return Err(usage!(
                 "{SNAPSHOT_READER} goes with a snapshot; add {SNAPSHOT} FILE"
@@ -373,6 +374,29 @@ impl Request {
             _ => Ok(()),
         }
     }
+}
+
+/// Refuses a size of members if nothing could write one, since the user would believe that it had been measured.
+fn check_members_are_used(plans: &[Plan]) -> Result<()> {
+    let mut sized = plans
+        .iter()
+        .flat_map(|plan| &plan.groups)
+        .filter(|group| group.data.member_size.is_some())
+        .peekable();
+    let has_members = |group: &Group| {
+        let of_builtin = format!(" {}__rand_int__", group.data.element_names().prefix);
+        group.prefills()
+            || group
+                .steps()
+                .any(|step| step.send.contains("__element") || step.send.contains(&of_builtin))
+    };
+    if sized.peek().is_some() && !sized.any(has_members) {
+        return Err(usage!(
+            "{MEMBER_SIZE} is for __element__, prefilled collections and the tests sadd, zadd and hset, and nothing here uses it; \
+             add one, or leave it out"
+        ));
+    }
+    Ok(())
 }
 
 /// Returns the entries of a layer that apply to one run. `--flush`, `--snapshot` and `--setup` apply only to the first run.

@@ -16,6 +16,7 @@ use crate::results::{Latencies, Ledger, Observer, Phase, Progress};
 use crate::system::Interrupt;
 use crate::system::clock::Instant;
 use crate::target::discovery;
+use crate::target::watch::ThreadLog;
 use crate::traffic::Player;
 
 const SIGNAL_POLL_PERIOD: Span = Span::millis(50);
@@ -64,6 +65,8 @@ pub struct OpenPass {
     /// How much longer the pass is to become, with its next turn.
     to_add: Span,
     pub log: TurnLog,
+    /// What the servers' main threads did. It follows none unless the pass is the measured one.
+    pub thread_log: ThreadLog,
     /// The median service time in the latest turn, of the group where it was longest.
     latest_round_trip: Option<Span>,
     timeline: Timeline,
@@ -83,6 +86,7 @@ pub struct PassRecord {
     pub turns: u64,
     /// The turns by whether they count, if the pass was cut into short ones.
     pub log: Option<TurnLog>,
+    pub thread_log: ThreadLog,
     pub timeline: Timeline,
     pub threads: Vec<Finished>,
 }
@@ -189,6 +193,7 @@ impl Coordinator {
             is_cut: false,
             to_add: Span::ZERO,
             log: TurnLog::default(),
+            thread_log: ThreadLog::default(),
             latest_round_trip: None,
             timeline: Timeline::new(&self.contexts.all, self.thread_contexts.clone()),
             finished: self.thread_contexts.iter().map(|_| None).collect(),
@@ -204,6 +209,7 @@ impl Coordinator {
     pub fn take_turn(&self, open: &mut OpenPass, length: TurnLength, observer: &mut dyn Observer) {
         let run = &self.contexts.run;
         self.stop_if_interrupted();
+        open.thread_log.begin_turn(run.clock.now());
         let mut rests_at = run.clock.now();
         let began = rests_at.max(open.pass.start);
         let turn = Turn {
@@ -225,6 +231,7 @@ impl Coordinator {
         let is_paced = (self.contexts.groups()).any(|context| context.group.schedule.is_paced());
         while is_working.contains(&true) || (is_paced && rests_at > resumes_at) {
             let now = run.clock.now();
+            open.thread_log.read_if_due(now);
             if now >= resumes_at {
                 self.give_turns(
                     open,
@@ -257,6 +264,7 @@ impl Coordinator {
                 open.show(&recent, run.clock.now(), observer);
             }
         }
+        open.thread_log.read(rests_at);
         if let Some(mut turn) = open.timeline.turn.take() {
             run.clock.stop_at(rests_at);
             turn.spans.push(began..rests_at.max(began));
@@ -361,6 +369,7 @@ impl OpenPass {
         self.log.close();
         PassRecord {
             log: (!self.log.is_empty()).then_some(self.log),
+            thread_log: self.thread_log,
             start: self.pass.start,
             end,
             turns: self.turns,

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use crate::dataset::Datasets;
 use crate::plan::Secret;
+use crate::profiler::Binaries;
 use crate::snapshot::Snapshots;
 use crate::system::source::Pipes;
 use crate::traffic::Recordings;
@@ -20,6 +21,8 @@ pub struct Inputs {
     pub datasets: Datasets,
     pub recordings: Recordings,
     pub snapshots: Snapshots,
+    /// The symbols of the servers that are profiled.
+    pub binaries: Binaries,
     /// The password in each password file, by the file's path.
     pub passwords: Arc<Mutex<BTreeMap<String, Secret>>>,
     /// When the command began, in seconds since the Unix epoch, so that `+30s` is the same moment in every plan.
@@ -36,6 +39,7 @@ impl Inputs {
             snapshots: Snapshots::new(pipes.clone()),
             pipes,
             passwords: Arc::default(),
+            binaries: Binaries::default(),
             now: Timestamp::now().as_duration().as_secs_f64(),
         }
     }

@@ -14,6 +14,7 @@ mod key_hints;
 mod prepare;
 mod prepared;
 mod private_server;
+mod profiling;
 mod queue;
 mod session;
 mod side_commands;

@@ -15,6 +15,7 @@ use crate::audit::Auditor;
 use crate::error::Result;
 use crate::generator::{Pass, RunContext, SLICE};
 use crate::plan::{GroupPlan, Secret, Span};
+use crate::profiler::Profiler;
 use crate::results::figures::EventResult;
 use crate::results::progress::announce;
 use crate::results::{ErrorKind, Observer, Phase, Run};
@@ -23,7 +24,7 @@ use crate::system::clock::{Clock, Instant};
 use crate::system::side_task::SideTask;
 use crate::target::Servers;
 use crate::target::spawn::Spawned;
-use crate::target::watch::{Sampling, Snapshot, Watch};
+use crate::target::watch::{Sampling, Snapshot, ThreadLog, Watch};
 
 /// The time that the threads get to wake before the first operation falls due.
 const WAKE_UP_TIME: Span = Span::millis(2);
@@ -156,6 +157,7 @@ pub(super) struct ActiveRun {
     spawned: Option<Arc<Spawned>>,
 
     auditor: Option<Auditor>,
+    profiler: Option<Profiler>,
 }
 
 enum RunState {
@@ -180,6 +182,7 @@ impl ActiveRun {
     /// Opens every connection, and records the run's environment in `run`.
     pub fn new(
         contexts: Contexts,
+        profiler: Option<Profiler>,
         spawned: Option<Arc<Spawned>>,
         interrupt: Interrupt,
         run: &mut Run,
@@ -202,6 +205,7 @@ impl ActiveRun {
         }
         Ok(ActiveRun {
             spawned,
+            profiler,
             auditor,
             coordinator,
             interrupt,
@@ -234,7 +238,11 @@ impl ActiveRun {
             }
             RunState::WarmingUp(open, _) => self.coordinator.take_turn(open, length, observer),
             RunState::Measuring(open, sampler, _) => {
-                self.coordinator.take_turn(open, length, observer);
+                let mut take_turn = || self.coordinator.take_turn(open, length, observer);
+                match &self.profiler {
+                    Some(profiler) => profiler.during(take_turn),
+                    None => take_turn(),
+                }
                 let snapshots = &mut self.measurement.snapshots;
                 let seconds = (context.clock.now() - open.start()).div_floor(Span::SECOND);
                 if let Sampler::BetweenTurns(watch) = sampler
@@ -283,6 +291,7 @@ impl ActiveRun {
         };
         measurement.started_at =
             Some(Clock::SYSTEM.unix_seconds(Clock::SYSTEM.now() + (start - clock.now())));
+        let thread_log = ThreadLog::of(watch.processes());
         let sampler = if length != TurnLength::ENTIRE_PASS {
             Sampler::BetweenTurns(watch)
         } else {
@@ -293,9 +302,10 @@ impl ActiveRun {
             auditor.start(clock, start, plan.time_limit().unwrap_or(Span::FOREVER));
         }
         let pass = Pass::measured(&GroupPlan::new(plan, &plan.outer_group()), start);
-        let open = self
+        let mut open = self
             .coordinator
             .begin(pass, Phase::Measure, plan.clone(), observer);
+        open.thread_log = thread_log;
         self.state = RunState::Measuring(open, sampler, events);
         self
     }
@@ -340,13 +350,26 @@ impl ActiveRun {
                 }
                 remove_queues(&self.coordinator, &mut measurement, run);
                 let contexts = &self.coordinator.contexts;
-                if let Some(failure) =
-                    assemble::fill(run, contexts, open.into_record(now), measurement)
-                {
+                let record = open.into_record(now);
+                assemble::add_stalls(run, contexts, &record, &measurement.snapshots, |node| {
+                    watch.slow_events(node)
+                });
+                if let Some(failure) = assemble::fill(run, contexts, record, measurement) {
                     failure::record(run, failure, &contexts.all[0]);
                 }
                 for group in contexts.groups() {
                     vector_set::describe_built(group, run.group_mut(group.index));
+                }
+                match self
+                    .profiler
+                    .map(|profiler| profiler.finish(run.total.ledger.ok))
+                {
+                    Some(Ok(profile)) => run.cpu_profile = Some(profile),
+                    Some(Err(cause)) => run
+                        .total
+                        .notes
+                        .push(format!("There is no profile, as {cause}.")),
+                    None => {}
                 }
                 drop(self.coordinator);
                 if run.server.is_some() {

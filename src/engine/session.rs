@@ -8,7 +8,7 @@ use super::inputs::Inputs;
 use super::prepare::{Findings, NotMeasurable, Preparation, ServerContents, specification};
 use super::prepared::{ActiveRun, PreparedRun};
 use super::private_server::PrivateServer;
-use super::{assemble, failure};
+use super::{assemble, failure, profiling};
 use crate::error::{Error, Result};
 use crate::generator::machine;
 use crate::plan::{Plan, Prepare};
@@ -165,6 +165,7 @@ impl Session {
             Some(_) => spawned.as_deref(),
             None => None,
         };
+        profiling::check(&contexts, own_server, &self.inputs.binaries)?;
         let mut preparation = Preparation {
             contexts: &contexts,
             contents: &mut self.contents,
@@ -205,8 +206,14 @@ impl Session {
         let Some((contexts, findings)) = self.set_up(&plan, run, observer, &|_| true)? else {
             return Ok(None);
         };
+        let profiler = profiling::attach(
+            &contexts,
+            self.spawned().map(Arc::as_ref),
+            &self.inputs.binaries,
+        )?;
         let active = ActiveRun::new(
             contexts,
+            profiler,
             self.spawned().cloned(),
             self.interrupt.clone(),
             run,

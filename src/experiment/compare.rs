@@ -9,8 +9,10 @@ use super::{Executor, Labels, SIDE, balanced_order, cores, refused_run, run_labe
 use crate::engine::turns::Footprint;
 use crate::error::{Result, usage};
 use crate::plan::setting::{ONLY, SUITE};
-use crate::plan::{Group, Plan, Span};
+use crate::plan::{CpuSampling, Group, Plan, Span};
 use crate::results::answers::{Figure, Procedure, Stop};
+use crate::results::cpu_profile::sort_by_change;
+use crate::results::labels::PROFILED;
 use crate::results::{Code, Comparison, ResultFile, Run, Warning};
 
 pub const TOLERANCE: f64 = 0.03;
@@ -32,6 +34,11 @@ const BRIEF_RUN: Span = Span::millis(500);
 const BRIEF_RUN_OPERATIONS: u64 = 1000;
 /// In a closed loop, a brief run also needs this many round trips, or its start would distort it.
 const BRIEF_RUN_ROUND_TRIPS: u64 = 20;
+
+/// The fewest and the most trials that are made only for their profiles. With fewer, the intervals of dozens of functions
+/// would be too wide to show anything.
+const FEWEST_PROFILE_TRIALS: u32 = 8;
+const MOST_PROFILE_TRIALS: u32 = 20;
 
 /// One server or configuration to compare. Each side has a different name.
 #[derive(Debug, Clone)]
@@ -62,6 +69,8 @@ struct Trials<'a> {
     /// Whether a run whose plan gives no length lasts only `BRIEF_RUN`.
     is_brief: bool,
     trials_done: u32,
+    /// How many of the trials that are made only for their profiles are done, once those have begun.
+    profile_trials_done: Option<u32>,
     stop: Option<Stop>,
     file: ResultFile,
     /// In a suite, the results of the specifications that are already done.
@@ -155,11 +164,46 @@ impl<'a> Trials<'a> {
             self.trials_done += 1;
             self.stop = self.reason_to_stop(self.executor.now() - began);
         }
+        if self.stop.is_some() && self.sides[0].plans[0].sampling == CpuSampling::Later {
+            self.run_profile_trials()?;
+        }
         self.judge();
         self.file
             .warnings
             .extend(self.turns.warning(&self.file.runs));
         Ok(())
+    }
+
+    /// Makes the trials that are sampled. They follow the others, so that sampling changes no verdict.
+    fn run_profile_trials(&mut self) -> Result<()> {
+        let began = self.executor.now();
+        self.profile_trials_done = Some(0);
+        while self.run_trial()? {
+            let done = self.profile_trials_done.unwrap_or(0) + 1;
+            self.profile_trials_done = Some(done);
+            let is_enough = match self.method.trials {
+                Some(trials) => done >= trials,
+                None => {
+                    done >= MOST_PROFILE_TRIALS
+                        || method::is_spent(self.budget(), self.executor.now() - began, done)
+                }
+            };
+            if is_enough && done >= FEWEST_PROFILE_TRIALS {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The time that the trials of all tests may take.
+    fn budget(&self) -> Span {
+        let test_count = self.test_names.iter().map(Vec::len).max().unwrap_or(1);
+        self.method.budget.unwrap_or(BUDGET) * test_count as u64
+    }
+
+    /// The number of the current trial, from 0.
+    fn round(&self) -> u32 {
+        self.trials_done + self.profile_trials_done.unwrap_or(0)
     }
 
     /// Returns the suite's results so far, with this specification's added.
@@ -181,6 +225,9 @@ impl<'a> Trials<'a> {
         suite.runs.extend(latest.runs);
         suite.comparisons.extend(latest.comparisons);
         suite.command_comparisons.extend(latest.command_comparisons);
+        suite.profile_pairs.extend(latest.profile_pairs);
+        suite.profile_comparisons.extend(latest.profile_comparisons);
+        sort_by_change(&mut suite.profile_comparisons);
         let is_repeat = |new: &Warning, old: &Warning| {
             old == new || (old.code, new.code) == (Code::DisturbedTurns, Code::DisturbedTurns)
         };
@@ -213,25 +260,22 @@ impl<'a> Trials<'a> {
     /// Reports progress. The earlier specifications' results are moved into the file for the call, so that
     /// a save holds them too.
     fn record(&mut self, planned: Option<usize>) {
-        let runs = self.earlier.runs.len();
-        let rows = self.earlier.comparisons.len();
-        let command_rows = self.earlier.command_comparisons.len();
         let planned = if self.other_tests == 0 { planned } else { None };
-        self.file.runs.splice(..0, self.earlier.runs.drain(..));
-        self.file
-            .comparisons
-            .splice(..0, self.earlier.comparisons.drain(..));
-        self.file
-            .command_comparisons
-            .splice(..0, self.earlier.command_comparisons.drain(..));
-        self.executor.record(&self.file, planned);
-        self.earlier
-            .command_comparisons
-            .extend(self.file.command_comparisons.drain(..command_rows));
-        self.earlier.runs.extend(self.file.runs.drain(..runs));
-        self.earlier
-            .comparisons
-            .extend(self.file.comparisons.drain(..rows));
+        macro_rules! record_with_earlier {
+            ($($list:ident),*) => {
+                $(let $list = self.earlier.$list.len();)*
+                $(self.file.$list.splice(..0, self.earlier.$list.drain(..));)*
+                self.executor.record(&self.file, planned);
+                $(self.earlier.$list.extend(self.file.$list.drain(..$list));)*
+            };
+        }
+        record_with_earlier!(
+            runs,
+            comparisons,
+            command_comparisons,
+            profile_comparisons,
+            profile_pairs
+        );
     }
 
     fn new(
@@ -260,6 +304,13 @@ impl<'a> Trials<'a> {
                 sides.iter_mut().flat_map(|side| &mut side.plans),
                 &executor.inputs().pipes,
             );
+        }
+        // If only some sides are sampled, the question is what sampling costs.
+        let mut plans: Vec<_> = sides.iter_mut().flat_map(|side| &mut side.plans).collect();
+        if plans.iter().all(|plan| plan.sampling != CpuSampling::Off) {
+            plans
+                .iter_mut()
+                .for_each(|plan| plan.sampling = CpuSampling::Later);
         }
         method::agree_on_clocks(sides.iter_mut().map(|side| &mut side.plans[..]));
         let mut turns = Turns::new(method.turn);
@@ -293,6 +344,7 @@ impl<'a> Trials<'a> {
             question,
             turns,
             trials_done: 0,
+            profile_trials_done: None,
             stop: None,
             file: ResultFile::new(Vec::new()),
             earlier: ResultFile::new(Vec::new()),
@@ -301,7 +353,11 @@ impl<'a> Trials<'a> {
     }
 
     fn participant(&self, side: usize) -> Participant {
-        let mut labels = with_trial(self.sides[side].labels.clone(), self.trials_done);
+        let mut labels = with_trial(self.sides[side].labels.clone(), self.round());
+        let is_profiled = self.profile_trials_done.is_some();
+        if is_profiled {
+            labels.insert(PROFILED.into(), "true".into());
+        }
         labels.insert(SIDE.into(), self.sides[side].name.clone());
         let sized = |plan: &Plan| {
             let mut plan = plan.clone();
@@ -309,6 +365,12 @@ impl<'a> Trials<'a> {
                 if self.is_brief && has_no_length(group) {
                     group.load.duration = Some(BRIEF_RUN);
                 }
+            }
+            if is_profiled {
+                plan.sampling = CpuSampling::Dense;
+                plan.groups
+                    .iter_mut()
+                    .for_each(|group| group.requirements.retain(|limit| limit.metric.is_errors()));
             }
             Some(plan)
         };
@@ -321,7 +383,7 @@ impl<'a> Trials<'a> {
 
     /// Runs one trial of every side. Returns false if a failure or a signal cut it short.
     fn run_trial(&mut self) -> Result<bool> {
-        let order = balanced_order(self.sides.len(), self.trials_done);
+        let order = balanced_order(self.sides.len(), self.round());
         if self.turns.are_short() {
             // A process keeps a lucky or unlucky memory layout for life, so each trial gets new servers.
             self.executor.restart();
@@ -343,9 +405,14 @@ impl<'a> Trials<'a> {
             }
             // The obstacle may have affected the earlier trials too, and all trials must be made alike. So
             // start again.
-            self.is_brief = false;
-            self.trials_done = 0;
-            self.file = ResultFile::new(Vec::new());
+            if let Some(done) = &mut self.profile_trials_done {
+                *done = 0;
+                self.file.runs.retain(|run| !run.is_profile_trial());
+            } else {
+                self.is_brief = false;
+                self.trials_done = 0;
+                self.file = ResultFile::new(Vec::new());
+            }
             return self.run_trial();
         }
         for side in order {
@@ -372,10 +439,18 @@ impl<'a> Trials<'a> {
             self.judge();
         }
         let runs_in_a_trial: usize = self.test_names.iter().map(Vec::len).sum();
+        let is_profiled = self.sides[0].plans[0].sampling == CpuSampling::Later;
+        let with_profiles = |trials: u32| {
+            if is_profiled {
+                trials + trials.max(FEWEST_PROFILE_TRIALS)
+            } else {
+                trials
+            }
+        };
         self.record(
             self.method
                 .trials
-                .map(|trials| trials as usize * runs_in_a_trial),
+                .map(|trials| with_profiles(trials) as usize * runs_in_a_trial),
         );
         goes_on
     }
@@ -417,8 +492,7 @@ impl<'a> Trials<'a> {
         if let Some(trials) = self.method.trials {
             return (self.trials_done >= trials).then_some(Stop::Trials);
         }
-        let test_count = self.test_names.iter().map(Vec::len).max().unwrap_or(1);
-        let budget = self.method.budget.unwrap_or(BUDGET) * test_count as u64;
+        let budget = self.budget();
         let has_usual_trials = self.method.budget.is_some() || self.trials_done >= DEFAULT_TRIALS;
         let may_extend = self.method.budget.is_none()
             && self.turns.are_short()

@@ -7,12 +7,17 @@ use crate::plan::names;
 use crate::results::answers::Figure;
 
 /// What `--gate` calls each figure. It also takes the names of the result file's metrics.
-const NAMES: [(&str, Figure); 15] = [
+const NAMES: [(&str, Figure); 20] = [
     ("ops", Figure::Throughput),
     ("p50", Figure::P50),
     ("p99", Figure::P99),
     ("cpu", Figure::ServerCpu),
     ("memory", Figure::Memory),
+    ("rss", Figure::Rss),
+    ("peak-rss", Figure::PeakRss),
+    ("fragmentation", Figure::Fragmentation),
+    ("copy-on-write", Figure::CopyOnWrite),
+    ("fork", Figure::ForkTime),
     ("bytes-per-key", Figure::BytesPerKey),
     ("hit-rate", Figure::HitRate),
     ("recall", Figure::Recall),

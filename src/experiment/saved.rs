@@ -66,7 +66,7 @@ pub fn compare(saved: Vec<(String, ResultFile)>, tolerance: f64) -> Result<Resul
             let last_trial = file
                 .runs
                 .iter()
-                .rfind(|run| run.is_sample())
+                .rfind(|run| run.is_sample() && !run.is_profile_trial())
                 .and_then(trial_of);
             paired_rules(procedure, last_trial.unwrap_or(0), tolerance)
         }

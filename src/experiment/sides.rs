@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use super::looks::Look;
 use super::pair::{TestPair, VerdictRules};
 use super::{SIDE, TRIAL, disturbances};
 use crate::error::{Error, usage};
 use crate::results::answers::{Difference, Figure};
+use crate::results::cpu_profile::sort_by_change;
 use crate::results::{Code, Comparison, ResultFile, Run, Warning};
 use crate::system::source::Pipes;
 
@@ -32,9 +34,12 @@ struct SideRuns<'a> {
 }
 
 impl<'a> SideRuns<'a> {
-    fn gather(name: &'a str, file: &'a ResultFile) -> SideRuns<'a> {
-        let is_of_side =
-            |(_, run): &IndexedRun| run.labels.get(SIDE).is_some_and(|side| side == name);
+    /// Takes either the runs that were made only for their profiles, or all the others.
+    fn gather(name: &'a str, file: &'a ResultFile, of_profile_trials: bool) -> SideRuns<'a> {
+        let is_of_side = |(_, run): &IndexedRun| {
+            run.labels.get(SIDE).is_some_and(|side| side == name)
+                && run.is_profile_trial() == of_profile_trials
+        };
         let runs: Vec<_> = file.runs.iter().enumerate().filter(is_of_side).collect();
         // Labels that change within a side tell its tests apart, as those of a saved sweep do.
         let mut varying_labels: BTreeSet<_> =
@@ -90,7 +95,7 @@ pub fn match_tests(baseline: &[&str], candidate: &[&str]) -> Vec<(usize, usize)>
 pub fn judge(file: &mut ResultFile, names: &[String], rules: VerdictRules, pipes: &Pipes) {
     let sides: Vec<_> = names
         .iter()
-        .map(|name| SideRuns::gather(name, file))
+        .map(|name| SideRuns::gather(name, file, false))
         .collect();
     let Some((baseline, candidates)) = sides.split_first() else {
         return;
@@ -159,6 +164,36 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: VerdictRules, pipes
     file.comparisons = comparisons;
     file.command_comparisons = of_commands;
     file.warnings = warnings;
+    judge_profiles(file, names, rules);
+}
+
+/// Compares the sides' profiles: those of the trials that were made for them or, without such trials, those of the others.
+fn judge_profiles(file: &mut ResultFile, names: &[String], mut rules: VerdictRules) {
+    let has_own_trials = file.runs.iter().any(Run::is_profile_trial);
+    if has_own_trials {
+        // How many such trials there are does not depend on what they show.
+        rules.look = Look::Only;
+    }
+    let sides: Vec<_> = names
+        .iter()
+        .map(|name| SideRuns::gather(name, file, has_own_trials))
+        .collect();
+    let mut pairs = Vec::new();
+    for candidate in &sides[1..] {
+        let matched = match_tests(&sides[0].titles(), &candidate.titles());
+        pairs.extend(
+            matched
+                .into_iter()
+                .map(|indexes| pair(&sides[0], candidate, indexes, rules)),
+        );
+    }
+    let compared = pairs
+        .iter()
+        .filter_map(|pair| pair.compare_profiles(pairs.len(), rules));
+    let (profiles, rows): (Vec<_>, Vec<_>) = compared.unzip();
+    file.profile_pairs = profiles;
+    file.profile_comparisons = rows.concat();
+    sort_by_change(&mut file.profile_comparisons);
 }
 
 /// Pairs the baseline's and the candidate's tests with these indexes. Only complete runs are kept and, if

@@ -100,17 +100,7 @@ impl Estimate {
     pub fn unpaired_ratio(baseline: &[f64], candidate: &[f64]) -> Option<Estimate> {
         let base = Estimate::mean(baseline)?;
         let other = Estimate::mean(candidate)?;
-        let error = base.error.zip(other.error).map(|(a, b)| {
-            let size = a.size.hypot(b.size);
-            let degrees_of_freedom = size.powi(4)
-                / (a.size.powi(4) / a.degrees_of_freedom + b.size.powi(4) / b.degrees_of_freedom);
-            // With no spread at all, `degrees_of_freedom` is NaN (0/0), which `max` ignores.
-            StandardError {
-                size,
-                degrees_of_freedom: degrees_of_freedom
-                    .max(a.degrees_of_freedom.min(b.degrees_of_freedom)),
-            }
-        });
+        let error = base.error.zip(other.error).map(|(a, b)| a.plus(b));
         Some(Estimate {
             log: other.log - base.log,
             error,
@@ -254,6 +244,28 @@ impl StandardError {
             size: (squares / (count - 1.0) / count).sqrt(),
             degrees_of_freedom: count - 1.0,
         })
+    }
+
+    /// The standard error of the sum or the difference of two unrelated means, by Welch's method.
+    pub fn plus(self, other: StandardError) -> StandardError {
+        let (a, b) = (self, other);
+        let size = a.size.hypot(b.size);
+        let degrees_of_freedom = size.powi(4)
+            / (a.size.powi(4) / a.degrees_of_freedom + b.size.powi(4) / b.degrees_of_freedom);
+        // With no spread at all, `degrees_of_freedom` is NaN (0/0), which `max` ignores.
+        StandardError {
+            size,
+            degrees_of_freedom: degrees_of_freedom
+                .max(a.degrees_of_freedom.min(b.degrees_of_freedom)),
+        }
+    }
+
+    /// Raises the standard error to one that is known from theory, since a few trials can agree by luck.
+    pub fn no_less_than(self, size: f64) -> StandardError {
+        StandardError {
+            size: self.size.max(size),
+            ..self
+        }
     }
 
     /// Returns half the width of a confidence interval.

@@ -1,5 +1,7 @@
 //! How a pass ended for one generator.
 
+use std::ops::Range;
+
 use roaring::RoaringTreemap;
 
 use super::Ending;
@@ -13,11 +15,15 @@ use crate::workload::verify::Verifier;
 pub const SILENCE: Span = Span::SECOND;
 /// A silence is an outage, and not a slow command, once it lasts this many times the node's latest service time.
 pub const STALL_FACTOR: u64 = 10;
+/// A node that owes replies and sends none for this long may have stalled.
+pub const SHORTEST_STALL: Span = Span::millis(20);
 
 #[derive(Debug, Default)]
 pub struct Outcome {
     pub ending: Option<Ending>,
     pub downtimes: Vec<Downtime>,
+    /// The index of a node, with each time of at least [`SHORTEST_STALL`] in which it owed replies and sent none.
+    pub silences: Vec<(usize, Range<Instant>)>,
     /// When each node last served this generator.
     pub served_at: Vec<Instant>,
     pub verifier: Verifier,

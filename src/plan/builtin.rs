@@ -1,9 +1,12 @@
 //! The built-in tests, in redis-benchmark's order.
 
-use super::{Dataset, Layout, Operation, Step, names};
+use super::{Data, Layout, Operation, Step, names};
 use crate::error::Result;
 
 pub const ELEMENT_PREFIX: &str = "element:";
+
+/// How the tests of sets, sorted sets and hashes name an element.
+const MEMBER: &str = "element:__rand_int__";
 
 #[derive(Debug, PartialEq)]
 pub struct BuiltinTest {
@@ -119,8 +122,12 @@ impl BuiltinTest {
 
     /// The operation that the test sends. When keys are partitioned over servers, the ten keys of MSET and MGET share a
     /// hash tag.
-    pub fn operation(&self, layout: &Layout, dataset: &Dataset) -> Operation {
-        let mut send = self.command.to_owned();
+    pub fn operation(&self, layout: &Layout, data: &Data) -> Operation {
+        let dataset = &data.dataset;
+        let mut send = self.command.replace(
+            MEMBER,
+            &format!("{}__rand_int__", data.element_names().prefix),
+        );
         if *self == VADD {
             send += &dataset.index.words();
         } else if *self == VSIM && dataset.ef.is_some() {

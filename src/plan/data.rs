@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use super::elements::ElementNames;
 use super::{DataType, Dataset, KeySpace, Sizes, Span, names, units};
 use crate::choices;
 use crate::error::{Error, Result, usage};
@@ -24,6 +25,8 @@ pub struct Data {
     pub prefill_type: Option<DataType>,
     /// The number of elements in each prefilled collection, and the range of `__element__`.
     pub elements: u64,
+    /// The bytes in the name of each element: a member of a set or a sorted set, or a field of a hash.
+    pub member_size: Option<u64>,
     /// Whether values are written so that each one that is read back can be checked.
     pub verify: bool,
     pub dataset: Dataset,
@@ -45,6 +48,7 @@ impl Default for Data {
             seed: 0,
             prefill_type: None,
             elements: 10,
+            member_size: None,
             verify: false,
             dataset: Dataset::default(),
             run_id: 0,
@@ -56,6 +60,10 @@ impl Default for Data {
 impl Data {
     pub fn all_keyspaces(&self) -> impl Iterator<Item = &KeySpace> {
         std::iter::once(&self.keys).chain(self.keyspaces.values())
+    }
+
+    pub fn element_names(&self) -> ElementNames {
+        ElementNames::of_size(self.member_size)
     }
 
     /// A copy with only the settings that decide what a server stores and which of its keys are read.

@@ -7,6 +7,7 @@ mod data;
 mod data_type;
 pub mod dataset;
 pub mod drill;
+pub mod elements;
 mod event;
 mod group;
 mod group_plan;
@@ -60,4 +61,4 @@ pub use span::Span;
 
 pub use target::{Embedded, Layout, Login, ReadFrom, SERVER_PREFIX, Spawn, Target};
 pub use transport::{Protocol, Tls};
-pub use whole::{Plan, Specification};
+pub use whole::{CpuSampling, Plan, Specification};

@@ -36,6 +36,13 @@ pub enum Metric {
     ServerCpu,
     /// The servers' memory at the end of the run.
     Memory,
+    /// The peak of the servers' resident memory.
+    PeakRss,
+    /// The servers' resident memory divided by their memory in use, at the end of the run.
+    Fragmentation,
+    CopyOnWrite,
+    /// The time of the slowest fork.
+    ForkTime,
 }
 
 impl Metric {
@@ -54,7 +61,19 @@ impl Metric {
 
     /// Whether the metric is read from the servers' statistics.
     pub fn is_of_servers(self) -> bool {
-        matches!(self, Metric::ServerCpu | Metric::Memory)
+        self == Metric::ServerCpu || self.is_of_memory()
+    }
+
+    /// Whether the metric tells how much memory the servers take, or what a fork of it costs.
+    pub fn is_of_memory(self) -> bool {
+        matches!(
+            self,
+            Metric::Memory
+                | Metric::PeakRss
+                | Metric::Fragmentation
+                | Metric::CopyOnWrite
+                | Metric::ForkTime
+        )
     }
 
     /// Whether the metric is of the whole run, and never of one group.
@@ -63,7 +82,7 @@ impl Metric {
     }
 
     pub fn is_time(self) -> bool {
-        self.is_latency() || matches!(self, Metric::Outage | Metric::ServerCpu)
+        self.is_latency() || matches!(self, Metric::Outage | Metric::ServerCpu | Metric::ForkTime)
     }
 
     pub fn is_errors(self) -> bool {
@@ -130,6 +149,10 @@ impl FromStr for Requirement {
             "lost-writes" => Metric::LostWrites,
             "cpu" => Metric::ServerCpu,
             "memory" => Metric::Memory,
+            "rss" | "peak-rss" => Metric::PeakRss,
+            "fragmentation" => Metric::Fragmentation,
+            "copy-on-write" => Metric::CopyOnWrite,
+            "fork" => Metric::ForkTime,
             other => match other
                 .strip_prefix('p')
                 .and_then(|digits| digits.parse().ok())
@@ -155,6 +178,10 @@ impl FromStr for Requirement {
                         "lost-writes",
                         "cpu",
                         "memory",
+                        "rss",
+                        "fragmentation",
+                        "copy-on-write",
+                        "fork",
                     ];
                     return Err(names::unknown("measure", other, &valid));
                 }
@@ -179,10 +206,13 @@ impl FromStr for Requirement {
                     "'{text}' limits the server's CPU time for each operation; write it with a unit, as in 'cpu<5us'"
                 ));
             }
-            Metric::Percentile(_) | Metric::Mean | Metric::Outage | Metric::ServerCpu => {
-                limit.parse::<Span>()?.0 as f64
-            }
-            Metric::Memory => units::size(limit)? as f64,
+            Metric::Percentile(_)
+            | Metric::Mean
+            | Metric::Outage
+            | Metric::ServerCpu
+            | Metric::ForkTime => limit.parse::<Span>()?.0 as f64,
+            Metric::Memory | Metric::PeakRss | Metric::CopyOnWrite => units::size(limit)? as f64,
+            Metric::Fragmentation => units::number(limit)?,
             Metric::LostWrites => units::count(limit)? as f64,
             Metric::Ops => units::number(limit.trim().trim_end_matches("/s"))?,
             Metric::ErrorShare | Metric::HitRate | Metric::Recall => units::share(limit)?,

@@ -87,6 +87,7 @@ settings! {
     REQUIRE = "require";
     EXPECT = "expect";
     TITLE = "title";
+    PROFILE = "profile";
     PART = "part";
     START_AT = "start-at";
 
@@ -127,6 +128,7 @@ settings! {
     PREFILL = "prefill";
     PREFILL_TYPE = "prefill-type";
     ELEMENTS = "elements";
+    MEMBER_SIZE = "member-size";
     STREAMS = "streams";
     SEED = "seed";
     SCALE = "scale";

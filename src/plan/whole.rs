@@ -28,6 +28,31 @@ pub struct Plan {
     pub drill: Drill,
     /// The specification that this plan was made from, if it is one of the benchmarks that `--suite` runs.
     pub specification: Option<Specification>,
+    pub sampling: CpuSampling,
+}
+
+/// Whether the servers' CPU time is sampled, to find the functions in which they spend it.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum CpuSampling {
+    #[default]
+    Off,
+    /// A later run will be sampled. This one is not, but is refused if its servers could not be.
+    Later,
+    /// Samples are few, so that the run's other figures change little.
+    Sparse,
+    /// Samples are many, as the run is made only for them.
+    Dense,
+}
+
+impl CpuSampling {
+    /// The CPU time between two samples. Neither period divides a millisecond, so neither keeps step with a timer.
+    pub fn period(self) -> Option<Span> {
+        match self {
+            CpuSampling::Off | CpuSampling::Later => None,
+            CpuSampling::Sparse => Some(Span::micros(997)),
+            CpuSampling::Dense => Some(Span::micros(251)),
+        }
+    }
 }
 
 /// The settings that were given outside the named groups, and that the run as a whole still uses.
@@ -71,6 +96,7 @@ impl Plan {
             events: Vec::new(),
             drill: Drill::default(),
             specification: None,
+            sampling: CpuSampling::Off,
         }
     }
 

@@ -1,19 +1,22 @@
-//! Writes a result as CSV, with a row for each run and for each of its named groups. A figure that was
-//! not measured is an empty cell. A check has a row for each finding instead.
+//! Writes a result as CSV, with a row for each run, for each of its named groups, and for each function of a profile.
+//! A figure that was not measured is an empty cell. A check has a row for each finding instead.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZero;
 
 use super::describe::{setup, statistics};
 use super::escape_controls;
 use crate::error::{Result, failed};
+use crate::results::answers::Figure;
 use crate::results::check::Finding;
+use crate::results::cpu_profile::FunctionComparison;
+use crate::results::labels::SIDE;
 use crate::results::{Measured, ResultFile, Run};
 
 pub fn render(result: &ResultFile) -> Result<Vec<u8>> {
     let written = match &result.check {
         Some(check) => write_findings(&check.findings),
-        None => write(&result.runs),
+        None => write(result),
     };
     written.map_err(|cause| failed!("{cause}"))
 }
@@ -40,17 +43,84 @@ fn write_findings(findings: &[Finding]) -> Result<Vec<u8>, Box<dyn std::error::E
     Ok(writer.into_inner()?)
 }
 
-fn write(runs: &[Run]) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+fn write(result: &ResultFile) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+    let runs = &result.runs;
     let labels = runs.iter().flat_map(|run| run.labels.keys()).collect();
     let mut writer = csv::Writer::from_writer(Vec::new());
     let blank = Run::default();
-    writer.write_record(row(&blank, blank.measured_total(), &labels).titles)?;
+    let run_titles = row(&blank, blank.measured_total(), &labels).titles;
+    let no_function = function_cells(None, None);
+    writer.write_record(run_titles.iter().chain(&no_function.titles))?;
     for run in runs {
         for measured in run.total_and_groups() {
-            writer.write_record(row(run, measured, &labels).values)?;
+            writer.write_record(
+                row(run, measured, &labels)
+                    .values
+                    .iter()
+                    .chain(&no_function.values),
+            )?;
         }
     }
+
+    // A function's row has only the cells that say which test and side it is about.
+    let mut write_function = |test: &str, labels: &BTreeMap<String, String>, cells: CsvRecord| {
+        let key = |title: &String| match title.strip_prefix("label_") {
+            Some(label) => labels
+                .get(label)
+                .map_or(String::new(), |value| safe_cell(value)),
+            None if title == "name" => safe_cell(test),
+            None => String::new(),
+        };
+        writer.write_record(run_titles.iter().map(key).chain(cells.values))
+    };
+    for row in &result.profile_comparisons {
+        let side = BTreeMap::from([(SIDE.into(), row.candidate.clone())]);
+        write_function(
+            &row.test,
+            &side,
+            function_cells(
+                Some((&row.name, &row.module, row.candidate_ns_per_op)),
+                Some(row),
+            ),
+        )?;
+    }
+    for run in runs
+        .iter()
+        .filter(|_| result.profile_comparisons.is_empty())
+    {
+        for cost in run
+            .cpu_profile
+            .iter()
+            .flat_map(|profile| &profile.functions)
+        {
+            write_function(
+                &run.name,
+                &run.labels,
+                function_cells(Some((&cost.name, &cost.module, cost.ns_per_op)), None),
+            )?;
+        }
+    }
+
     Ok(writer.into_inner()?)
+}
+
+/// The cells about a function, which is given by its name, its module and its time. They are empty in the row of a run.
+fn function_cells(
+    function: Option<(&str, &str, f64)>,
+    compared: Option<&FunctionComparison>,
+) -> CsvRecord {
+    let mut row = CsvRecord::default();
+    row.optional("function", function.map(|it| it.0));
+    row.optional("module", function.map(|it| it.1));
+    row.number("ns_per_op", function.map(|it| it.2));
+    row.number(
+        "baseline_ns_per_op",
+        compared.map(|it| it.baseline_ns_per_op),
+    );
+    row.number("change_low_ns", compared.and_then(|it| it.low));
+    row.number("change_high_ns", compared.and_then(|it| it.high));
+    row.optional("function_verdict", compared.map(|it| it.verdict));
+    row
 }
 
 /// The cells of one row, with the titles of their columns.
@@ -168,6 +238,24 @@ fn add_newer_columns(row: &mut CsvRecord, measured: Measured) {
     row.number("seen_p50_us", measured.seen_latency_us.p50);
     row.number("seen_p99_us", measured.seen_latency_us.p99);
     row.optional("turns_left_out", measured.turns_left_out);
+    for figure in [
+        Figure::Rss,
+        Figure::PeakRss,
+        Figure::Fragmentation,
+        Figure::CopyOnWrite,
+        Figure::ForkTime,
+    ] {
+        row.number(figure.name(), run.and_then(|run| run.memory_figure(figure)));
+    }
+    row.optional("stalls", run.map(|run| run.stalls.len()));
+    row.number(
+        "stalled_seconds",
+        run.map(|run| {
+            run.stalls
+                .iter()
+                .fold(0.0, |sum, stall| sum + stall.seconds)
+        }),
+    );
 }
 
 /// Makes untrusted text safe for a cell. A spreadsheet runs a cell that starts like a formula,

@@ -47,6 +47,15 @@ pub fn time(micros: f64) -> String {
     }
 }
 
+/// Formats a time that is given in nanoseconds.
+pub fn nanos(nanos: f64) -> String {
+    match nanos.abs() {
+        0.0 => "0ns".into(),
+        ..9.95 => format!("{nanos:.1}ns"),
+        _ => time(nanos / 1e3),
+    }
+}
+
 pub fn latency(micros: Option<f64>) -> String {
     or_unknown(micros, time)
 }
@@ -105,7 +114,8 @@ pub fn bytes(bytes: f64) -> String {
 pub fn of(figure: Figure, value: Option<f64>) -> String {
     let format = match figure {
         Figure::Throughput => digits,
-        Figure::P50
+        Figure::ForkTime
+        | Figure::P50
         | Figure::P99
         | Figure::ServerCpu
         | Figure::ServerTime
@@ -122,7 +132,13 @@ pub fn of(figure: Figure, value: Option<f64>) -> String {
                 digits(count)
             }
         },
-        Figure::Memory | Figure::BytesPerKey | Figure::IndexMemory => bytes,
+        Figure::Rss
+        | Figure::PeakRss
+        | Figure::CopyOnWrite
+        | Figure::Memory
+        | Figure::BytesPerKey
+        | Figure::IndexMemory => bytes,
+        Figure::Fragmentation => digits,
     };
     or_unknown(value, format)
 }

@@ -21,7 +21,7 @@ use crate::error::{Result, failed};
 use crate::results::ResultFile;
 pub use describe::answers::is_experiment;
 
-choices!(Format { Json = "json", Csv = "csv", Markdown = "markdown", Html = "html", Hdr = "hdr" });
+choices!(Format { Json = "json", Csv = "csv", Markdown = "markdown", Html = "html", Hdr = "hdr", FlameGraph = "flamegraph" });
 
 pub fn render(result: &ResultFile, format: Format) -> Result<Vec<u8>> {
     let rendered = match format {
@@ -30,6 +30,7 @@ pub fn render(result: &ResultFile, format: Format) -> Result<Vec<u8>> {
         Format::Markdown => Ok(markdown::render(result).into_bytes()),
         Format::Html => html::render(result).map(String::into_bytes),
         Format::Hdr => hdr::render(result),
+        Format::FlameGraph => html::render_flame_graphs(result).map(String::into_bytes),
     };
     rendered.map_err(|cause| failed!("cannot render the result as {format}: {cause}"))
 }

@@ -28,6 +28,11 @@ choices!(Figure {
     DeliveryP50 = "delivery_p50",
     DeliveryP99 = "delivery_p99",
     ServerTime = "server_us_per_call",
+    Rss = "rss_bytes",
+    PeakRss = "peak_rss_bytes",
+    Fragmentation = "fragmentation",
+    CopyOnWrite = "copy_on_write_bytes",
+    ForkTime = "longest_fork_us",
 });
 
 impl Figure {
@@ -43,6 +48,20 @@ impl Figure {
     /// Whether this is one of the figures of speed, which every comparison has.
     pub fn is_speed(self) -> bool {
         matches!(self, Figure::Throughput | Figure::P50 | Figure::P99)
+    }
+
+    /// Whether the figure tells how much memory the servers take, or what a fork of it costs.
+    pub fn is_of_memory(self) -> bool {
+        self.is_memory_held()
+            || matches!(
+                self,
+                Figure::Fragmentation | Figure::CopyOnWrite | Figure::ForkTime
+            )
+    }
+
+    /// Whether the figure is an amount of memory that grows with the data.
+    pub fn is_memory_held(self) -> bool {
+        matches!(self, Figure::Memory | Figure::Rss | Figure::PeakRss)
     }
 
     /// Whether a regression in this figure can fail a gate for which the user has named no figures.
@@ -82,12 +101,22 @@ impl Figure {
             Figure::BuildTime => "build time",
             Figure::IndexMemory => "index memory",
             Figure::ServerTime => "server time",
+            Figure::Rss => "resident",
+            Figure::PeakRss => "peak resident",
+            Figure::Fragmentation => "fragmentation",
+            Figure::CopyOnWrite => "copy-on-write",
+            Figure::ForkTime => "fork time",
         }
     }
 
     /// The figure's name in a report's sentences, such as `server CPU` for `CPU/op`. It is `None` if the title serves.
     pub fn phrase(self) -> Option<&'static str> {
-        (self == Figure::ServerCpu).then_some("server CPU")
+        match self {
+            Figure::ServerCpu => Some("server CPU"),
+            Figure::Rss => Some("resident memory"),
+            Figure::PeakRss => Some("peak resident memory"),
+            _ => None,
+        }
     }
 }
 
@@ -127,7 +156,8 @@ pub struct Comparison {
     pub name: String,
     /// The figure that is compared: `ops_per_second`, `p50` or `p99`; and where both sides have them `hit_rate`,
     /// `memory_bytes`, `bytes_per_key`, `server_cpu_us_per_op`, `queue_p99`, `outage_seconds`, `lost_writes`, `recall`,
-    /// `index_build_seconds`, `index_bytes`, `delivery_p50` and `delivery_p99`. For a command it is `p50`, `p99` or
+    /// `index_build_seconds`, `index_bytes`, `delivery_p50`, `delivery_p99`, `rss_bytes`, `peak_rss_bytes`,
+    /// `fragmentation`, `copy_on_write_bytes` and `longest_fork_us`. For a command it is `p50`, `p99` or
     /// `server_us_per_call`. Times are in microseconds.
     pub metric: String,
     pub baseline_value: Option<f64>,
@@ -250,6 +280,8 @@ pub struct Sweep {
     pub cells: Vec<Cell>,
     /// Sentences that point out the best cell, and where more stops helping.
     pub findings: Vec<String>,
+    /// Whether the sweep varies only the shape of the data, and so leads with memory.
+    pub leads_with_memory: bool,
 }
 
 impl Sweep {
@@ -325,6 +357,12 @@ pub struct Cell {
     pub index_bytes: Option<f64>,
     /// Whether most trials kept their fixed rate; null without one.
     pub kept_rate: Option<bool>,
+    /// The servers' resident memory at the end. This and the next four figures are means over the trials.
+    pub rss_bytes: Option<f64>,
+    pub peak_rss_bytes: Option<f64>,
+    pub fragmentation: Option<f64>,
+    pub copy_on_write_bytes: Option<f64>,
+    pub longest_fork_us: Option<f64>,
 }
 
 /// A search for the highest rate, or the smallest value of an option, that keeps the requirements.
@@ -429,6 +467,11 @@ impl Cell {
             Figure::Recall => self.recall,
             Figure::BuildTime => self.index_build_seconds,
             Figure::IndexMemory => self.index_bytes,
+            Figure::Rss => self.rss_bytes,
+            Figure::PeakRss => self.peak_rss_bytes,
+            Figure::Fragmentation => self.fragmentation,
+            Figure::CopyOnWrite => self.copy_on_write_bytes,
+            Figure::ForkTime => self.longest_fork_us,
         }
     }
 }

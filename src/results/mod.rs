@@ -5,6 +5,7 @@ pub mod audit;
 pub mod check;
 mod command;
 pub mod course;
+pub mod cpu_profile;
 mod data_size;
 pub mod dataset;
 pub mod deliveries;
@@ -23,6 +24,7 @@ pub mod saved;
 pub mod server;
 pub mod snapshot;
 pub mod stage;
+pub mod stall;
 mod timeline;
 pub mod totals;
 mod verdict;
@@ -81,6 +83,12 @@ pub struct ResultFile {
     pub regressions: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<check::Check>,
+    /// With `--profile`, how the time in each function compares. The largest sure change is first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub profile_comparisons: Vec<cpu_profile::FunctionComparison>,
+    /// With `--profile`, the profiles that were compared.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub profile_pairs: Vec<cpu_profile::ProfilePair>,
 }
 
 impl ResultFile {
@@ -100,6 +108,8 @@ impl ResultFile {
             command_comparisons: Vec::new(),
             regressions: None,
             check: None,
+            profile_comparisons: Vec::new(),
+            profile_pairs: Vec::new(),
         }
     }
 

@@ -2,10 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use super::answers::Figure;
 use super::audit::{AuditResult, Recovery};
+use super::cpu_profile::CpuProfile;
 use super::figures::{EventResult, Figures, Status};
+use super::labels::PROFILED;
 use super::server::{Reconciliation, ServerStats};
 use super::snapshot::SnapshotResult;
+use super::stall::Stall;
 use super::{Summary, Warning};
 use crate::plan::{Clients, Group, GroupPlan, Load, Plan, Span};
 
@@ -31,6 +35,8 @@ pub struct Run {
     pub stall_seconds: Option<f64>,
     pub unseen_outage_seconds: Option<f64>,
     pub snapshot: Option<SnapshotResult>,
+    pub stalls: Vec<Stall>,
+    pub cpu_profile: Option<CpuProfile>,
 }
 
 impl Run {
@@ -105,6 +111,26 @@ impl Run {
 
     pub fn memory_bytes(&self) -> Option<u64> {
         self.server.as_ref()?.memory_bytes
+    }
+
+    /// Reads one of the figures of the servers' memory and forks. Gives `None` for any other figure.
+    pub fn memory_figure(&self, figure: Figure) -> Option<f64> {
+        let server = self.server.as_ref()?;
+        let count = match figure {
+            Figure::Memory => server.memory_bytes,
+            Figure::Rss => server.rss_bytes,
+            Figure::PeakRss => server.peak_rss_bytes,
+            Figure::CopyOnWrite => server.copy_on_write_bytes,
+            Figure::ForkTime => server.longest_fork_us,
+            Figure::Fragmentation => return server.fragmentation,
+            _ => None,
+        };
+        count.map(|count| count as f64)
+    }
+
+    /// Whether a comparison made this run only for its profile.
+    pub fn is_profile_trial(&self) -> bool {
+        self.labels.contains_key(PROFILED)
     }
 
     /// Turns the warnings that the plan expects into notes.

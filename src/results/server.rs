@@ -46,6 +46,31 @@ pub struct ServerStats {
     pub busiest_thread: Option<BusiestThread>,
     /// How much the memory in use grew during the run.
     pub memory_growth_bytes: Option<i64>,
+    /// The resident memory at the end of the run: what the server really takes from its machine.
+    pub rss_bytes: Option<u64>,
+    /// The most resident memory during the run. Over several nodes, the sum of their peaks.
+    pub peak_rss_bytes: Option<u64>,
+    /// The resident memory divided by the memory in use, at the end of the run.
+    pub fragmentation: Option<f64>,
+    /// The most memory that was copied because a child process shared it. Null if no child ran.
+    pub copy_on_write_bytes: Option<u64>,
+    /// The time of the slowest fork. Null if there was none.
+    pub longest_fork_us: Option<u64>,
+}
+
+impl ServerStats {
+    /// Whether the resident memory was clearly higher at some time than at the end.
+    pub fn has_fallen_from_peak(&self) -> bool {
+        let sizes = self.peak_rss_bytes.zip(self.rss_bytes);
+        sizes.is_some_and(|(peak, last)| peak.saturating_sub(last) > last / 20)
+    }
+
+    /// Whether the resident memory exceeds the memory in use by more than a server's code and stacks explain.
+    pub fn is_fragmented(&self) -> bool {
+        const CODE_AND_STACKS_BYTES: u64 = 32 << 20;
+        let sizes = self.rss_bytes.zip(self.memory_bytes);
+        sizes.is_some_and(|(resident, used)| resident.saturating_sub(used) > CODE_AND_STACKS_BYTES)
+    }
 }
 
 /// The thread that comes nearest to limiting a server. Figures are percentages of the time.
@@ -91,6 +116,10 @@ pub struct ServerSample {
     pub forks: Option<u64>,
     /// Whether a snapshot or a rewrite of the append-only file was under way.
     pub saving: Option<bool>,
+    pub rss_bytes: Option<u64>,
+    /// What a child process that ran in this second had cost in copied memory so far.
+    pub copy_on_write_bytes: Option<u64>,
+    pub longest_fork_us: Option<u64>,
 }
 
 /// Our count of each command beside the servers'.

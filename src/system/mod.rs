@@ -4,6 +4,12 @@
 pub mod clock;
 mod interrupt;
 pub mod memory;
+#[cfg(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
+#[allow(unsafe_code)]
+pub mod perf;
 #[allow(unsafe_code)]
 pub mod scheduler;
 pub mod side_task;

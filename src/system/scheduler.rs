@@ -29,6 +29,9 @@ pub struct ThreadTimes {
 #[derive(Debug, Clone)]
 pub struct Stat {
     pub name: String,
+    /// The letter for what the thread is doing: `R` if it can run, `D` if it waits for a disk, and `T` if a signal has
+    /// stopped it.
+    pub state: char,
     pub parent: u32,
     pub group: u32,
     /// The page faults of the children that have ended and been waited for. Every such child adds some.
@@ -58,6 +61,7 @@ fn read_stat(path: &str) -> Option<Stat> {
     let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
     Some(Stat {
         name: name.into(),
+        state: fields.first()?.chars().next()?,
         parent: field(4)? as u32,
         group: field(5)? as u32,
         faults_of_children: field(11)?,
@@ -90,12 +94,52 @@ pub fn processes() -> impl Iterator<Item = u32> {
     ids_in("/proc")
 }
 
+/// These processes, and then their descendants.
+pub fn with_descendants(mut family: Vec<u32>) -> Vec<u32> {
+    let parents: Vec<_> = processes()
+        .filter_map(|id| Some((id, stat_of(id)?.parent)))
+        .collect();
+    while let Some(&(child, _)) = parents
+        .iter()
+        .find(|(id, parent)| family.contains(parent) && !family.contains(id))
+    {
+        family.push(child);
+    }
+    family
+}
+
+/// The numbers of the cores that are online.
+pub fn online_cores() -> Vec<u32> {
+    stolen_times().into_keys().collect()
+}
+
 pub fn threads_of(process: u32) -> impl Iterator<Item = Thread> {
     ids_in(&format!("/proc/{process}/task")).map(move |id| Thread { process, id })
 }
 
 pub fn stat_of(process: u32) -> Option<Stat> {
     read_stat(&format!("/proc/{process}/stat"))
+}
+
+/// A process's resident memory.
+#[derive(Debug, Clone, Copy)]
+pub struct Resident {
+    pub bytes: u64,
+    /// The most that the process has held since it started.
+    pub peak_bytes: u64,
+}
+
+pub fn resident_memory_of(process: u32) -> Option<Resident> {
+    let status = fs::read(format!("/proc/{process}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let bytes = |name: &str| {
+        let value = status.lines().find_map(|line| line.strip_prefix(name))?;
+        Some(value.trim_end_matches("kB").trim().parse::<u64>().ok()? << 10)
+    };
+    Some(Resident {
+        bytes: bytes("VmRSS:")?,
+        peak_bytes: bytes("VmHWM:")?,
+    })
 }
 
 /// The id that was last given to a new process or thread.

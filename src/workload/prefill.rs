@@ -7,7 +7,7 @@ use super::compile::ParsedStep;
 use super::compile::fields::key_space;
 use crate::dataset::Datasets;
 use crate::error::{Result, usage};
-use crate::plan::builtin::{self, ELEMENT_PREFIX};
+use crate::plan::builtin;
 use crate::plan::line::{self, DataPlaceholder, Piece, Word};
 use crate::plan::setting::{ELEMENTS, KEY_PREFIX, KEYS, PREFILL, PREFILL_TYPE};
 use crate::plan::{
@@ -53,6 +53,7 @@ impl Prefill {
                 data.sizes.clone(),
                 data.contents,
                 data.expiry,
+                data.member_size,
             )
         };
         key_shape(&ours) == key_shape(&theirs)
@@ -261,7 +262,7 @@ impl KeyFamily {
     fn steps(&self, data_type: DataType, chunk: u64, group: &GroupPlan) -> Vec<Step> {
         let key = line::write_word(&self.word);
         let count = self.space.elements.unwrap_or(group.data.elements);
-        let name = format!("{ELEMENT_PREFIX}__rand_int:elements__");
+        let name = format!("{}__rand_int:elements__", group.data.element_names().prefix);
         let many = |command: &str, element: &str| {
             format!(
                 "{command} {key}{}",
@@ -313,7 +314,7 @@ impl KeyFamily {
             ));
         }
         let sizes = self.space.sizes.clone().unwrap_or(group.data.sizes.clone());
-        let element_bytes = sizes.bounds().1 + 64;
+        let element_bytes = sizes.bounds().1 + group.data.member_size.unwrap_or(0) + 64;
         let chunks = elements.div_ceil((CHUNK_BYTES / element_bytes).clamp(1, CHUNK_ELEMENTS));
         let chunk = elements.div_ceil(chunks);
         let load = Load {
@@ -327,7 +328,9 @@ impl KeyFamily {
             dataset.file.clone_from(&group.data.dataset.file);
             dataset.rows = group.data.dataset.rows;
         }
-        let counting = |padded| KeySpace {
+        let names = group.data.element_names();
+        let counting = |first, padded| KeySpace {
+            first,
             count: elements,
             padded,
             distribution: Distribution::Walk {
@@ -356,14 +359,15 @@ impl KeyFamily {
                 ..self.space
             },
             keyspaces: BTreeMap::from([
-                ("elements".into(), counting(true)),
-                ("scores".into(), counting(false)),
+                ("elements".into(), counting(names.first, names.is_padded)),
+                ("scores".into(), counting(0, false)),
             ]),
             sizes,
             contents: group.data.contents,
             expiry: group.data.expiry,
             ttl_factor: group.data.ttl_factor,
             verify: group.data.verify,
+            member_size: group.data.member_size,
             seed,
             ..Data::default()
         };
@@ -448,7 +452,9 @@ pub fn of_vector_set(group: &GroupPlan) -> Plan {
             window: true,
             ..base_load(group)
         },
-        source: Source::mix(vec![builtin::VADD.operation(&group.target.layout, dataset)]),
+        source: Source::mix(vec![
+            builtin::VADD.operation(&group.target.layout, &group.data),
+        ]),
         data: Data {
             dataset: Dataset {
                 file: None,

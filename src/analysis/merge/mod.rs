@@ -19,6 +19,7 @@ use crate::error::{Result, usage};
 use crate::plan::Plan;
 use crate::results::figures::{Bottleneck, Environment, Limit, Outage, join_outages};
 use crate::results::stage::Stage;
+use crate::results::stall::{Stall, join_stalls};
 use crate::results::totals::Totals;
 use crate::results::{Code, Figures, Measured, ResultFile, Run, Status, Warning};
 
@@ -273,6 +274,10 @@ fn merge_events(parts: &[&Run], shifts: &[f64], run: &mut Run) {
                 run.events.push(event);
             }
         }
+        run.stalls.extend(part.stalls.iter().map(|stall| Stall {
+            start_seconds: stall.start_seconds + shift,
+            ..stall.clone()
+        }));
         if run.audit.is_none() {
             run.audit = part.audit.clone().map(|audit| audit.shifted(shift));
         }
@@ -283,6 +288,7 @@ fn merge_events(parts: &[&Run], shifts: &[f64], run: &mut Run) {
             run.recovery = Some(recovery);
         }
     }
+    run.stalls = join_stalls(std::mem::take(&mut run.stalls));
     let stalls = parts.iter().filter_map(|part| part.stall_seconds);
     run.stall_seconds = stalls.reduce(f64::max);
     // One part that would have seen an outage is enough.

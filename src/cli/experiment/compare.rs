@@ -32,6 +32,7 @@ Examples:
   respbench compare --spawn redis-server --vary tests=sadd,zadd
   respbench compare --spawn redis-server --side '--spawn-nodes 1' --side '--spawn-nodes 3 --cluster'
   respbench compare --spawn main/redis-server --spawn patch/redis-server --suite test-suites --only '*hash*' --markdown pr.md
+  respbench compare --spawn main/redis-server --spawn patch/redis-server -t get --prefill --profile --html why.html
   respbench compare before.json after.json --fail-if-worse 5% --markdown -";
 
 pub fn command() -> Command {
@@ -145,7 +146,11 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
                 "--fail-if-worse needs at least two whole trials of each side; save them with respbench sweep --trials 6",
             );
         }
-        runner = output::runner(matches, &request.inputs, [])?;
+        runner = output::runner(
+            matches,
+            &request.inputs,
+            file.runs.iter().map(|run| &run.plan),
+        )?;
     } else {
         let sides = sides(request, &side_options(matches)?)?;
         let method = method(request, matches)?;

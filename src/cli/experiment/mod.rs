@@ -10,10 +10,10 @@ use crate::analysis::gate;
 use crate::compat::suite;
 use crate::config::flags::{with_flags_under, with_plan_flags};
 use crate::config::request::Request;
-use crate::config::scenario;
 use crate::config::settings::Heading;
 use crate::config::sought::{self, Range};
 use crate::config::vary::{self, VariedOption};
+use crate::config::{scenario, sides};
 use crate::error::{Exit, Result, usage};
 use crate::experiment::method::{Method, TurnChoice};
 use crate::experiment::stats::MAX_TRIALS;
@@ -30,6 +30,8 @@ Examples:
   respbench sweep --spawn redis-server -t get --prefill --vary pipeline=1,16,100,1000
   respbench sweep -p 6379 -t set --vary connections=1..400 --vary value-size=64,1KiB --html sweep.html
   respbench sweep --spawn redis-server -t set --vary server.appendfsync=no,everysec,always --vary server.appendonly=yes
+  respbench sweep --spawn redis-server --spawn valkey-server --command 'SISMEMBER __key__ __element__' \\
+      --prefill -r 10k --vary elements=100,200 --vary member-size=16,100
   respbench sweep -p 6379 --trials 6 --json before.json      repeat a run, to compare it later";
 
 const SEARCH_EXAMPLES: &str = "\
@@ -249,8 +251,18 @@ fn print_plans<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> Result<Exit> {
 }
 
 fn run_sweep(request: &Request, matches: &ArgMatches) -> Result<Exit> {
-    let varied = varied(matches)?;
-    let (axes, points) = vary::grid(request, &varied)?;
+    let mut shared = request.clone();
+    let mut varied = varied(matches)?;
+    if let Some(servers) = sides::take_servers_to_vary(&mut shared)? {
+        if varied.iter().any(|other| other.option == servers.option) {
+            return Err(usage!(
+                "--{0} is both repeated and varied; list every server in one of those ways",
+                servers.option
+            ));
+        }
+        varied.insert(0, servers);
+    }
+    let (axes, points) = vary::grid(&shared, &varied)?;
     let method = method(request, matches)?;
     if request.print_plan {
         return print_plans(points.iter().flat_map(|point| &point.plans));

@@ -148,9 +148,7 @@ fn shared_lines(phases: &[Vec<KeyValueLine>]) -> Vec<KeyValueLine> {
 /// Returns the `--tests` name that selects exactly this group's built-in test, if there is such a name.
 fn test_name(group: &GroupPlan) -> Option<&'static str> {
     let selects_it = |name: &&str| match builtin::select(name).as_deref() {
-        Ok([test]) => {
-            group.operations() == [test.operation(&group.target.layout, &group.data.dataset)]
-        }
+        Ok([test]) => group.operations() == [test.operation(&group.target.layout, &group.data)],
         _ => false,
     };
     if !group.is_builtin_test() {

@@ -6,6 +6,7 @@ use super::{
     set,
 };
 use crate::error::Result;
+use crate::plan::CpuSampling;
 use crate::plan::load::{MAX_CONNECTIONS, MAX_PIPELINE, MAX_REQUESTS, MAX_THREADS};
 use crate::plan::setting::*;
 use crate::plan::{Profile, Rate, Schedule, Warmup, names, units};
@@ -211,6 +212,17 @@ pub static SETTINGS: &[Setting] = &[
 ];
 
 pub static GATES: &[Setting] = &[
+Setting::new(
+    Output,
+    PROFILE,
+    Type::Switch,
+    "Sample a server on this machine, and name the functions that take its time or that got slower",
+    |builder, text| {
+        let sampling = if units::switch(text)? { CpuSampling::Sparse } else { CpuSampling::Off };
+        set(&mut builder.plan.sampling, sampling)
+    },
+    |group| each((group.plan.sampling != CpuSampling::Off).then_some(true)),
+),
 Setting::new(
     Output,
     EXPECT,

@@ -313,6 +313,15 @@ pub static SETTINGS: &[Setting] = &[
     ),
     Setting::new(
         Data,
+        MEMBER_SIZE,
+        Type::Other("SIZE"),
+        "Bytes in each member of a set or a sorted set, each field name of a hash, and __element__ [default: 20]",
+        |builder, text| set(&mut builder.group.data.member_size, optional(text, units::size)?),
+        |group| each(group.data.member_size),
+    )
+    .aliases(&["element-size"]),
+    Setting::new(
+        Data,
         STREAMS,
         Type::Other("KIND"),
         "Who draws keys: one shared stream, one per-connection, or identical ones [default: shared]",

@@ -3,11 +3,13 @@
 mod group;
 mod primaries;
 mod servers;
+mod stalls;
 mod view;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use stalls::add_stalls;
 use view::RunView;
 
 use super::contexts::Contexts;

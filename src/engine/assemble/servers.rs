@@ -45,15 +45,10 @@ pub fn add_server_figures(
     nodes: &[usize],
     start: Instant,
 ) -> Option<ServerStats> {
-    let change = |nodes: &[usize]| match snapshots {
-        [first, .., last] => watch::change(first, last, nodes),
-        _ => None,
-    };
-
     for (result, &node) in figures.nodes.iter_mut().zip(nodes) {
         let is_replica = topology.nodes[node].primary.is_some();
         result.role = if is_replica { "replica" } else { "primary" }.into();
-        result.server = change(&[node]);
+        result.server = watch::over_run(snapshots, &[node]);
     }
 
     let time = |snapshot: &Snapshot| {
@@ -69,7 +64,7 @@ pub fn add_server_figures(
             interval.server = watch::second(&pair[0], &pair[1], nodes);
         }
     }
-    change(nodes)
+    watch::over_run(snapshots, nodes)
 }
 
 /// The servers' CPU time for each successful operation, in microseconds. Returns `None` if the servers also worked for

@@ -103,7 +103,8 @@ impl ReadyRun {
         let length = lengths.turn(&self.plan, until - began);
         self.prepared.begin_pass(length, observer);
         if let Some(watch) = self.prepared.watch() {
-            self.witness.add_servers(watch.process_ids());
+            self.witness
+                .add_servers(watch.processes().map(|(_, process)| process));
         }
         let before = self.witness.read();
         self.prepared.send_turn(length, observer);

@@ -131,7 +131,7 @@ impl Witness {
     }
 
     /// Also watches these servers, which respbench need not have started.
-    pub fn add_servers(&mut self, processes: Vec<u32>) {
+    pub fn add_servers(&mut self, processes: impl Iterator<Item = u32>) {
         for process in processes {
             if self.family.insert(process) {
                 self.quota_files.extend(scheduler::quota_files_of(process));

@@ -8,8 +8,9 @@ use super::method::{Method, Participant, Turns};
 use super::{Executor, Labels, balanced_order, run_labelled, with_trial, words};
 use crate::choices;
 use crate::error::{Error, Result, failed};
+use crate::plan::CpuSampling;
 use crate::plan::setting::{
-    AT, CLUSTER, CONNECTIONS, NOOP, QUEUE, RATE, REQUIRE, SHARD, SUBSCRIBERS,
+    AT, CLUSTER, CONNECTIONS, NOOP, PROFILE, QUEUE, RATE, REQUIRE, SHARD, SUBSCRIBERS,
 };
 use crate::plan::{
     Data, Embedded, Group, Operation, Plan, Preparations, Protocol, Source, Span, Step, Target,
@@ -266,13 +267,14 @@ fn check(full_plan: &Plan) -> Result<()> {
         format!("explain checks no requirement; use 'run' or 'search' with {REQUIRE}")
     } else if !full_plan.events.is_empty()
         || !full_plan.drill.is_empty()
+        || full_plan.sampling != CpuSampling::Off
         || group.receivers.is_some()
         || group
             .steps()
             .any(|step| step.delivery || step.pause.is_some())
     {
         format!(
-            "explain times plain requests; leave out {AT}, {SUBSCRIBERS}, {QUEUE}, deliveries, pauses and drills"
+            "explain times plain requests; leave out {AT}, {SUBSCRIBERS}, {QUEUE}, {PROFILE}, deliveries, pauses and drills"
         )
     } else {
         return Ok(());

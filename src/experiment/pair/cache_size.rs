@@ -63,10 +63,8 @@ impl<'a> TestPair<'a> {
 
     /// Why this figure gets no verdict, if it depends on the size of the cache and that is in doubt.
     pub(super) fn reason_to_withhold(&self, figure: Figure) -> Option<Code> {
-        let depends_on_size = matches!(
-            figure,
-            Figure::HitRate | Figure::Memory | Figure::BytesPerKey
-        );
+        let depends_on_size =
+            figure.is_of_memory() || matches!(figure, Figure::HitRate | Figure::BytesPerKey);
         let code = depends_on_size.then(|| self.doubt_about_size())??.code;
         // What each key costs does not depend on a limit.
         (figure != Figure::BytesPerKey || code == Code::SmallData).then_some(code)

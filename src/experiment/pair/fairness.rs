@@ -84,7 +84,7 @@ impl TestPair<'_> {
         let lead = 1.0 - ratio.min(1.0 / ratio);
         let saved = |side| self.memory_saved_by_doing_less(side);
         let is_explained = match figure {
-            Figure::Memory => {
+            _ if figure.is_of_memory() && figure != Figure::Fragmentation => {
                 lead <= saved(side) || self.evictions(side) > self.evictions(1 - side)
             }
             // Tables grow in steps, so fewer keys may cost more or less for each.

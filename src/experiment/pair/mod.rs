@@ -3,6 +3,7 @@
 mod cache_size;
 pub(super) mod commands;
 mod fairness;
+mod functions;
 mod reading;
 mod rows;
 mod warnings;

@@ -44,13 +44,32 @@ impl<'a> TestPair<'a> {
             Figure::Recall => sample.recall,
             Figure::BuildTime => sample.index_build_seconds(),
             Figure::IndexMemory => sample.index_bytes(),
-            Figure::Memory | Figure::BytesPerKey if self.shares_memory() => None,
-            Figure::Memory if !self.counts_memory_alike() => None,
-            Figure::Memory => sample.server()?.memory_bytes.map(|bytes| bytes as f64),
+            _ if (figure.is_of_memory() || figure == Figure::BytesPerKey)
+                && self.shares_memory() =>
+            {
+                None
+            }
+            Figure::Memory | Figure::Fragmentation if !self.counts_memory_alike() => None,
+            Figure::Memory
+            | Figure::Rss
+            | Figure::PeakRss
+            | Figure::Fragmentation
+            | Figure::CopyOnWrite
+            | Figure::ForkTime => sample.run?.memory_figure(figure),
             Figure::BytesPerKey => sample.run?.bytes_per_key,
             Figure::ServerCpu => sample.run?.server_cpu_us_per_op,
             Figure::Outage => sample.run?.outage_seconds(),
             Figure::LostWrites => sample.run?.lost_writes(),
+        }
+    }
+
+    /// Whether a row of this figure would only repeat or blur the rows of used and resident memory.
+    pub(super) fn adds_nothing(&self, figure: Figure) -> bool {
+        let mut servers = self.all_samples().filter_map(Measured::server);
+        match figure {
+            Figure::PeakRss => servers.all(|server| !server.has_fallen_from_peak()),
+            Figure::Fragmentation => servers.all(|server| !server.is_fragmented()),
+            _ => false,
         }
     }
 

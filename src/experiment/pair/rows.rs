@@ -53,6 +53,10 @@ impl TestPair<'_> {
             let is_delivered = matches!(figure, Figure::DeliveryP50 | Figure::DeliveryP99)
                 && self.all_samples().any(is_measured)
                 && self.all_samples().all(has_subscribers);
+            let is_gated = rules.gate.is_some_and(|gated| gated.names(*figure));
+            if self.adds_nothing(*figure) && !is_gated {
+                return false;
+            }
             figure.is_speed()
                 || is_delivered
                 || is_audited
@@ -71,12 +75,19 @@ impl TestPair<'_> {
         if !self.commands().is_empty() {
             rest -= COMMANDS_SHARE;
         }
+        // The figures of memory are steady, so together they take only as much risk as one other figure.
+        let of_memory = figures.iter().filter(|it| it.is_of_memory()).count();
+        let weight = |figure: &Figure| match figure.is_of_memory() {
+            true => 1.0 / of_memory as f64,
+            false => 1.0,
+        };
         let row = |&figure: &Figure| {
             let is_primary = self.is_primary(figure);
             let sharing_risk = figures
                 .iter()
                 .filter(|&&other| fixed_share(other) == fixed_share(figure));
-            let share = fixed_share(figure).unwrap_or(rest) / sharing_risk.count() as f64;
+            let share = fixed_share(figure).unwrap_or(rest) * weight(&figure)
+                / sharing_risk.map(weight).sum::<f64>();
             // Only a figure that can stop the trials is looked at more than once.
             let can_stop = is_primary || rules.gate.is_some_and(|gated| gated.includes(figure));
             let looks = if can_stop {

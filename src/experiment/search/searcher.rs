@@ -116,7 +116,11 @@ impl StepRunner for Searcher<'_> {
             | Metric::Outage
             | Metric::LostWrites
             | Metric::ServerCpu
-            | Metric::Memory => false,
+            | Metric::Memory
+            | Metric::PeakRss
+            | Metric::Fragmentation
+            | Metric::CopyOnWrite
+            | Metric::ForkTime => false,
         };
         let is_close = |measured: Measured| {
             let is_served = measured.rate().is_none() || rate::share_served(measured) >= OVERLOADED;

@@ -111,7 +111,12 @@ impl CellRuns {
             let values: Option<Vec<_>> = samples().map(read).collect();
             Estimate::mean(&values?).map(Estimate::value)
         };
-        cell.memory_bytes = mean(|run| run.memory_bytes().map(|bytes| bytes as f64));
+        cell.memory_bytes = mean(|run| run.memory_figure(Figure::Memory));
+        cell.rss_bytes = mean(|run| run.memory_figure(Figure::Rss));
+        cell.peak_rss_bytes = mean(|run| run.memory_figure(Figure::PeakRss));
+        cell.fragmentation = mean(|run| run.memory_figure(Figure::Fragmentation));
+        cell.copy_on_write_bytes = mean(|run| run.memory_figure(Figure::CopyOnWrite));
+        cell.longest_fork_us = mean(|run| run.memory_figure(Figure::ForkTime));
         cell.bytes_per_key = mean(|run| run.bytes_per_key);
         cell.server_cpu_us_per_op = mean(|run| run.server_cpu_us_per_op);
         let arithmetic_mean = |read: fn(&Run) -> Option<f64>| {

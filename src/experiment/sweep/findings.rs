@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use super::cell::CellRuns;
+use super::shapes;
 use crate::error::Result;
 use crate::experiment::hits::hits_less;
 use crate::experiment::recall::recalls_less;
@@ -58,6 +59,7 @@ impl Noise {
 pub fn conclude(axes: &[Axis], cells: &[Vec<CellRuns>]) -> Sweep {
     let mut sweep = Sweep {
         axes: axes.to_vec(),
+        leads_with_memory: shapes::are_varied(axes),
         ..Sweep::default()
     };
     for test in 0..cells.iter().map(Vec::len).max().unwrap_or(0) {
@@ -86,6 +88,9 @@ pub fn conclude(axes: &[Axis], cells: &[Vec<CellRuns>]) -> Sweep {
             }
             summary.best = best.is_some_and(|best| std::ptr::eq(best, cell));
             sweep.cells.push(summary);
+        }
+        if sweep.leads_with_memory {
+            sweep.findings.extend(shapes::findings(axes, &rivals));
         }
         sweep.findings.extend(findings);
     }

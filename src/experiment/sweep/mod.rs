@@ -4,6 +4,7 @@
 mod cell;
 mod findings;
 mod heats;
+mod shapes;
 
 use self::cell::CellRuns;
 use self::heats::Heat;

@@ -3,11 +3,12 @@
 //! A library does not say which node had a command. So a command counts for the node that was the
 //! primary of its key when the pass began, and that node's outage ends when any node serves its keys.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use crate::generator::outcome::{SILENCE, STALL_FACTOR};
+use crate::generator::outcome::{SHORTEST_STALL, SILENCE, STALL_FACTOR};
 use crate::generator::{Downtime, GroupContext};
 use crate::plan::clients::Library;
 use crate::plan::drill::STALL;
@@ -47,6 +48,8 @@ struct NodeHistory {
     ended: Vec<Downtime>,
     /// The outages in which nothing failed, and which only a late reply showed.
     stalls: Vec<Downtime>,
+    /// The times of at least [`SHORTEST_STALL`] in which the node owed a reply and sent none.
+    silences: Vec<Range<Instant>>,
 }
 
 fn downtime(node: usize, start: Instant, end: Instant, cause: &str) -> Downtime {
@@ -125,6 +128,11 @@ impl Outages {
                 .stalls
                 .push(downtime(node, silent_since, now, "it fell silent"));
         }
+        if silence - self.planned_silence >= SHORTEST_STALL {
+            history
+                .silences
+                .push(silent_since + self.planned_silence..now);
+        }
         history.served_at = history.served_at.max(now);
         if let Some(any_served_at) = &self.any_served_at {
             any_served_at.fetch_max(now.since_zero().as_nanos(), Relaxed);
@@ -162,6 +170,18 @@ impl Outages {
     pub fn served_at(&self) -> Vec<Instant> {
         let nodes = self.nodes.iter();
         nodes.map(|node| lock(&node.history).served_at).collect()
+    }
+
+    /// Returns each node's silences, without those that a pause of the generator itself may explain.
+    pub fn take_silences(&self, longest_pause: Span) -> Vec<(usize, Range<Instant>)> {
+        let mut all = Vec::new();
+        for (index, node) in self.nodes.iter().enumerate() {
+            let silences = std::mem::take(&mut lock(&node.history).silences).into_iter();
+            let unexplained =
+                silences.filter(|it| it.end - it.start - longest_pause >= SHORTEST_STALL);
+            all.extend(unexplained.map(|silence| (index, silence)));
+        }
+        all
     }
 
     /// Returns the outages of the pass. A stall is left out if a pause of the generator itself may explain it.

@@ -407,6 +407,7 @@ impl Tasks {
                 replay: None,
                 ending: shared.ending.get().cloned().or(panic),
                 served_at: outages.served_at(),
+                silences: outages.take_silences(self.pauses.longest()),
                 downtimes: outages.finish(self.pauses.longest(), now),
                 jobs: meters.take_jobs(),
                 verifier: std::mem::take(&mut lock(&shared.verifier)),

@@ -3,6 +3,7 @@
 use super::{check_side_command, target};
 use crate::error::{Result, usage};
 use crate::plan::dataset::{LINK_COUNTS, MAX_EF, MAX_TOP};
+use crate::plan::elements::MEMBER_SIZES;
 use crate::plan::keys::MAX_KEYS;
 use crate::plan::load::{
     MAX_CONNECTIONS, MAX_LINGER, MAX_PIPELINE, MAX_RATE, MAX_REQUESTS, MAX_THREADS,
@@ -41,6 +42,7 @@ impl GroupPlan<'_> {
             }
         }
         self.validate_data()?;
+        self.validate_member_size()?;
         self.validate_dataset()?;
         self.validate_receivers()
     }
@@ -72,6 +74,31 @@ impl GroupPlan<'_> {
             !within(replay.passes.unwrap_or(1), MAX_REQUESTS) => "{LOOP} must be from 1 to 10^12",
             self.schedule.speed().is_some_and(|speed| !(speed > 0.0 && speed.is_finite()))
                 => "{SPEED} must be above 0",
+        }
+        Ok(())
+    }
+
+    fn validate_member_size(&self) -> Result<()> {
+        let Some(size) = self.data.member_size else {
+            return Ok(());
+        };
+        let names = self.data.element_names();
+        let counts = self
+            .data
+            .all_keyspaces()
+            .map(|space| space.elements.unwrap_or(self.data.elements));
+        let capacity = names.capacity();
+        let builtin_member = format!(" {}__rand_int__", names.prefix);
+        let is_of_builtin =
+            self.is_builtin_test() && self.steps().any(|step| step.send.contains(&builtin_member));
+        refuse_if! {
+            !MEMBER_SIZES.contains(&size) => "{MEMBER_SIZE} must be from 2 bytes to 64 KiB",
+            self.replay().is_some() => "a recording has its own members; leave out {MEMBER_SIZE}",
+            counts.max() > Some(capacity)
+                => "only {capacity} members can differ in {size} bytes; raise {MEMBER_SIZE}, or lower {ELEMENTS}",
+            is_of_builtin && !(names.is_padded && self.data.keys.padded)
+                => "the built-in tests put an id of 12 digits in each member, so {MEMBER_SIZE} must be at least 13, and ids \
+                    must be padded; for less, give a {COMMAND} such as 'SADD __key__ __element__'",
         }
         Ok(())
     }

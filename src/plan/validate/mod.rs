@@ -21,7 +21,7 @@ use std::fmt::Arguments;
 
 use super::load::MAX_GROUPS;
 use super::setting::*;
-use super::{Plan, Protocol};
+use super::{CpuSampling, Plan, Protocol};
 use crate::error::{Error, Result, usage};
 
 /// Refuses with the message of the first rule that is broken.
@@ -38,6 +38,7 @@ impl Plan {
         target::check(&self.target)?;
         self.validate_side_commands()?;
         self.validate_snapshot()?;
+        self.validate_sampling()?;
         drill::check(self)?;
         let has_count = self.groups.iter().any(|it| it.load.requests.is_some());
         refuse_if! {
@@ -78,6 +79,21 @@ impl Plan {
             self.target.protocol == Protocol::Memcache => "memcached cannot hold a snapshot's data; leave out {SNAPSHOT}",
             !self.target.is_private() && !self.flushes() => "{SNAPSHOT} replaces the data of a server that respbench did not start; add {FLUSH} to allow that, or use {SPAWN}",
             self.local_part().of > 1 => "the other parts could not wait for a {SNAPSHOT} to load; load it first, with a run such as -t ping -n 1",
+        }
+        Ok(())
+    }
+
+    fn validate_sampling(&self) -> Result<()> {
+        if self.sampling == CpuSampling::Off {
+            return Ok(());
+        }
+        refuse_if! {
+            self.target.embedded.is_some()
+                => "{PROFILE} samples a server's own process, and the embedded server has none; use {SPAWN}",
+            self.local_part().of > 1
+                => "{PROFILE} divides a server's time by all its operations, and a {PART} sends only some; run the load whole",
+            !self.drill.faults.is_empty() => "{PROFILE} cannot follow a server through a {FAULT}; leave out one of them",
+            self.is_idle() => "{PROFILE} gives the time for each operation, and {IDLE} sends none; leave out one of them",
         }
         Ok(())
     }

@@ -1,9 +1,11 @@
 //! Puts results into words and tables.
 
 pub mod answers;
+pub mod cpu_profile;
 mod dataset;
 pub mod drill;
 mod incidents;
+mod memory;
 pub mod receivers;
 mod replay;
 pub mod run;
@@ -12,6 +14,7 @@ pub mod setup;
 mod shared_setup;
 mod snapshot;
 mod stages;
+pub mod stalls;
 mod tables;
 
 use std::collections::BTreeMap;
@@ -101,6 +104,16 @@ pub fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
         }
     }
     seen
+}
+
+/// Joins phrases as in `a, b and c`, or returns `None` if there are none.
+pub fn listed(mut phrases: Vec<String>) -> Option<String> {
+    let last = phrases.pop()?;
+    Some(if phrases.is_empty() {
+        last
+    } else {
+        format!("{} and {last}", phrases.join(", "))
+    })
 }
 
 /// Formats labels or settings as `name=value, name=value`.

@@ -1,8 +1,8 @@
 //! The report of one run or one named group.
 
 use super::{
-    dataset, drill, incidents, prefixed_groups, replay, server, setup, snapshot, stages, tables,
-    with_cause,
+    cpu_profile, dataset, drill, incidents, prefixed_groups, replay, server, setup, snapshot,
+    stages, stalls, tables, with_cause,
 };
 use crate::plan::LatencyClock;
 use crate::plan::units::grouped;
@@ -24,6 +24,7 @@ pub fn headline(measured: Measured) -> ReportSection {
         early_ending(measured),
         measured.run.and_then(drill::verdict),
         replay::left_out(measured),
+        measured.run.and_then(stalls::verdict),
     ];
     section.verdicts.extend(verdicts.into_iter().flatten());
     if measured.run.is_some_and(Run::is_skipped) {
@@ -65,6 +66,9 @@ pub fn details(measured: Measured) -> ReportSection {
     }
     section.facts(incidents::facts(measured));
     section.facts(conclusions(measured));
+    if let Some(profile) = measured.run.and_then(|run| run.cpu_profile.as_ref()) {
+        cpu_profile::add(&mut section, profile);
+    }
     snapshot::add(&mut section, measured.run, &str::to_owned);
     section
 }

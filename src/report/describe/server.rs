@@ -1,5 +1,6 @@
 //! What the server reported about itself during a run, and whether its counts agree with ours.
 
+use super::memory;
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, Tone};
 use crate::report::figures::{self, or_unknown};
@@ -9,9 +10,10 @@ use crate::results::server::ServerStats;
 const MAX_TIMED_COMMANDS: usize = 8;
 
 pub fn add_facts(facts: &mut Facts, measured: Measured) {
-    if let Some(stats) = measured.server() {
+    if let Some((run, stats)) = measured.run.zip(measured.server()) {
         facts.add("server", resource_use(stats));
         add_command_times(facts, stats);
+        memory::add_facts(facts, run);
     } else {
         facts.add("server", Tone::Faint.of("CPU, memory and counts unknown"));
     }
@@ -42,9 +44,7 @@ fn resource_use(stats: &ServerStats) -> String {
     if let Some(percent) = stats.main_thread_cpu_percent {
         text += &format!(" (main thread {})", figures::cpu(percent));
     }
-    let memory = or_unknown(stats.memory_bytes.map(|bytes| bytes as f64), figures::bytes);
-    let evictions = figures::count(stats.evictions);
-    text += &format!(", memory {memory}, evictions {evictions}");
+    text += &format!(", evictions {}", figures::count(stats.evictions));
     for (count, what) in [
         (stats.expirations, "expirations"),
         (stats.forks, "forks"),

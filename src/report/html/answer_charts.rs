@@ -109,7 +109,10 @@ type SideTrials<'a> = (&'a str, Vec<Measured<'a>>);
 /// Finds the complete trials of `test` on each side.
 fn sides<'a>(runs: &'a [Run], test: &str, names: &'a SideNames) -> Vec<SideTrials<'a>> {
     let mut sides: Vec<SideTrials> = Vec::new();
-    for run in runs.iter().filter(|run| run.is_sample()) {
+    for run in runs
+        .iter()
+        .filter(|run| run.is_sample() && !run.is_profile_trial())
+    {
         let (Some(side), Some(trial)) = (run.labels.get(SIDE), figures_of_test(run, test)) else {
             continue;
         };

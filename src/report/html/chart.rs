@@ -36,6 +36,8 @@ pub struct Chart {
     legend: Vec<(String, String)>,
     /// The SVG shapes so far, as values for the template.
     marks: Vec<Value>,
+    /// The pixels that the labels of bands take up, from left to right.
+    band_labels: Vec<(f64, f64)>,
 }
 
 impl Chart {
@@ -84,6 +86,7 @@ impl Chart {
             height,
             legend: Vec::new(),
             marks: Vec::new(),
+            band_labels: Vec::new(),
         }
     }
 
@@ -214,6 +217,20 @@ impl Chart {
             (right.max(left + 1.5), TOP + self.height),
             tip,
         );
+    }
+
+    /// Writes a label at the foot of the plot, unless it would run into an earlier one.
+    pub fn label_band(&mut self, x: f64, label: &str) {
+        let half = (label.width() + 2) as f64 * LETTER_WIDTH / 2.0;
+        let x = self.pixel((x, 0.0)).0.min(WIDTH - half);
+        if self
+            .band_labels
+            .iter()
+            .all(|&(left, right)| x + half < left || right < x - half)
+        {
+            self.band_labels.push((x - half, x + half));
+            self.text("middle halo through", (x, TOP + self.height - 8.0), label);
+        }
     }
 
     pub fn vertical_rule(&mut self, x: f64, label: &str) {

@@ -3,6 +3,7 @@
 
 mod answer_charts;
 mod chart;
+mod flame_graph;
 mod run_charts;
 mod scale;
 mod search_charts;
@@ -26,14 +27,26 @@ const MAX_RUNS_IN_FULL: usize = 100;
 const MAX_RUNS_OPEN: usize = 4;
 
 pub fn render(result: &ResultFile) -> Result<String> {
+    fill("page.html", include_str!("page.html"), page(result))
+}
+
+/// The result's flame graphs, as one SVG file.
+pub fn render_flame_graphs(result: &ResultFile) -> Result<String> {
+    fill(
+        "flames.xml",
+        include_str!("flames.xml"),
+        context! { graphs => flame_graph::of_result(result) },
+    )
+}
+
+fn fill(name: &str, template: &str, values: Value) -> Result<String> {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
-    // The extensions of the templates' names turn escaping on for the page and off for the style sheet.
+    // The extensions of the templates' names turn escaping on for markup and off for the style sheet.
     (environment.add_template("style.css", include_str!("style.css")))
-        .and_then(|()| {
-            environment.render_named_str("page.html", include_str!("page.html"), page(result))
-        })
-        .map(|page| page + "\n")
+        .and_then(|()| environment.add_template("flame.html", include_str!("flame.html")))
+        .and_then(|()| environment.render_named_str(name, template, values))
+        .map(|text| text + "\n")
         .map_err(|cause| failed!("{cause:#}"))
 }
 
@@ -59,7 +72,8 @@ fn page(result: &ResultFile) -> Value {
             };
             let charts = charts(answer_charts::of_answer(*answer, result));
             let tiles = result.check.as_ref().map(check_tiles);
-            context! { title, tiles, charts, blocks => blocks(&described.blocks) }
+            let flame_graphs = flame_graph::of_comparison(result);
+            context! { title, tiles, charts, flame_graphs, blocks => blocks(&described.blocks) }
         })
         .collect();
     // The runs of a check measure nothing.
@@ -79,7 +93,7 @@ fn page(result: &ResultFile) -> Value {
     let folded = !answers.is_empty() || runs.len() > MAX_RUNS_OPEN;
     // An explanation's runs are many, and mean something only together.
     if runs.len() <= MAX_RUNS_IN_FULL && result.explanation.is_none() && result.check.is_none() {
-        for run in runs {
+        for run in runs.iter().filter(|run| !run.is_profile_trial()) {
             sections.push(run_section(
                 run.measured_total(),
                 folded,
@@ -136,6 +150,7 @@ fn verdicts_of(runs: &[Run]) -> Vec<Text> {
         lines.extend(run.named_groups().map(describe::one_line));
         lines.extend(describe::run::early_ending(run.measured_total()));
         lines.extend(describe::drill::verdict(run));
+        lines.extend(describe::stalls::verdict(run));
         lines.extend(describe::run::requirements(run.measured_total()));
         if describe::run::has_figures(run.measured_total())
             && !run.total.bottleneck.message.is_empty()
@@ -169,6 +184,7 @@ fn run_section(measured: Measured, folded: bool, is_alone: bool) -> Value {
         tiles => if describe::run::has_figures(measured) { tiles(measured) } else { Value::from(()) },
         charts => charts(run_charts::of_run(measured)),
         blocks => blocks(&section.blocks),
+        flame_graphs => measured.run.and_then(flame_graph::of_run).into_iter().collect::<Value>(),
         listings => listings(measured),
     }
 }

@@ -1,9 +1,9 @@
 //! Charts of runs: their figures second by second, their latency by percentile, and bars that compare them.
 
 use super::chart::{COLOURS, Chart, colour};
-use super::scale::Scale;
+use super::scale::{MEBIBYTE, Scale};
 use crate::plan::units::grouped;
-use crate::report::describe::{receivers, run_name};
+use crate::report::describe::{receivers, run_name, stalls};
 use crate::report::text::shorten;
 use crate::report::{escape_controls, figures};
 use crate::results::figures::Interval;
@@ -41,6 +41,7 @@ pub fn of_run(measured: Measured) -> Vec<Chart> {
         queue_wait(measured),
         distribution(measured),
         server_cpu(measured),
+        server_memory(measured),
     ]
     .into_iter()
     .flatten()
@@ -180,6 +181,28 @@ fn server_cpu(measured: Measured) -> Option<Chart> {
     )
 }
 
+fn server_memory(measured: Measured) -> Option<Chart> {
+    let mebibytes = |bytes: Option<u64>| Some(bytes? as f64 / MEBIBYTE);
+    let series: [ChartSeries; 3] = [
+        ("resident", "series1", &|at| {
+            mebibytes(at.server.as_ref()?.rss_bytes)
+        }),
+        ("used", "series0", &|at| {
+            mebibytes(at.server.as_ref()?.memory_bytes)
+        }),
+        ("copy-on-write", "series2", &|at| {
+            mebibytes(at.server.as_ref()?.copy_on_write_bytes)
+        }),
+    ];
+    over_time(
+        measured,
+        "The server's memory at the end of each second, in MiB",
+        &series,
+        linear_scale,
+        |size| figures::bytes(size * MEBIBYTE),
+    )
+}
+
 fn time_range(interval: &Interval) -> (f64, f64) {
     (
         interval.start_seconds,
@@ -232,10 +255,12 @@ fn over_time(
         chart.line(class, timeline.iter().flat_map(stair));
         chart.add_to_legend(class, name);
     }
-    if timeline.len() > MAX_TOOLTIPS {
-        return Some(chart);
-    }
-    for interval in timeline {
+    let with_tooltips = if timeline.len() > MAX_TOOLTIPS {
+        &[]
+    } else {
+        timeline
+    };
+    for interval in with_tooltips {
         let figures = series.iter().map(|(name, _, value)| {
             format!("{name} {}", figures::or_unknown(value(interval), format))
         });
@@ -246,7 +271,32 @@ fn over_time(
         );
         chart.band("hover", time_range(interval), &tip);
     }
+    mark_stalls(&mut chart, measured);
     Some(chart)
+}
+
+/// Marks the longest stalls, and writes the cause in each that has room. They lie on top, so that their tooltips show.
+fn mark_stalls(chart: &mut Chart, measured: Measured) {
+    let mut longest = Vec::from_iter(measured.run.iter().flat_map(|run| &run.stalls));
+    longest.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    for stall in longest.into_iter().take(MAX_TOOLTIPS) {
+        let tip = format!(
+            "stalled for {} ({}): {}",
+            figures::seconds(stall.seconds),
+            stall.cause,
+            stall.detail
+        );
+        chart.band(
+            "stall",
+            (stall.start_seconds, stall.start_seconds + stall.seconds),
+            &tip,
+        );
+        chart.add_to_legend("stall", "stall");
+        chart.label_band(
+            stall.start_seconds + stall.seconds / 2.0,
+            stalls::label(stall),
+        );
+    }
 }
 
 /// Marks the server's saves, outages, lost writes, recoveries, breakaways and events on a chart over time.

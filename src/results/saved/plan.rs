@@ -38,6 +38,9 @@ pub struct SavedPlan {
     /// The benchmark specification, for a test of `--suite`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub specification: Option<SavedSpecification>,
+    /// Whether the servers' CPU time was sampled.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub profile: bool,
 }
 
 /// How hard and how long the load runs. With a `part`, the connections, requests and rate are still those of the whole
@@ -147,6 +150,9 @@ pub struct SavedWorkload {
     /// The server that was named to read that file.
     #[serde(skip_serializing_if = "Option::is_none")]
     snapshot_reader: Option<String>,
+    /// The bytes in each member of a set or a sorted set, and in the name of each field of a hash.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    member_size: Option<u64>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -248,7 +254,7 @@ impl SavedWorkload {
         let subscribers = group.subscribers().cloned().unwrap_or_default();
         let data = group.data.clone();
         copy_fields!(data => SavedWorkload {
-            streams, keys, keyspaces, sizes, contents, expiry, seed, prefill_type, elements, verify, dataset;
+            streams, keys, keyspaces, sizes, contents, expiry, seed, prefill_type, elements, member_size, verify, dataset;
             operations: templates.operations,
             builtin: templates.builtin,
             order: templates.order,
@@ -316,7 +322,7 @@ impl SavedPlan {
             schedule,
             source,
             data: copy_fields!(workload => Data {
-                streams, keys, keyspaces, sizes, contents, expiry, seed, prefill_type, elements, verify, dataset;
+                streams, keys, keyspaces, sizes, contents, expiry, seed, prefill_type, elements, member_size, verify, dataset;
                 ..Data::default()
             }),
             receivers,
@@ -335,6 +341,7 @@ impl From<&Plan> for SavedPlan {
     fn from(plan: &Plan) -> SavedPlan {
         let mut saved = SavedPlan::of_group(&GroupPlan::new(plan, &plan.outer_group()));
         saved.title.clone_from(&plan.title);
+        saved.profile = plan.sampling.period().is_some();
         saved.workload.flush = plan.flushes();
         if let Some(file) = plan.snapshot() {
             saved.workload.snapshot = Some(file.path.clone());
@@ -376,6 +383,11 @@ impl From<SavedPlan> for Plan {
             start_at: saved.load.start_at,
             events: take(&mut saved.workload.events),
             drill: take(&mut saved.drill),
+            sampling: if saved.profile {
+                CpuSampling::Sparse
+            } else {
+                CpuSampling::Off
+            },
             ..Plan::default()
         };
         plan.prepare.set(Prepare::Flush, saved.workload.flush);

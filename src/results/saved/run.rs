@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::SavedPlan;
 use crate::plan::LatencyClock;
 use crate::results::audit::{AuditResult, Recovery};
+use crate::results::cpu_profile::CpuProfile;
 use crate::results::dataset::{DatasetResult, Neighbours};
 use crate::results::deliveries::{Deliveries, Delivery, PubSub, QueueResult};
 use crate::results::figures::{
@@ -18,6 +19,7 @@ use crate::results::replay::ReplayResult;
 use crate::results::server::{Reconciliation, ServerStats};
 use crate::results::snapshot::SnapshotResult;
 use crate::results::stage::Stage;
+use crate::results::stall::Stall;
 use crate::results::{Figures, Ledger, Run, Status, Summary, Warning};
 
 /// The result of one run, or of one of its named groups. Histograms are base64 of compressed HdrHistogram V2, in
@@ -115,6 +117,11 @@ pub struct SavedRun {
     counted_turns: Option<CountedTurns>,
     /// The data that the run began with. Null without `--snapshot`.
     snapshot: Option<SnapshotResult>,
+    /// Each time that a node fell silent, in order of time. At most the longest 1,000 are listed.
+    stalls: Vec<Stall>,
+    /// Where the servers spent their CPU time. Null without `--profile`.
+    #[serde(rename = "profile")]
+    cpu_profile: Option<CpuProfile>,
 }
 
 /// Moves the fields of `Figures` between that type and `SavedRun`.
@@ -168,7 +175,7 @@ impl From<Run> for SavedRun {
         let total = SavedRun::of_figures(run.total);
         copy_fields!(run => SavedRun {
             name, labels, unsupported, events, server, reconciliation, bytes_per_key,
-            server_cpu_us_per_op, audit, recovery, stall_seconds, unseen_outage_seconds, snapshot;
+            server_cpu_us_per_op, audit, recovery, stall_seconds, unseen_outage_seconds, snapshot, stalls, cpu_profile;
             plan, groups, ..total
         })
     }
@@ -192,7 +199,7 @@ impl From<SavedRun> for Run {
         };
         copy_fields!(saved => Run {
             name, labels, unsupported, events, server, reconciliation, bytes_per_key,
-            server_cpu_us_per_op, audit, recovery, stall_seconds, unseen_outage_seconds, snapshot;
+            server_cpu_us_per_op, audit, recovery, stall_seconds, unseen_outage_seconds, snapshot, stalls, cpu_profile;
             plan: plan.into(),
             total: copy_figures!(saved => Figures { deliveries, clients: Vec::new() }),
             by_group: saved.groups.into_iter().map(figures).collect(),

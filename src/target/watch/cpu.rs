@@ -114,6 +114,18 @@ impl CpuTimes {
         Some(self.process.as_ref()?.id)
     }
 
+    /// The most seconds that one thread waited for a core since `earlier`. Gives `None` for a server whose main thread
+    /// runs all its commands.
+    pub fn workers_wait_since(&self, earlier: &CpuTimes) -> Option<f64> {
+        if self.command_threads == Some(1) && self.main_thread.is_some() {
+            return None;
+        }
+        let (now, then) = self.process.as_ref().zip(earlier.process.as_ref())?;
+        let waited =
+            |(id, times): (&u32, &ThreadTimes)| Some(times.waiting - then.threads.get(id)?.waiting);
+        now.threads.iter().filter_map(waited).reduce(f64::max)
+    }
+
     pub fn children_since(&self, earlier: &CpuTimes) -> f64 {
         self.children
             .zip(earlier.children)

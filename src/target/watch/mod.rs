@@ -1,9 +1,13 @@
 //! Asks servers about themselves. Any question may be refused, ignored or cut off without harm.
 
+mod chores;
 mod cpu;
+mod memory;
 mod process;
 mod rests;
 mod sample;
+mod slow_events;
+mod thread_log;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,7 +15,10 @@ use std::sync::Arc;
 #[cfg(test)]
 pub use process::{Process, ThreadTimes};
 pub use rests::RestWork;
-pub use sample::{Sample, Snapshot, change, cpu_seconds, second};
+
+pub use sample::{Sample, Snapshot, change, cpu_seconds, over_run, second};
+pub use slow_events::{SlowEvent, SlowEvents};
+pub use thread_log::{ThreadLog, ThreadReading};
 
 use super::client::{Client, SIDE_TIMEOUT};
 use crate::error::Result;
@@ -142,9 +149,34 @@ impl NodeSampler {
         Some(reply)
     }
 
+    /// The seconds by which the server's clock is ahead of ours. Its reading is taken as made halfway through the round
+    /// trip.
+    fn clock_offset(&mut self, servers: &Servers, node: usize) -> Option<f64> {
+        let mut reading = || {
+            let asked = Clock::SYSTEM.now();
+            let reply = self.ask(servers, node, &["TIME"])?;
+            let trip = Clock::SYSTEM.now() - asked;
+            let [seconds, micros] = reply.items() else {
+                return None;
+            };
+            let server_time = seconds.integer()? as f64 + micros.integer()? as f64 / 1e6;
+            Some((
+                trip,
+                server_time - Clock::SYSTEM.unix_seconds(asked + trip / 2),
+            ))
+        };
+        (0..3)
+            .map_while(|_| reading())
+            .min_by_key(|&(trip, _)| trip)
+            .map(|(_, offset)| offset)
+    }
+
     fn info(&mut self, servers: &Servers, node: usize) -> Option<Fields> {
+        let chores = self.latest.as_ref().map(|sample| &sample.chores);
         let words: &[&str] = if servers.target.protocol == Protocol::Memcache {
             &["stats"]
+        } else if chores.is_some_and(|chores| chores.has_aof && chores.has_debug_section) {
+            &["INFO", "all", "debug"]
         } else {
             &["INFO", "all"]
         };
@@ -229,29 +261,12 @@ impl Watch {
         })
     }
 
-    /// The seconds by which the server's clock is ahead of ours. Its reading is taken as made halfway through the round
-    /// trip.
+    /// The seconds by which the first primary's clock is ahead of ours.
     pub fn clock_offset(&mut self) -> Option<f64> {
         let (servers, node, watch) = self
             .first_primary()
             .filter(|(servers, ..)| servers.target.protocol != Protocol::Memcache)?;
-        let mut reading = || {
-            let asked = Clock::SYSTEM.now();
-            let reply = watch.ask(servers, node, &["TIME"])?;
-            let trip = Clock::SYSTEM.now() - asked;
-            let [seconds, micros] = reply.items() else {
-                return None;
-            };
-            let server_time = seconds.integer()? as f64 + micros.integer()? as f64 / 1e6;
-            Some((
-                trip,
-                server_time - Clock::SYSTEM.unix_seconds(asked + trip / 2),
-            ))
-        };
-        (0..3)
-            .map_while(|_| reading())
-            .min_by_key(|&(trip, _)| trip)
-            .map(|(_, offset)| offset)
+        watch.clock_offset(servers, node)
     }
 
     /// Marks the start of a rest: a time between the run's turns. What the servers do in it is left out of the run's
@@ -281,10 +296,21 @@ impl Watch {
             .collect()
     }
 
-    /// The process of each server that was found on this machine.
-    pub fn process_ids(&self) -> Vec<u32> {
-        let samples = self.nodes.iter().filter_map(|node| node.latest.as_ref());
-        samples.filter_map(Sample::process_id).collect()
+    /// The index and the process of each node that was found on this machine.
+    pub fn processes(&self) -> impl Iterator<Item = (usize, u32)> {
+        let nodes = self.nodes.iter().enumerate();
+        nodes.filter_map(|(node, watch)| Some((node, watch.latest.as_ref()?.process_id()?)))
+    }
+
+    /// What a node has logged of its own slow work. It is empty for a node that does not answer or may not be asked.
+    pub fn slow_events(&mut self, node: usize) -> SlowEvents {
+        let servers = &*self.servers;
+        let watch = self.nodes.get_mut(node).filter(|watch| watch.has_answered);
+        let Some(watch) = watch.filter(|_| servers.target.protocol != Protocol::Memcache) else {
+            return SlowEvents::default();
+        };
+        let clock_offset = watch.clock_offset(servers, node).unwrap_or(0.0);
+        SlowEvents::read(|words| watch.ask(servers, node, words), clock_offset)
     }
 
     /// The servers' totals, without what they did in the run's rests.
@@ -360,14 +386,14 @@ impl Watch {
         self.servers.target.watch && !self.nodes.iter().all(|watch| watch.is_mute)
     }
 
-    /// A snapshot for the timeline, without the counts of each command. Only a run's first and last snapshots need
+    /// A snapshot for the timeline, without the counts of cheap commands. Only a run's first and last snapshots need
     /// those, and a long run would pile them up.
     pub fn brief_snapshot(&mut self) -> Snapshot {
         let mut snapshot = self.snapshot();
         snapshot
             .iter_mut()
             .flatten()
-            .for_each(|sample| sample.commands = None);
+            .for_each(Sample::drop_cheap_commands);
         snapshot
     }
 

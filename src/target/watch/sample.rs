@@ -2,15 +2,22 @@
 
 use std::collections::BTreeMap;
 
+use super::chores::Chores;
 use super::cpu::CpuTimes;
+use super::memory::Residence;
 use super::process::Process;
 use super::{Fields, info_part, product};
+use crate::plan::Span;
 use crate::results::server::{ServerCommand, ServerSample, ServerStats};
 use crate::system::clock::Instant;
+use crate::system::scheduler;
 
 /// Less memory for data than this is not reported. Redis takes up to 0.2 MB on first use, mostly for each command's
 /// histogram, and INFO does not set that apart. It would be over a tenth of a smaller figure.
 const MIN_DATA_MEMORY: u64 = 2_000_000;
+
+/// A command whose calls have taken less than this in all is left out of the samples between a run's first and last.
+const CHEAP_MICROS: u64 = 1000;
 
 /// The sample of each node at one moment, by the node's index. A node that gave none has `None`.
 pub type Snapshot = Vec<Option<Sample>>;
@@ -18,7 +25,7 @@ pub type Snapshot = Vec<Option<Sample>>;
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Calls {
     pub calls: u64,
-    micros: Option<u64>,
+    pub micros: Option<u64>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -54,6 +61,10 @@ pub struct Sample {
     saving: Option<bool>,
     processed: Option<u64>,
     pub commands: Option<BTreeMap<String, Calls>>,
+    /// Whether the server told its process id and its CPU time, by which its process is found if it is on this machine.
+    pub reports_process: bool,
+    pub residence: Residence,
+    pub chores: Chores,
 }
 
 impl Sample {
@@ -105,6 +116,12 @@ impl Sample {
             port: count(&["tcp_port"]),
             role: fields.get("role").cloned(),
             resets: 0,
+            reports_process: count(&["process_id", "pid"]).is_some()
+                && ["used_cpu_user", "rusage_user"]
+                    .iter()
+                    .any(|&name| fields.contains_key(name)),
+            residence: Residence::read(fields),
+            chores: Chores::read(fields),
             cpu: CpuTimes::read(fields, threads),
             keys: within(&format!("db{database}"), "keys").or(count(&["curr_items"])),
             migration_calls: migrations
@@ -143,6 +160,9 @@ impl Sample {
         {
             self.adopt(process, fields);
         }
+        if let Some(resident) = self.process_id().and_then(scheduler::resident_memory_of) {
+            self.residence.adopt(resident);
+        }
     }
 
     /// Adds the kernel's figures for `process`, if they show it to be this server.
@@ -165,13 +185,15 @@ impl Sample {
     /// answering INFO is left out.
     pub fn rebase(&mut self, from: &Sample, onto: &Sample) {
         type Accessor = fn(&mut Sample) -> &mut Option<u64>;
-        let counters: [Accessor; 6] = [
+        let counters: [Accessor; 8] = [
             |sample| &mut sample.evictions,
             |sample| &mut sample.expirations,
             |sample| &mut sample.hits,
             |sample| &mut sample.misses,
             |sample| &mut sample.forks,
             |sample| &mut sample.saves,
+            |sample| &mut sample.chores.expiry_millis,
+            |sample| &mut sample.chores.aof_micros,
         ];
         let rebased = |now: Option<u64>, from: Option<u64>, onto: Option<u64>| {
             onto?.checked_add(now?.checked_sub(from?)?)
@@ -193,6 +215,64 @@ impl Sample {
             now.calls = onto.calls + now.calls.saturating_sub(from.calls);
             now.micros = rebased(now.micros, from.micros, onto.micros);
         }
+    }
+
+    /// Drops the counts of the commands that have taken too little time to have caused a stall.
+    pub fn drop_cheap_commands(&mut self) {
+        if let Some(commands) = &mut self.commands {
+            commands.retain(|_, total| total.micros >= Some(CHEAP_MICROS));
+        }
+    }
+
+    /// The calls of each command since `earlier`, and the time that they took.
+    pub fn commands_since<'a>(
+        &'a self,
+        earlier: &'a Sample,
+    ) -> impl Iterator<Item = (&'a str, u64, Span)> {
+        self.commands.iter().flatten().filter_map(|(name, now)| {
+            let then = earlier.calls(name).unwrap_or_default();
+            let micros = now.micros?.checked_sub(then.micros.unwrap_or(0))?;
+            Some((
+                name.as_str(),
+                now.calls.checked_sub(then.calls)?,
+                Span::from(micros as f64 / 1e6),
+            ))
+        })
+    }
+
+    /// The time of the latest fork, if that came after `earlier`.
+    pub fn fork_micros_since(&self, earlier: &Sample) -> Option<u64> {
+        // Redis before 6.2 does not count its forks.
+        let has_forked = match self.forks {
+            Some(_) => self.forks > earlier.forks,
+            None => self.residence.latest_fork_us != earlier.residence.latest_fork_us,
+        };
+        if has_forked {
+            self.residence.latest_fork_us
+        } else {
+            None
+        }
+    }
+
+    /// The keys that were evicted since `earlier`, less one for each command, which may have had to make room.
+    pub fn extra_evictions_since(&self, earlier: &Sample) -> Option<u64> {
+        let evicted = self.evictions?.checked_sub(earlier.evictions?)?;
+        evicted.checked_sub(self.processed?.checked_sub(earlier.processed?)?)
+    }
+
+    /// The CPU time that the main thread used since `earlier`, or that all threads used if the server does not tell it.
+    pub fn running_since(&self, earlier: &Sample) -> Option<Span> {
+        let seconds = self.at.seconds_since(earlier.at);
+        let used = self.cpu.since(&earlier.cpu, seconds);
+        Some(Span::from(
+            used.main_thread.or(used.total)? * seconds / 100.0,
+        ))
+    }
+
+    /// The longest that one of the server's threads waited for a core since `earlier`, if the server has no main thread
+    /// that runs all its commands.
+    pub fn workers_wait_since(&self, earlier: &Sample) -> Option<Span> {
+        self.cpu.workers_wait_since(&earlier.cpu).map(Span::from)
     }
 
     fn calls(&self, name: &str) -> Option<Calls> {
@@ -324,7 +404,29 @@ pub fn change(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<Se
             .micros
             .map(|micros| micros as f64 / total.calls as f64),
     };
+    let memory_bytes: Option<u64> = pairs.iter().map(|(_, new)| new.memory).sum();
+    let rss_bytes: Option<u64> = pairs.iter().map(|(_, new)| new.residence.rss).sum();
+    let copied = pairs.iter().filter_map(|(old, new)| {
+        let has_child_ended =
+            new.saving == Some(false) && (old.saving == Some(true) || new.forks > old.forks);
+        new.residence
+            .copy_on_write_since(&old.residence, has_child_ended)
+    });
     Some(ServerStats {
+        rss_bytes,
+        peak_rss_bytes: pairs
+            .iter()
+            .map(|(old, new)| new.residence.peak_since(&old.residence))
+            .sum(),
+        fragmentation: rss_bytes
+            .zip(memory_bytes)
+            .map(|(resident, used)| resident as f64 / used as f64)
+            .filter(|ratio| ratio.is_finite()),
+        copy_on_write_bytes: copied.reduce(u64::saturating_add),
+        longest_fork_us: pairs
+            .iter()
+            .filter_map(|(old, new)| new.fork_micros_since(old))
+            .max(),
         threads: pairs.first()?.1.threads,
         main_thread_cpu_percent: main_threads.and_then(|all| all.into_iter().reduce(f64::max)),
         cpu_percent: cpu.iter().map(|used| used.total).sum(),
@@ -332,7 +434,7 @@ pub fn change(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<Se
             all.into_iter()
                 .max_by(|a, b| a.busy_percent.total_cmp(&b.busy_percent))
         }),
-        memory_bytes: pairs.iter().map(|(_, new)| new.memory).sum(),
+        memory_bytes,
         memory_growth_bytes: pairs
             .iter()
             .map(|(old, new)| new.memory?.checked_signed_diff(old.memory?))
@@ -344,6 +446,30 @@ pub fn change(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<Se
         forks: grown(|sample| sample.forks),
         saves: grown(|sample| sample.saves),
         commands: commands.into_iter().map(describe).collect(),
+    })
+}
+
+/// What changed on these nodes from the first of a run's snapshots to the last, with the peaks in between.
+pub fn over_run(snapshots: &[Snapshot], nodes: &[usize]) -> Option<ServerStats> {
+    let [first, .., last] = snapshots else {
+        return None;
+    };
+    let whole = change(first, last, nodes)?;
+    let most = |node: &usize, read: fn(ServerStats) -> Option<u64>| {
+        let steps = snapshots.windows(2).map(|pair| (&pair[0], &pair[1]));
+        let spans = steps.chain([(first, last)]);
+        spans
+            .filter_map(|(before, after)| read(change(before, after, &[*node])?))
+            .max()
+    };
+    let each = |read| nodes.iter().map(move |node| most(node, read));
+    Some(ServerStats {
+        peak_rss_bytes: each(|stats| stats.peak_rss_bytes).sum(),
+        copy_on_write_bytes: each(|stats| stats.copy_on_write_bytes)
+            .flatten()
+            .reduce(u64::saturating_add),
+        longest_fork_us: each(|stats| stats.longest_fork_us).flatten().max(),
+        ..whole
     })
 }
 
@@ -373,6 +499,9 @@ pub fn second(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<Se
         memory_bytes: stats.memory_bytes,
         evictions: stats.evictions,
         forks: stats.forks,
+        rss_bytes: stats.rss_bytes,
+        copy_on_write_bytes: stats.copy_on_write_bytes,
+        longest_fork_us: stats.longest_fork_us,
         saving: saving.map(|saving| saving || stats.saves > Some(0)),
     })
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::ParsedStep;
 use super::dataset::OperationRows;
 use crate::dataset::Loaded;
-use crate::plan::builtin::ELEMENT_PREFIX;
+
 use crate::plan::line::Piece;
 use crate::plan::{Data, Group, GroupPlan, KeySpace, Operation, Sizes, Span, names};
 use crate::workload::commands::{Lookup, runs_script};
@@ -375,13 +375,15 @@ impl<'a> FieldBuilder<'a> {
                 } else {
                     Some(key_space(self.group, named)?)
                 };
-                word.push(TemplateField::Text(ELEMENT_PREFIX.into()));
+                let count = space
+                    .and_then(|space| space.elements)
+                    .unwrap_or(group.data.elements);
+                let names = group.data.element_names();
+                word.push(TemplateField::Text(names.prefix.into()));
                 TemplateField::Number {
                     dice: self.fresh_dice(),
-                    range: 0..space
-                        .and_then(|space| space.elements)
-                        .unwrap_or(group.data.elements),
-                    padded: true,
+                    range: names.first..names.first + count,
+                    padded: names.is_padded,
                 }
             }
             Piece::Timestamp => TemplateField::Timestamp {

@@ -137,6 +137,7 @@ impl<S: Supply + ?Sized> Worker<S> {
     pub fn take_outcome(&mut self) -> Outcome {
         Outcome {
             downtimes: self.links.pools.take_downtimes(),
+            silences: self.links.pools.take_silences(),
             served_at: self.links.pools.served_at(),
             verifier: self.receiver_state.take_verifier(),
             jobs: self.meter.take_jobs(),
@@ -210,6 +211,7 @@ impl<S: Supply + ?Sized> Worker<S> {
             }
         }
         self.links.follow_roster_if_due(self.pass.current(), now);
+        self.links.check_silences_if_due(now);
         if self.timers.take_tick(now) {
             self.tick(now);
         }

@@ -1,9 +1,9 @@
 //! A check's verdicts, its findings, and what it saw of the keys.
 
-use super::sentence::listed;
 use super::side_names::SideNames;
 use crate::plan::setting::{FLUSH, REPLAY_ALL, SCRIPT};
 use crate::plan::units::grouped;
+use crate::report::describe::listed;
 use crate::report::describe::{setup, snapshot, sum};
 use crate::report::document::{Facts, ReportSection, ReportTable, Text, Tone};
 use crate::report::figures::{self, or_unknown, plural};

@@ -1,8 +1,8 @@
 //! Says which commands of a mix or a replay got slower or faster.
 
-use super::sentence::listed;
 use super::verdict_tone;
 use crate::report::describe::distinct;
+use crate::report::describe::listed;
 use crate::report::document::{ReportTable, Text};
 use crate::report::figures::{self, or_unknown};
 use crate::results::Comparison;

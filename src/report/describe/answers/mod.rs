@@ -4,6 +4,7 @@ mod check;
 mod commands;
 pub mod comparison;
 pub mod explanation;
+pub mod functions;
 pub mod search;
 mod sentence;
 pub mod side_names;
@@ -11,7 +12,9 @@ pub mod suite;
 pub mod sweep;
 
 use self::side_names::SideNames;
-use super::{LatencyColumns, distinct, failures, run, shared_setup, snapshot, with_cause};
+use super::{
+    LatencyColumns, distinct, failures, memory, run, shared_setup, snapshot, stalls, with_cause,
+};
 use crate::plan::setting::BUDGET;
 use crate::plan::units::grouped;
 use crate::report::document::{Block, ColumnKind, Facts, ReportSection, ReportTable, Text, Tone};
@@ -62,13 +65,31 @@ pub fn sections(result: &ResultFile) -> Vec<(ExperimentAnswer<'_>, ReportSection
             ExperimentAnswer::Explanation(found) => explanation::describe(found),
         };
         if matches!(answer, ExperimentAnswer::Comparisons(_)) {
+            functions::add(&mut section, result);
             section.verdicts.extend(comparison::gates(result));
+        }
+        let runs = relevant_runs(result);
+        section
+            .verdicts
+            .extend(stalls::of_experiment(&runs, &|side| {
+                names.short(side).into()
+            }));
+        let is_about_memory = result
+            .sweep
+            .as_ref()
+            .is_some_and(|sweep| sweep.leads_with_memory);
+        if let ExperimentAnswer::Comparisons(_) | ExperimentAnswer::Sweep(_) = answer
+            && !result.is_suite()
+            && let Some(advice) =
+                memory::missing_bytes_per_key(runs.iter().copied(), is_about_memory)
+        {
+            section.paragraph(advice);
         }
         section.verdicts.extend(snapshot::refusals(&result.runs));
         section.verdicts.extend(unfinished(&result.runs));
 
         snapshot::add(&mut section, &result.runs, &|side| names.short(side).into());
-        let mut shared = shared_setup::facts(&relevant_runs(result));
+        let mut shared = shared_setup::facts(&runs);
         add_method(&mut shared, result);
         // A check has no load to describe.
         if !shared.0.is_empty() && result.check.is_none() {
@@ -98,7 +119,12 @@ pub fn relevant_runs(result: &ResultFile) -> Vec<&Run> {
     result
         .runs
         .iter()
-        .filter(|run| !is_baseline(run) && !is_past_limit(run) && !is_cut_short(run))
+        .filter(|run| {
+            !is_baseline(run)
+                && !is_past_limit(run)
+                && !is_cut_short(run)
+                && !run.is_profile_trial()
+        })
         .collect()
 }
 
@@ -111,13 +137,19 @@ fn add_method(facts: &mut Facts, result: &ResultFile) {
     {
         facts.add("clock", clock);
     }
+    if relevant_runs(result)
+        .iter()
+        .any(|run| run.cpu_profile.is_some())
+    {
+        facts.add("profile", "the servers were sampled, which slows them a little; respbench report --runs shows each profile");
+    }
     let Some(procedure) = &result.procedure else {
         return;
     };
     let mut seconds = 0.0;
     let mut turns: u64 = 0;
     let mut left_out = None;
-    for run in &result.runs {
+    for run in result.runs.iter().filter(|run| !run.is_profile_trial()) {
         if let Some((run_seconds, run_turns)) = run.total.seconds.zip(run.total.turns) {
             seconds += run_seconds;
             turns = turns.saturating_add(run_turns);

@@ -1,6 +1,7 @@
 //! Puts the comparison of one test into a sentence. Each row compares one figure, such as throughput or
 //! p99. The lead row opens the sentence, and the other rows add details.
 
+use crate::report::describe::listed;
 use crate::report::figures::{self, or_unknown};
 use crate::results::Comparison;
 use crate::results::answers::{Figure, Verdict};
@@ -19,6 +20,7 @@ const DETAILS_AT_FULL_SPEED: &[Figure] = &[
     Figure::Recall,
     Figure::ServerCpu,
     Figure::Memory,
+    Figure::Rss,
 ];
 const DETAILS_AT_FIXED_RATE: &[Figure] = &[
     Figure::P50,
@@ -27,6 +29,7 @@ const DETAILS_AT_FIXED_RATE: &[Figure] = &[
     Figure::Recall,
     Figure::ServerCpu,
     Figure::Memory,
+    Figure::Rss,
 ];
 
 /// The sentence for `rows`, which are all of one test and one candidate.
@@ -165,16 +168,6 @@ fn of_cache_size(
         "on {candidate}, {ours} of the reads hit, against {theirs} on {baseline}{judgement}.{}",
         changes.map_or(String::new(), |changes| format!(" It has {changes}."))
     )
-}
-
-/// Joins phrases as in `a, b and c`, or returns `None` if there are none.
-pub fn listed(mut phrases: Vec<String>) -> Option<String> {
-    let last = phrases.pop()?;
-    Some(if phrases.is_empty() {
-        last
-    } else {
-        format!("{} and {last}", phrases.join(", "))
-    })
 }
 
 /// A sentence on the outages and lost writes of a failure drill. It is empty if the rows have no outage.

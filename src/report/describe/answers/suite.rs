@@ -1,11 +1,11 @@
 //! Reports on a suite of benchmark specifications. A comparison has a row for each one, with the greatest gain first.
 
 use super::comparison::{by_pair, differences, side_facts};
-use super::sentence::listed;
 use super::side_names::SideNames;
 use super::{commands, interval, trials, verdict_tone};
 use crate::plan::units;
 use crate::report::describe::distinct;
+use crate::report::describe::listed;
 use crate::report::document::{ReportSection, ReportTable, Text, Tone};
 use crate::report::figures::{self, or_unknown, plural};
 use crate::results::answers::{Figure, Verdict};

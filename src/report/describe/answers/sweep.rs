@@ -34,6 +34,12 @@ pub(super) fn describe(sweep: &Sweep) -> ReportSection {
         };
         let trials = trials(cells.iter().map(|cell| cell.trials));
         section.paragraph(format!("{test}, {trials}{each}{legend}").into());
+        let other_figures = other_figures_table(&axes, &cells);
+        let (leading, trailing) = match sweep.leads_with_memory {
+            true => (other_figures, ReportTable::default()),
+            false => (ReportTable::default(), other_figures),
+        };
+        section.table(leading);
         section.table(speed_table(&axes, &cells));
         let keys = |cell: &Cell| {
             axes.iter()
@@ -42,7 +48,7 @@ pub(super) fn describe(sweep: &Sweep) -> ReportSection {
         };
         let rows = cells.iter().map(|cell| (keys(cell), &cell.groups[..]));
         section.table(groups_table(&axes, rows.collect()));
-        section.table(other_figures_table(&axes, &cells));
+        section.table(trailing);
     }
     if sweep
         .cells
@@ -125,6 +131,7 @@ fn other_figures_table(axes: &[&str], cells: &[&Cell]) -> ReportTable {
     let mut shown = Figure::ALL.to_vec();
     shown.retain(|&figure| !figure.is_speed() && figure != Figure::Recall);
     shown.retain(|&figure| cells.iter().any(|cell| cell.figure(figure).is_some()));
+    shown.sort_by_key(|&figure| (figure != Figure::BytesPerKey, !figure.is_of_memory()));
     let mut table = ReportTable::default();
     if shown.is_empty() {
         return table;

@@ -1,5 +1,8 @@
 //! Whether one node is answering, and the times in which it was not.
 
+use std::ops::Range;
+
+use super::silence::Silences;
 use crate::generator::Downtime;
 use crate::generator::outcome::SILENCE;
 use crate::plan::Span;
@@ -40,6 +43,7 @@ pub struct NodeHealth {
 
     outage: Option<OpenOutage>,
     downtimes: Vec<Downtime>,
+    silences: Silences,
 }
 
 impl NodeHealth {
@@ -108,6 +112,7 @@ impl NodeHealth {
     /// `serves` is false for an error that says that the node is not ready.
     #[inline]
     pub fn replied(&mut self, serves: bool, now: Instant) {
+        self.silences.end(now);
         self.heard_at = now;
         self.lost_since = None;
         if serves {
@@ -214,6 +219,18 @@ impl NodeHealth {
                 was_loading,
             });
         }
+    }
+
+    pub fn check_silence(&mut self, now: Instant) {
+        let owed_since = (self.unanswered > 0).then(|| self.heard_at + self.planned_silence);
+        self.silences.check(owed_since, now);
+    }
+
+    pub fn take_silences(&mut self) -> impl Iterator<Item = (usize, Range<Instant>)> {
+        self.silences
+            .take()
+            .into_iter()
+            .map(|silence| (self.node, silence))
     }
 
     pub fn take_downtimes(&mut self) -> Vec<Downtime> {

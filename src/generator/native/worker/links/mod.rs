@@ -14,6 +14,7 @@ mod retries;
 mod roster;
 mod router;
 mod routing;
+mod silence;
 mod watchdog;
 mod window;
 
@@ -28,6 +29,7 @@ pub use pools::Pools;
 use retries::Retries;
 use roster::Roster;
 use router::Router;
+use silence::SilenceTimer;
 use watchdog::Watchdog;
 use window::Released;
 
@@ -61,6 +63,7 @@ pub struct Links {
     pub alarm: LinkAlarm,
     /// Operations waited for the servers until this time, even if a connection had room for them.
     held_back_until: Instant,
+    silence_timer: SilenceTimer,
     retries: Retries,
     roster: Roster,
     watchdog: Watchdog,
@@ -78,6 +81,7 @@ impl Links {
             alarm: LinkAlarm::default(),
             held_back_until: Instant::ZERO,
             retries: Retries::new(&settings),
+            silence_timer: SilenceTimer::default(),
             roster: Roster::new(&context.group.load, context.part()),
             watchdog: Watchdog::new(settings.timeout),
             greeter: Box::new(Greeter::new(&context)),
@@ -105,7 +109,17 @@ impl Links {
 
     #[inline]
     pub fn deadline(&self) -> Instant {
-        self.alarm.due().min(self.roster.next_review())
+        self.alarm
+            .due()
+            .min(self.roster.next_review())
+            .min(self.silence_timer.due())
+    }
+
+    #[inline]
+    pub fn check_silences_if_due(&mut self, now: Instant) {
+        if self.silence_timer.take(now) {
+            self.pools.check_silences(now);
+        }
     }
 
     /// The address of the node that this connection leads to.

@@ -177,6 +177,18 @@ impl Pools {
             .collect()
     }
 
+    pub fn check_silences(&mut self, now: Instant) {
+        for pool in &mut self.all {
+            pool.health.check_silence(now);
+        }
+    }
+
+    pub fn take_silences(&mut self) -> Vec<(usize, Range<Instant>)> {
+        self.iter_mut()
+            .flat_map(|pool| pool.health.take_silences())
+            .collect()
+    }
+
     /// When each node last served this worker.
     pub fn served_at(&self) -> Vec<Instant> {
         self.iter().map(|pool| pool.health.served_at()).collect()

@@ -1,0 +1,86 @@
+//! Follows the main thread of each server on this machine through a pass, to tell afterwards what it did in a stall.
+
+use std::collections::BTreeMap;
+
+use crate::plan::Span;
+use crate::system::clock::{Clock, Instant};
+use crate::system::scheduler::{Thread, ThreadTimes};
+
+/// The least time between two readings of up to `THREADS_IN_A_PERIOD` threads. More threads are read less often.
+const PERIOD: Span = Span::millis(40);
+const THREADS_IN_A_PERIOD: usize = 8;
+
+/// What the kernel said of a thread at one moment.
+#[derive(Debug, Clone, Copy)]
+pub struct ThreadReading {
+    pub at: Instant,
+    pub times: ThreadTimes,
+    /// See [`Stat::state`](crate::system::scheduler::Stat::state).
+    pub state: char,
+}
+
+#[derive(Debug, Default)]
+pub struct ThreadLog {
+    threads: Vec<(usize, Thread)>,
+    /// The readings of each node's main thread, by the node's index.
+    pub readings: BTreeMap<usize, Vec<ThreadReading>>,
+    /// When each turn began, by the run's clock and in seconds since the Unix epoch.
+    pub turn_starts: Vec<(Instant, f64)>,
+    next_reading: Instant,
+}
+
+impl ThreadLog {
+    /// `processes` gives the index and the process of each node that is on this machine.
+    pub fn of(processes: impl Iterator<Item = (usize, u32)>) -> ThreadLog {
+        let main_thread = |(node, process)| {
+            (
+                node,
+                Thread {
+                    process,
+                    id: process,
+                },
+            )
+        };
+        ThreadLog {
+            threads: processes.map(main_thread).collect(),
+            ..ThreadLog::default()
+        }
+    }
+
+    /// Takes a reading at once, so that none of the servers' work in the rest before the turn is put down to a stall.
+    pub fn begin_turn(&mut self, now: Instant) {
+        self.turn_starts
+            .push((now, Clock::SYSTEM.unix_seconds(Clock::SYSTEM.now())));
+        self.read(now);
+    }
+
+    pub fn read_if_due(&mut self, now: Instant) {
+        if now >= self.next_reading {
+            self.read(now);
+        }
+    }
+
+    pub fn read(&mut self, now: Instant) {
+        self.next_reading = now + PERIOD * self.threads.len().div_ceil(THREADS_IN_A_PERIOD) as u64;
+        for &(node, thread) in &self.threads {
+            if let Some((stat, times)) = thread.stat().zip(thread.times()) {
+                self.readings.entry(node).or_default().push(ThreadReading {
+                    at: now,
+                    times,
+                    state: stat.state,
+                });
+            }
+        }
+    }
+
+    /// Converts a reading of the run's clock, which stands still between turns, to seconds since the Unix epoch.
+    pub fn unix_seconds(&self, at: Instant) -> f64 {
+        let turn = self.turn_starts.partition_point(|&(start, _)| start <= at);
+        let (start, unix_start) = self
+            .turn_starts
+            .get(turn.saturating_sub(1))
+            .copied()
+            .unwrap_or_default();
+        unix_start + at.seconds_since(start)
+    }
+}
