@@ -264,7 +264,7 @@ impl Coordinator {
                 open.show(&recent, run.clock.now(), observer);
             }
         }
-        open.thread_log.read(rests_at);
+        open.thread_log.read_all(rests_at);
         if let Some(mut turn) = open.timeline.turn.take() {
             run.clock.stop_at(rests_at);
             turn.spans.push(began..rests_at.max(began));

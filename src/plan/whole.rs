@@ -45,12 +45,12 @@ pub enum CpuSampling {
 }
 
 impl CpuSampling {
-    /// The CPU time between two samples. Neither period divides a millisecond, so neither keeps step with a timer.
+    /// The mean CPU time between two samples.
     pub fn period(self) -> Option<Span> {
         match self {
             CpuSampling::Off | CpuSampling::Later => None,
-            CpuSampling::Sparse => Some(Span::micros(997)),
-            CpuSampling::Dense => Some(Span::micros(251)),
+            CpuSampling::Sparse => Some(Span::MILLISECOND),
+            CpuSampling::Dense => Some(Span::micros(250)),
         }
     }
 }

@@ -22,6 +22,8 @@ const BUFFER_SIZES: [usize; 3] = [4 << 20, 1 << 20, 256 << 10];
 const MOST_BUFFER_BYTES: usize = 128 << 20;
 /// The request `PERF_EVENT_IOC_SET_OUTPUT`, which sends an event's samples to another event's buffer.
 const SET_OUTPUT: libc::Ioctl = 0x2405;
+/// The request `PERF_EVENT_IOC_PERIOD`, which changes the time between an event's samples.
+const SET_PERIOD: libc::Ioctl = 0x4008_2404;
 /// In a call chain, values from this one on are markers and not addresses.
 const FIRST_MARKER: u64 = -4095i64 as u64;
 
@@ -150,6 +152,19 @@ impl StackSampler {
         } else {
             Counter::disable
         })
+    }
+
+    /// Changes the CPU time between two samples. Threads that have inherited an event keep the period that they got.
+    pub fn set_period(&mut self, period: Span) -> io::Result<()> {
+        let nanos = period.as_nanos();
+        // SAFETY: the descriptor is open, and the request only reads the number that it is given a pointer to.
+        let set = |event: &mut Counter| match unsafe {
+            libc::ioctl(event.as_raw_fd(), SET_PERIOD, &raw const nanos)
+        } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        };
+        self.events().try_for_each(set)
     }
 
     /// The exact CPU time of all the threads while the events were enabled, whether or not any samples were lost.

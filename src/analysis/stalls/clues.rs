@@ -19,6 +19,9 @@ const RECURRING_EVENT: Span = Span::millis(50);
 /// Evicting one key takes a server at most about this long, unless the key is large.
 const TIME_TO_EVICT: Span = Span::micros(2);
 
+/// Freeing this much of a large key's small elements takes a server at most about this long.
+const TIME_TO_FREE_MEBIBYTE: Span = Span::millis(4);
+
 /// Where a clue comes from. Earlier sources say more exactly what happened.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
@@ -350,6 +353,18 @@ impl Window<'_> {
                 StallCause::Eviction,
                 Work::Computing,
                 TIME_TO_EVICT * keys,
+                detail,
+            ));
+        }
+        if let Some(bytes) = self.new.freed_with_evictions_since(self.old) {
+            let detail = format!(
+                "In that second the server evicted keys, and its memory fell by {} MiB.",
+                grouped(bytes >> 20)
+            );
+            clues.push(clue(
+                StallCause::Eviction,
+                Work::Computing,
+                TIME_TO_FREE_MEBIBYTE * (bytes >> 20),
                 detail,
             ));
         }

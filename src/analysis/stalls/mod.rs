@@ -48,8 +48,9 @@ impl Evidence<'_> {
 }
 
 /// Returns a stall for each silence, in which only the cause and the words about it are filled in.
+/// The silences are in order of time, and do not overlap.
 pub fn explain(silences: &[Range<Instant>], evidence: &Evidence) -> Vec<Stall> {
-    let scheduling = Scheduling::of(evidence);
+    let scheduling = Scheduling::of(evidence, silences);
     let conducts: Vec<_> = silences
         .iter()
         .map(|silence| scheduling.during(silence))
@@ -64,8 +65,7 @@ pub fn explain(silences: &[Range<Instant>], evidence: &Evidence) -> Vec<Stall> {
     for (silence, conduct) in conducts.iter().enumerate() {
         for (index, clue) in clues.iter().enumerate() {
             if clue.overlaps(&times[silence]) && conduct.allows(clue.work) {
-                let ratio = clue.longest.min(Span::SECOND * 3600).as_seconds()
-                    / conduct.length.as_seconds();
+                let ratio = clue.longest.as_seconds() / conduct.length.as_seconds();
                 matches.push((ratio.max(1.0 / ratio), silence, index));
             }
         }
@@ -119,36 +119,47 @@ fn without_clue(conduct: &Conduct, evidence: &Evidence) -> Stall {
         .iter()
         .any(|sample| sample.chores.cycles_per_second.is_some());
     let advice = match evidence.slow_events.threshold {
-        None if has_monitor => {
-            " With the server's latency-monitor-threshold set to 10, it would tell more."
-        }
+        None if has_monitor => "  It may tell more with its latency-monitor-threshold set to 10.",
         _ => "",
     };
-    match conduct.waited {
-        _ if conduct.was_stopped => stall(
+    let (cause, detail) = if conduct.was_stopped {
+        (
             StallCause::Unknown,
             "A signal from outside had stopped the server's process.".into(),
-        ),
-        Some(waited) if waited * 2 >= conduct.length => stall(
+        )
+    } else if conduct.waited * 2 >= conduct.length {
+        (
             StallCause::WaitingForCore,
             format!(
                 "The server was ready to run, and waited {} for a core.",
-                millis(waited.min(conduct.length))
+                millis(conduct.waited)
             ),
-        ),
-        _ if conduct.awaited_disk && has_aof => stall(
+        )
+    } else if (conduct.waited + conduct.stolen) * 2 >= conduct.length {
+        (
+            StallCause::WaitingForCore,
+            format!(
+                "The hypervisor took the server's core away for about {}.",
+                millis(conduct.stolen)
+            ),
+        )
+    } else if conduct.awaited_disk && has_aof {
+        (
             StallCause::Fsync,
             "The server waited for its disk, and it keeps an append-only file.".into(),
-        ),
-        _ if evidence.samples.is_empty() => stall(
+        )
+    } else if evidence.samples.is_empty() {
+        (
             StallCause::Unknown,
             "The server was not asked about itself, or did not answer.".into(),
-        ),
-        _ => stall(
+        )
+    } else {
+        (
             StallCause::Unknown,
             format!("Nothing that the server reports explains it.{advice}"),
-        ),
-    }
+        )
+    };
+    stall(cause, detail)
 }
 
 fn stall(cause: StallCause, detail: String) -> Stall {

@@ -5,8 +5,9 @@ use std::ops::Range;
 use super::{Evidence, usual};
 use crate::plan::Span;
 use crate::system::clock::Instant;
+use crate::target::watch::ThreadReading;
 
-/// In a shorter stall, the CPU time of a server that has time to spare says too little.
+/// A stall this long shows in the CPU time of the whole second that it falls in.
 const LONG_STALL: Span = Span::millis(100);
 /// A reading this near a stall's edge may show what the thread did outside it.
 const EDGE: Span = Span::millis(3);
@@ -28,10 +29,12 @@ pub struct Conduct {
     pub length: Span,
     pub was_stopped: bool,
     pub awaited_disk: bool,
-    /// About how long the thread waited for a core.
-    pub waited: Option<Span>,
-    /// About how long the thread ran.
-    ran: Option<Span>,
+    /// About how long the thread waited for a core, or zero if that is unknown.
+    pub waited: Span,
+    /// About how long a hypervisor kept the thread's core from running.
+    pub stolen: Span,
+    /// Whether the thread surely ran for most of the stall.
+    was_busy: bool,
     /// Whether the thread surely spent most of the stall off its core.
     was_idle: bool,
 }
@@ -39,38 +42,58 @@ pub struct Conduct {
 impl Conduct {
     /// Whether work of this kind can have caused the stall.
     pub fn allows(&self, work: Work) -> bool {
-        let is_most = |time: Option<Span>| time.is_some_and(|time| time * 4 >= self.length * 3);
-        if self.was_stopped || is_most(self.waited) {
+        if self.was_stopped || (self.waited + self.stolen) * 4 >= self.length * 3 {
             return false;
         }
         match work {
             Work::Believed => true,
             Work::Computing => !self.was_idle,
-            Work::Constant => !self.was_idle && is_most(self.ran),
+            Work::Constant => self.was_busy && !self.was_idle,
         }
     }
 }
 
 /// How much of some time, such as CPU time, passed in each of a run's consecutive steps.
-struct Series {
+struct Series<'a> {
     steps: Vec<(Range<Instant>, Span)>,
-    /// The share of a usual step that it takes up.
-    usual_share: f64,
+    silences: &'a [Range<Instant>],
+    /// The share that it takes up of a usual step without a silence, if there is such a step.
+    usual_share: Option<f64>,
 }
 
-impl Series {
-    fn of(steps: impl Iterator<Item = (Range<Instant>, Span)>) -> Option<Series> {
+/// How much of `step` the silences cover.
+fn silent_time(step: &Range<Instant>, silences: &[Range<Instant>]) -> Span {
+    let first = silences.partition_point(|silence| silence.end <= step.start);
+    let near = silences[first..]
+        .iter()
+        .take_while(|silence| silence.start < step.end);
+    near.fold(Span::ZERO, |sum, silence| {
+        sum + (silence.end.min(step.end) - silence.start.max(step.start))
+    })
+}
+
+impl<'a> Series<'a> {
+    fn of(
+        steps: impl Iterator<Item = (Range<Instant>, Span)>,
+        silences: &'a [Range<Instant>],
+    ) -> Option<Series<'a>> {
         let steps: Vec<_> = steps.filter(|(step, _)| step.end > step.start).collect();
-        let share = |(step, time): &(Range<Instant>, Span)| {
-            time.as_seconds() / step.end.seconds_since(step.start)
-        };
-        let usual_share = usual(steps.iter().map(share).collect())?.min(1.0);
-        Some(Series { steps, usual_share })
+        let calm = steps
+            .iter()
+            .filter(|(step, _)| silent_time(step, silences).is_zero());
+        let shares = calm
+            .map(|(step, time)| (time.as_seconds() / step.end.seconds_since(step.start)).min(1.0));
+        let usual_share = usual(shares.collect());
+        (!steps.is_empty()).then_some(Series {
+            steps,
+            silences,
+            usual_share,
+        })
     }
 
-    /// Estimates the part that fell within the silence: all of the steps that it touches, less what is usual for the
-    /// rest of those steps.
-    fn within(&self, silence: &Range<Instant>) -> Option<Span> {
+    /// Estimates the least and the most that fell within the silence. That is all of the steps that it touches, less
+    /// what is usual for their time outside silences, and less what other silences in them may have taken.
+    fn within(&self, silence: &Range<Instant>) -> Option<Range<Span>> {
         let first = self
             .steps
             .partition_point(|(step, _)| step.end <= silence.start);
@@ -78,73 +101,86 @@ impl Series {
             .steps
             .partition_point(|(step, _)| step.start < silence.end);
         let steps = self.steps.get(first..end)?;
-        let outside = steps.last()?.0.end - steps[0].0.start - (silence.end - silence.start);
+        let covered = steps.first()?.0.start..steps.last()?.0.end;
         let total = steps.iter().fold(Span::ZERO, |sum, (_, time)| sum + *time);
-        Some(total - Span::from(outside.as_seconds() * self.usual_share))
+        let silent = silent_time(&covered, self.silences);
+        let outside = |share| {
+            Span::from(
+                (covered.end - covered.start - silent).as_seconds()
+                    * self.usual_share.unwrap_or(share),
+            )
+        };
+        let in_others = silent - (silence.end - silence.start);
+        Some(total - outside(1.0) - in_others..total - outside(0.0))
     }
 }
 
 pub struct Scheduling<'a> {
-    evidence: &'a Evidence<'a>,
-    running: Option<Series>,
-    waiting: Option<Series>,
+    readings: &'a [ThreadReading],
+    running: Option<Series<'a>>,
+    waiting: Option<Series<'a>>,
+    stolen: Option<Series<'a>>,
 }
 
 impl<'a> Scheduling<'a> {
     /// Takes the kernel's frequent readings where there are any, and otherwise what the server reports each second.
-    pub fn of(evidence: &'a Evidence<'a>) -> Scheduling<'a> {
-        let readings = evidence
-            .readings
+    /// The silences are in order of time, and do not overlap.
+    pub fn of(evidence: &Evidence<'a>, silences: &'a [Range<Instant>]) -> Scheduling<'a> {
+        let readings = evidence.readings;
+        let pairs = readings
             .windows(2)
             .map(|pair| (pair[0].at..pair[1].at, pair[0].times, pair[1].times));
-        let running = readings
+        let running = pairs
             .clone()
             .map(|(step, old, new)| (step, new.running - old.running));
-        let waiting = readings.map(|(step, old, new)| (step, new.waiting - old.waiting));
+        let waiting = pairs.map(|(step, old, new)| (step, new.waiting - old.waiting));
         let reported = evidence
             .windows()
             .filter_map(|(old, new)| Some((old.at..new.at, new.running_since(old)?)));
         let of_workers = evidence
             .windows()
             .filter_map(|(old, new)| Some((old.at..new.at, new.workers_wait_since(old)?)));
+        let thefts: Vec<_> = readings
+            .iter()
+            .filter_map(|it| Some((it.at, it.stolen?)))
+            .collect();
+        let stolen = thefts
+            .windows(2)
+            .map(|pair| (pair[0].0..pair[1].0, pair[1].1));
         Scheduling {
-            evidence,
-            running: Series::of(running).or_else(|| Series::of(reported)),
-            waiting: Series::of(of_workers).or_else(|| Series::of(waiting)),
+            readings,
+            running: Series::of(running, silences).or_else(|| Series::of(reported, silences)),
+            waiting: Series::of(of_workers, silences).or_else(|| Series::of(waiting, silences)),
+            stolen: Series::of(stolen, silences),
         }
     }
 
     pub fn during(&self, silence: &Range<Instant>) -> Conduct {
         let length = silence.end - silence.start;
-        let readings = self.evidence.readings;
-        let first = readings.partition_point(|reading| reading.at < silence.start + EDGE);
-        let inside = readings[first..]
+        let first = self
+            .readings
+            .partition_point(|reading| reading.at < silence.start + EDGE);
+        let inside = self.readings[first..]
             .iter()
             .take_while(|reading| reading.at < silence.end - EDGE);
         let states: Vec<_> = inside.map(|reading| reading.state).collect();
         let is_mostly = |state| 2 * states.iter().filter(|&&it| it == state).count() > states.len();
 
-        let ran = self
-            .running
-            .as_ref()
-            .and_then(|running| running.within(silence));
-        let is_busy = self
-            .running
-            .as_ref()
-            .is_some_and(|running| running.usual_share >= 0.5);
-        let is_ran_sure = length >= LONG_STALL || (is_busy && !readings.is_empty());
+        let within = |series: &Option<Series>| series.as_ref()?.within(silence);
+        let least = |series| within(series).map_or(Span::ZERO, |time| time.start.min(length));
+        // What a server reports of a whole second is too noisy to tell anything of a short stall.
+        let ran =
+            within(&self.running).filter(|_| length >= LONG_STALL || !self.readings.is_empty());
         Conduct {
             length,
             was_stopped: is_mostly('T'),
             awaited_disk: is_mostly('D'),
-            waited: self
-                .waiting
-                .as_ref()
-                .and_then(|waiting| waiting.within(silence)),
-            ran,
+            waited: least(&self.waiting),
+            stolen: least(&self.stolen),
+            was_busy: ran.as_ref().is_some_and(|ran| ran.start * 4 >= length * 3),
             was_idle: is_mostly('S')
                 || is_mostly('D')
-                || (is_ran_sure && ran.is_some_and(|ran| ran * 4 < length)),
+                || ran.is_some_and(|ran| ran.end * 4 < length),
         }
     }
 }

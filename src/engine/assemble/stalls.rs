@@ -33,6 +33,7 @@ pub fn add_stalls(
         ));
         silences.sort_by_key(|(_, silence)| std::cmp::Reverse(silence.end - silence.start));
         silences.truncate(MOST_STALLS);
+        silences.sort_by_key(|(_, silence)| silence.start);
     }
     let mut by_node = BTreeMap::<usize, Vec<Range<Instant>>>::new();
     for (node, silence) in silences {

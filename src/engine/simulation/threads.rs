@@ -202,7 +202,7 @@ impl<P: Peer> Threads<P> {
             }
         };
         PassRecord {
- thread_log: Default::default(),
+            thread_log: Default::default(),
             start: pass.start,
             end,
             turns: turns.max(1),

@@ -72,10 +72,12 @@ pub struct Profiler {
 
 struct Recording {
     sampler: StackSampler,
+    /// The mean CPU time between two samples.
+    period: Span,
     instructions: Option<EventCount>,
     cache_misses: Option<EventCount>,
     stacks: Stacks,
-    /// Why the events could not be switched on or off, if that ever failed.
+    /// Why the events could not be controlled, if that ever failed.
     failure: Option<io::Error>,
 }
 
@@ -88,13 +90,21 @@ impl Recording {
         }
     }
 
+    /// Takes in the samples so far, and draws a new period for those that follow.
+    ///
+    /// A busy server's event loop takes about as long as a period. With a fixed period the loop falls into step with the
+    /// samples, which then favour some of its parts by as much as a fifth.
     fn drain(&mut self) {
         self.sampler.drain(|sample| self.stacks.add(&sample));
+        let period = Span::from(self.period.as_seconds() * rand::random_range(0.6..1.4));
+        if let Err(cause) = self.sampler.set_period(period) {
+            self.failure = Some(cause);
+        }
     }
 }
 
 impl Profiler {
-    /// Prepares to sample these processes and their descendants, once in each `period` of CPU time.
+    /// Prepares to sample these processes and their descendants, on average once in each `period` of CPU time.
     pub fn attach(processes: &[u32], period: Span, binaries: &Binaries) -> Result<Profiler> {
         Profiler::open(processes, period, binaries).map_err(refusal)
     }
@@ -125,6 +135,7 @@ impl Profiler {
             .map(|&process| (process, AddressSpace::of(process, binaries)));
         let shared = Arc::new(Mutex::new(Recording {
             sampler,
+            period,
             instructions: EventCount::instructions(&threads),
             cache_misses: EventCount::cache_misses(&threads),
             stacks: Stacks::new(spaces.collect(), binaries.kernel()),

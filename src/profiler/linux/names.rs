@@ -19,6 +19,11 @@ const CLONE_SUFFIXES: [&str; 9] = [
     ".specialized.",
 ];
 
+/// What the C library adds to the name of a function's version for one kind of processor.
+const PROCESSOR_VARIANTS: [&str; 8] = [
+    "_l_", "_sse", "_ssse", "_avx", "_evex", "_erms", "_sve", "_generic",
+];
+
 /// The functions that begin each kind of work, in Redis and its descendants, memcached, Kvrocks and Dragonfly. The
 /// first pattern that matches counts.
 const ACTIVITIES: [(Activity, &str); 5] = [
@@ -87,6 +92,7 @@ impl Function {
     /// Code without a symbol is named after its module. In the program it has one name, whatever the program is called.
     pub fn new(symbol: Option<&str>, module: &str, owner: Owner) -> Function {
         let name = match symbol {
+            Some(symbol) if owner == Owner::CLibrary => public_name(&plain_name(symbol)).into(),
             Some(symbol) => plain_name(symbol),
             None if owner == Owner::Program => "[unnamed code]".into(),
             None => format!("[{}]", module.trim_matches(['[', ']'])),
@@ -126,6 +132,17 @@ fn plain_name(symbol: &str) -> String {
         .unwrap_or_else(|| bare.into())
 }
 
+/// The name by which a program calls a function of the C library, such as `memcpy` for `__memcpy_avx_unaligned`.
+fn public_name(name: &str) -> &str {
+    let ends = PROCESSOR_VARIANTS
+        .into_iter()
+        .filter_map(|variant| name.find(variant));
+    match (name.strip_prefix("__"), ends.min()) {
+        (Some(_), Some(end @ 3..)) => &name[2..end],
+        _ => name,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -148,6 +165,13 @@ mod tests {
             ("_ZN6server4main17h0123456789abcdefE", "server::main"),
         ] {
             assert_eq!(plain_name(symbol), name);
+        }
+        for (symbol, name) in [
+            ("__memcpy_avx_unaligned_erms", "memcpy"),
+            ("__strcasecmp_l_avx2", "strcasecmp"),
+            ("write", "write"),
+        ] {
+            assert_eq!(public_name(symbol), name);
         }
     }
 }

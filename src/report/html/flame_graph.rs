@@ -15,7 +15,7 @@ use crate::results::{ResultFile, Run};
 
 const WIDTH: f64 = 1080.0;
 const ROW_HEIGHT: f64 = 16.0;
-const LETTER_WIDTH: f64 = 6.3;
+const LETTER_WIDTH: f64 = 6.8;
 /// A narrower bar is left out, with all beneath it.
 const NARROWEST: f64 = 2.0;
 /// A call is coloured only if its time changed by this share of the whole.
@@ -183,7 +183,7 @@ pub fn of_comparison(result: &ResultFile) -> Vec<Value> {
         );
         let legend = [
             ("slower", "surely slower"),
-            ("slower caller", "its callers"),
+            ("slower caller", "their callers"),
             ("faster", "surely faster"),
             ("unchanged", "no sure change"),
         ];

@@ -254,6 +254,12 @@ impl Sample {
         }
     }
 
+    /// The bytes by which the memory in use has fallen since `earlier`, if keys were evicted in that time.
+    pub fn freed_with_evictions_since(&self, earlier: &Sample) -> Option<u64> {
+        let freed = earlier.memory?.checked_sub(self.memory?)?;
+        (self.evictions > earlier.evictions).then_some(freed)
+    }
+
     /// The keys that were evicted since `earlier`, less one for each command, which may have had to make room.
     pub fn extra_evictions_since(&self, earlier: &Sample) -> Option<u64> {
         let evicted = self.evictions?.checked_sub(earlier.evictions?)?;

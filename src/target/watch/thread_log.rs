@@ -4,11 +4,16 @@ use std::collections::BTreeMap;
 
 use crate::plan::Span;
 use crate::system::clock::{Clock, Instant};
-use crate::system::scheduler::{Thread, ThreadTimes};
+use crate::system::scheduler::{self, Thread, ThreadTimes};
 
 /// The least time between two readings of up to `THREADS_IN_A_PERIOD` threads. More threads are read less often.
 const PERIOD: Span = Span::millis(40);
 const THREADS_IN_A_PERIOD: usize = 8;
+
+/// The least time between two readings of the time that a hypervisor stole, for each `CORES_IN_A_PERIOD` cores. The
+/// kernel takes longer to tell that.
+const THEFT_PERIOD: Span = Span::millis(200);
+const CORES_IN_A_PERIOD: usize = 32;
 
 /// What the kernel said of a thread at one moment.
 #[derive(Debug, Clone, Copy)]
@@ -17,6 +22,8 @@ pub struct ThreadReading {
     pub times: ThreadTimes,
     /// See [`Stat::state`](crate::system::scheduler::Stat::state).
     pub state: char,
+    /// The time that a hypervisor took from the thread's core since the last reading that has this figure.
+    pub stolen: Option<Span>,
 }
 
 #[derive(Debug, Default)]
@@ -27,6 +34,9 @@ pub struct ThreadLog {
     /// When each turn began, by the run's clock and in seconds since the Unix epoch.
     pub turn_starts: Vec<(Instant, f64)>,
     next_reading: Instant,
+    next_theft_reading: Instant,
+    /// The stolen time of each core at the latest reading of it.
+    stolen_totals: BTreeMap<u32, Span>,
 }
 
 impl ThreadLog {
@@ -43,6 +53,7 @@ impl ThreadLog {
         };
         ThreadLog {
             threads: processes.map(main_thread).collect(),
+            stolen_totals: scheduler::stolen_times(),
             ..ThreadLog::default()
         }
     }
@@ -51,7 +62,7 @@ impl ThreadLog {
     pub fn begin_turn(&mut self, now: Instant) {
         self.turn_starts
             .push((now, Clock::SYSTEM.unix_seconds(Clock::SYSTEM.now())));
-        self.read(now);
+        self.read_all(now);
     }
 
     pub fn read_if_due(&mut self, now: Instant) {
@@ -60,14 +71,32 @@ impl ThreadLog {
         }
     }
 
-    pub fn read(&mut self, now: Instant) {
+    /// Takes a reading with every figure, whether or not one is due.
+    pub fn read_all(&mut self, now: Instant) {
+        self.next_theft_reading = now;
+        self.read(now);
+    }
+
+    fn read(&mut self, now: Instant) {
         self.next_reading = now + PERIOD * self.threads.len().div_ceil(THREADS_IN_A_PERIOD) as u64;
+        let mut earlier_totals = BTreeMap::new();
+        if now >= self.next_theft_reading && !self.threads.is_empty() {
+            earlier_totals = std::mem::replace(&mut self.stolen_totals, scheduler::stolen_times());
+
+            self.next_theft_reading =
+                now + THEFT_PERIOD * self.stolen_totals.len().div_ceil(CORES_IN_A_PERIOD) as u64;
+        }
         for &(node, thread) in &self.threads {
             if let Some((stat, times)) = thread.stat().zip(thread.times()) {
+                let totals = self
+                    .stolen_totals
+                    .get(&stat.core)
+                    .zip(earlier_totals.get(&stat.core));
                 self.readings.entry(node).or_default().push(ThreadReading {
                     at: now,
                     times,
                     state: stat.state,
+                    stolen: totals.map(|(&now, &then)| now - then),
                 });
             }
         }
