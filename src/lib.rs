@@ -174,6 +174,15 @@ pub mod internals {
         pub mod audit {
             pub use crate::results::audit::{AuditResult, Interruption, Loss, Recovery};
         }
+        pub mod cpu_profile {
+            pub use crate::results::cpu_profile::{
+                Activity, ActivityCost, Call, CpuProfile, FunctionCost,
+            };
+            pub use crate::results::profile_comparison::{FunctionComparison, ProfilePair};
+        }
+        pub mod stall {
+            pub use crate::results::stall::{Stall, StallCause};
+        }
         pub mod check {
             pub use crate::results::check::{
                 BigKey, Candidate, Check, Finding, FindingKind, HotKey, Shard,

@@ -20,6 +20,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
+      - run: sudo sysctl kernel.perf_event_paranoid=1
       - run: .ci/run
 
   binary:

@@ -1,6 +1,6 @@
 //! Judges a failure drill: its stalls and outages, how long latency took to recover, and the writes that were lost.
 
-use crate::generator::SLICE;
+use crate::generator::{SERVER_TICK, SLICE};
 use crate::plan::Span;
 use crate::plan::drill::STALL;
 use crate::plan::setting::AUDIT_WAIT;
@@ -15,9 +15,6 @@ const HIGH_MARGIN: Span = Span::MILLISECOND;
 /// Latency has recovered once this many slices in a row are normal. At the end of the run, `LAST_CALM_SLICES` suffice.
 const CALM_SLICES: usize = 4;
 const LAST_CALM_SLICES: usize = 2;
-
-/// A server ends a blocked command's wait on its own timer, which by default ticks this often.
-const SERVER_TICK: Span = Span::millis(100);
 
 /// One group's measurements, taken as evidence of whether a server had an outage.
 pub struct OutageWitness<'a> {

@@ -11,8 +11,8 @@ use crate::error::{Result, usage};
 use crate::plan::setting::{ONLY, SUITE};
 use crate::plan::{CpuSampling, Group, Plan, Span};
 use crate::results::answers::{Figure, Procedure, Stop};
-use crate::results::cpu_profile::sort_by_change;
 use crate::results::labels::PROFILED;
+use crate::results::profile_comparison::sort_by_change;
 use crate::results::{Code, Comparison, ResultFile, Run, Warning};
 
 pub const TOLERANCE: f64 = 0.03;

@@ -7,7 +7,7 @@ use super::pair::{TestPair, VerdictRules};
 use super::{SIDE, TRIAL, disturbances};
 use crate::error::{Error, usage};
 use crate::results::answers::{Difference, Figure};
-use crate::results::cpu_profile::sort_by_change;
+use crate::results::profile_comparison::sort_by_change;
 use crate::results::{Code, Comparison, ResultFile, Run, Warning};
 use crate::system::source::Pipes;
 

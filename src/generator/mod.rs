@@ -24,7 +24,7 @@ use backlog::count_backlog;
 pub use context::{GroupContext, Inbox, RunContext};
 pub use ending::{ConnectionFailure, Ending};
 use load_threads::LoadThread;
-pub use outcome::{Downtime, Outcome, SHORTEST_STALL, STALL_FACTOR};
+pub use outcome::{Downtime, Outcome, SERVER_TICK, SHORTEST_STALL, STALL_FACTOR};
 pub use pass::{BRIEF_DRAIN, Pass, SLICE, Slice, TICK};
 pub use pause::Pauses;
 

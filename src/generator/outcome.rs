@@ -17,6 +17,8 @@ pub const SILENCE: Span = Span::SECOND;
 pub const STALL_FACTOR: u64 = 10;
 /// A node that owes replies and sends none for this long may have stalled.
 pub const SHORTEST_STALL: Span = Span::millis(20);
+/// A server ends a blocked command's wait on its own timer, which by default ticks this often.
+pub const SERVER_TICK: Span = Span::millis(100);
 
 #[derive(Debug, Default)]
 pub struct Outcome {

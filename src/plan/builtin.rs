@@ -3,8 +3,6 @@
 use super::{Data, Layout, Operation, Step, names};
 use crate::error::Result;
 
-pub const ELEMENT_PREFIX: &str = "element:";
-
 /// How the tests of sets, sorted sets and hashes name an element.
 const MEMBER: &str = "element:__rand_int__";
 

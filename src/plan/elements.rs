@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::builtin::ELEMENT_PREFIX;
+pub const ELEMENT_PREFIX: &str = "element:";
 
 pub const MEMBER_SIZES: RangeInclusive<u64> = 2..=64 << 10;
 /// A padded number has this many digits.

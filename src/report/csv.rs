@@ -9,8 +9,8 @@ use super::escape_controls;
 use crate::error::{Result, failed};
 use crate::results::answers::Figure;
 use crate::results::check::Finding;
-use crate::results::cpu_profile::FunctionComparison;
 use crate::results::labels::SIDE;
+use crate::results::profile_comparison::FunctionComparison;
 use crate::results::{Measured, ResultFile, Run};
 
 pub fn render(result: &ResultFile) -> Result<Vec<u8>> {

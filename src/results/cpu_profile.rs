@@ -1,11 +1,10 @@
-//! Where a server spent its CPU time, and how that differs between the sides of a comparison.
+//! Where a server spent its CPU time.
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::answers::Verdict;
 use crate::choices;
 
 choices!(Activity {
@@ -55,6 +54,13 @@ pub struct FunctionCost {
     pub kernel_ns_per_op: f64,
 }
 
+impl FunctionCost {
+    /// Whether most of the function's time was the kernel's.
+    pub fn is_mostly_kernel(&self) -> bool {
+        2.0 * self.kernel_ns_per_op > self.ns_per_op
+    }
+}
+
 /// One function at one place in the call tree.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -64,63 +70,6 @@ pub struct Call {
     pub name: String,
     /// The time in the function and in all that it called.
     pub ns_per_op: f64,
-}
-
-/// How one function's time differs between the baseline and a candidate.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct FunctionComparison {
-    /// The name of the function.
-    pub name: String,
-    pub module: String,
-    pub baseline: String,
-    pub candidate: String,
-    pub test: String,
-    pub baseline_ns_per_op: f64,
-    pub candidate_ns_per_op: f64,
-    /// The lower end of the interval of the candidate's time less the baseline's, in nanoseconds for each operation.
-    /// The intervals of all functions hold together with 95% confidence.
-    pub low: Option<f64>,
-    pub high: Option<f64>,
-    /// A function is `same` if its interval lies within 1% of the baseline's whole time.
-    pub verdict: Verdict,
-    /// The caller under which the function's time changed most.
-    pub caller: Option<String>,
-}
-
-/// The mean profiles of one test, on the baseline and on a candidate.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct ProfilePair {
-    pub baseline: String,
-    pub candidate: String,
-    pub test: String,
-    pub trials: u32,
-    pub baseline_profile: CpuProfile,
-    pub candidate_profile: CpuProfile,
-}
-
-impl FunctionComparison {
-    /// The candidate's time less the baseline's.
-    pub fn difference(&self) -> f64 {
-        self.candidate_ns_per_op - self.baseline_ns_per_op
-    }
-
-    pub fn is_sure_change(&self) -> bool {
-        matches!(self.verdict, Verdict::Better | Verdict::Worse)
-    }
-
-    pub fn is_of(&self, pair: &ProfilePair) -> bool {
-        (&self.candidate, &self.test) == (&pair.candidate, &pair.test)
-    }
-}
-
-/// Puts the sure changes first, and the largest first among those and among the others.
-pub fn sort_by_change(rows: &mut [FunctionComparison]) {
-    rows.sort_by(|a, b| {
-        let by_size = b.difference().abs().total_cmp(&a.difference().abs());
-        b.is_sure_change().cmp(&a.is_sure_change()).then(by_size)
-    });
 }
 
 /// The time under each path of a call tree. A path lists function names from the outermost caller on, so the map's
@@ -211,6 +160,11 @@ impl CpuProfile {
 
     pub fn function(&self, name: &str) -> Option<&FunctionCost> {
         self.functions.iter().find(|function| function.name == name)
+    }
+
+    /// The share of the whole time that `ns_per_op` is, unless the profile has no time at all.
+    pub fn share_of(&self, ns_per_op: f64) -> Option<f64> {
+        (self.ns_per_op > 0.0).then(|| (ns_per_op / self.ns_per_op).min(1.0))
     }
 
     pub fn time_on(&self, activity: Activity) -> f64 {

@@ -1,8 +1,10 @@
-//! Tells whether a run's servers reached their memory limit, and whether they held far less data than the recorded server.
+//! Tells how much memory a run's servers took, whether they reached their limit, and whether they held far less data than
+//! the recorded server.
 
 use std::fmt;
 
 use super::Run;
+use super::answers::Figure;
 use crate::plan::units;
 
 /// Data of less than this share of the recorded server's is far smaller.
@@ -33,6 +35,21 @@ impl fmt::Display for DataShortage {
 impl Run {
     fn setting(&self, name: &str) -> Option<&String> {
         self.total.environment.server.as_ref()?.settings.get(name)
+    }
+
+    /// Reads one of the figures of the servers' memory and forks. Gives `None` for any other figure.
+    pub fn memory_figure(&self, figure: Figure) -> Option<f64> {
+        let server = self.server.as_ref()?;
+        let count = match figure {
+            Figure::Memory => server.memory_bytes,
+            Figure::Rss => server.rss_bytes,
+            Figure::PeakRss => server.peak_rss_bytes,
+            Figure::CopyOnWrite => server.copy_on_write_bytes,
+            Figure::ForkTime => server.longest_fork_us,
+            Figure::Fragmentation => return server.fragmentation,
+            _ => None,
+        };
+        count.map(|count| count as f64)
     }
 
     /// The memory limit of each of the servers, if they have one.

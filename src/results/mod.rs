@@ -16,6 +16,7 @@ mod incident;
 pub mod labels;
 pub mod latency;
 mod ledger;
+pub mod profile_comparison;
 pub mod progress;
 pub mod recorder;
 pub mod replay;
@@ -85,10 +86,10 @@ pub struct ResultFile {
     pub check: Option<check::Check>,
     /// With `--profile`, how the time in each function compares. The largest sure change is first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub profile_comparisons: Vec<cpu_profile::FunctionComparison>,
+    pub profile_comparisons: Vec<profile_comparison::FunctionComparison>,
     /// With `--profile`, the profiles that were compared.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub profile_pairs: Vec<cpu_profile::ProfilePair>,
+    pub profile_pairs: Vec<profile_comparison::ProfilePair>,
 }
 
 impl ResultFile {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::answers::Figure;
 use super::audit::{AuditResult, Recovery};
 use super::cpu_profile::CpuProfile;
 use super::figures::{EventResult, Figures, Status};
@@ -111,21 +110,6 @@ impl Run {
 
     pub fn memory_bytes(&self) -> Option<u64> {
         self.server.as_ref()?.memory_bytes
-    }
-
-    /// Reads one of the figures of the servers' memory and forks. Gives `None` for any other figure.
-    pub fn memory_figure(&self, figure: Figure) -> Option<f64> {
-        let server = self.server.as_ref()?;
-        let count = match figure {
-            Figure::Memory => server.memory_bytes,
-            Figure::Rss => server.rss_bytes,
-            Figure::PeakRss => server.peak_rss_bytes,
-            Figure::CopyOnWrite => server.copy_on_write_bytes,
-            Figure::ForkTime => server.longest_fork_us,
-            Figure::Fragmentation => return server.fragmentation,
-            _ => None,
-        };
-        count.map(|count| count as f64)
     }
 
     /// Whether a comparison made this run only for its profile.

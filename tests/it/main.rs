@@ -3,6 +3,7 @@
 mod support;
 mod traffic;
 
+mod causes;
 mod cli;
 mod clients;
 mod data;

@@ -119,7 +119,7 @@ fn without_clue(conduct: &Conduct, evidence: &Evidence) -> Stall {
         .iter()
         .any(|sample| sample.chores.cycles_per_second.is_some());
     let advice = match evidence.slow_events.threshold {
-        None if has_monitor => "  It may tell more with its latency-monitor-threshold set to 10.",
+        None if has_monitor => " It may tell more with its latency-monitor-threshold set to 10.",
         _ => "",
     };
     let (cause, detail) = if conduct.was_stopped {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::{Evidence, usual};
+use crate::generator::SHORTEST_STALL;
 use crate::plan::Span;
 use crate::system::clock::Instant;
 use crate::target::watch::ThreadReading;
@@ -35,14 +36,16 @@ pub struct Conduct {
     pub stolen: Span,
     /// Whether the thread surely ran for most of the stall.
     was_busy: bool,
-    /// Whether the thread surely spent most of the stall off its core.
+    /// Whether the thread surely slept for most of the time that it did not wait for a core.
     was_idle: bool,
 }
 
 impl Conduct {
     /// Whether work of this kind can have caused the stall.
     pub fn allows(&self, work: Work) -> bool {
-        if self.was_stopped || (self.waited + self.stolen) * 4 >= self.length * 3 {
+        // Work that would have been a stall by itself stays the cause, however much longer a busy core made it.
+        let own_time = self.length - self.waited - self.stolen;
+        if self.was_stopped || own_time < SHORTEST_STALL.min(self.length / 4) {
             return false;
         }
         match work {
@@ -171,16 +174,17 @@ impl<'a> Scheduling<'a> {
         // What a server reports of a whole second is too noisy to tell anything of a short stall.
         let ran =
             within(&self.running).filter(|_| length >= LONG_STALL || !self.readings.is_empty());
+        let (waited, stolen) = (least(&self.waiting), least(&self.stolen));
         Conduct {
             length,
             was_stopped: is_mostly('T'),
             awaited_disk: is_mostly('D'),
-            waited: least(&self.waiting),
-            stolen: least(&self.stolen),
+            waited,
+            stolen,
             was_busy: ran.as_ref().is_some_and(|ran| ran.start * 4 >= length * 3),
             was_idle: is_mostly('S')
                 || is_mostly('D')
-                || ran.is_some_and(|ran| ran.end * 4 < length),
+                || ran.is_some_and(|ran| ran.end * 4 < length - waited - stolen),
         }
     }
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::{TestPair, VerdictRules};
 use crate::experiment::stats::StandardError;
 use crate::results::answers::{Figure, Verdict};
-use crate::results::cpu_profile::{CpuProfile, FunctionComparison, FunctionCost, ProfilePair};
+use crate::results::cpu_profile::{CpuProfile, FunctionCost};
+use crate::results::profile_comparison::{FunctionComparison, ProfilePair};
 
 /// A function is compared only if it takes this share of both sides' time together. The fewer there are, the narrower
 /// each one's interval can be.

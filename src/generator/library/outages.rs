@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use crate::generator::outcome::{SHORTEST_STALL, SILENCE, STALL_FACTOR};
+use crate::generator::outcome::{SERVER_TICK, SHORTEST_STALL, SILENCE, STALL_FACTOR};
 use crate::generator::{Downtime, GroupContext};
 use crate::plan::clients::Library;
 use crate::plan::drill::STALL;
@@ -128,10 +128,12 @@ impl Outages {
                 .stalls
                 .push(downtime(node, silent_since, now, "it fell silent"));
         }
-        if silence - self.planned_silence >= SHORTEST_STALL {
-            history
-                .silences
-                .push(silent_since + self.planned_silence..now);
+        let owed_since = match self.planned_silence {
+            Span::ZERO => silent_since,
+            block => silent_since + block + SERVER_TICK,
+        };
+        if now - owed_since >= SHORTEST_STALL {
+            history.silences.push(owed_since..now);
         }
         history.served_at = history.served_at.max(now);
         if let Some(any_served_at) = &self.any_served_at {

@@ -1,7 +1,7 @@
 //! Where a run's servers spent their CPU time.
 
 use crate::plan::units::grouped;
-use crate::report::document::{ColumnKind, Facts, ReportSection, ReportTable};
+use crate::report::document::{Facts, ReportSection, ReportTable};
 use crate::report::figures;
 use crate::results::cpu_profile::{Activity, CpuProfile};
 
@@ -18,7 +18,7 @@ pub fn activity_title(activity: Activity) -> &'static str {
 /// A function's name, with a remark if most of its time was the kernel's.
 pub fn function_title(name: &str, profile: &CpuProfile) -> String {
     match profile.function(name) {
-        Some(cost) if 2.0 * cost.kernel_ns_per_op > cost.ns_per_op && !name.starts_with('[') => {
+        Some(cost) if cost.is_mostly_kernel() && !name.starts_with('[') => {
             format!("{name} (system call)")
         }
         _ => name.into(),
@@ -26,7 +26,7 @@ pub fn function_title(name: &str, profile: &CpuProfile) -> String {
 }
 
 pub fn add(section: &mut ReportSection, profile: &CpuProfile) {
-    let share = |time: f64| figures::share(time / profile.ns_per_op);
+    let share = |time: f64| figures::or_unknown(profile.share_of(time), figures::share);
     let mut facts = Facts::default();
     facts.add(
         "profile",
@@ -69,7 +69,7 @@ pub fn add(section: &mut ReportSection, profile: &CpuProfile) {
         table.key("function", title);
         table.figure("time/op", figures::nanos(time));
         table.figure("share", share(time));
-        table.cell(ColumnKind::Words, "module", module);
+        table.words("module", module);
     };
     for function in listed {
         add_row(

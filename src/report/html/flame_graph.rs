@@ -10,7 +10,7 @@ use crate::report::describe::answers::functions::{pair_title, rows_of, shown_pai
 use crate::report::describe::run_name;
 use crate::report::text::shorten;
 use crate::report::{escape_controls, figures};
-use crate::results::cpu_profile::{CallPaths, CpuProfile};
+use crate::results::cpu_profile::{CallPaths, CpuProfile, FunctionCost};
 use crate::results::{ResultFile, Run};
 
 const WIDTH: f64 = 1080.0;
@@ -113,7 +113,7 @@ pub fn of_run(run: &Run) -> Option<Value> {
     let is_system_call = |name: &&str| {
         profile
             .function(name)
-            .is_some_and(|it| 2.0 * it.kernel_ns_per_op > it.ns_per_op)
+            .is_some_and(FunctionCost::is_mostly_kernel)
     };
     let describe = |path: &[&str], frame: &Frame| {
         let class = if path.iter().any(is_system_call) {
@@ -123,7 +123,7 @@ pub fn of_run(run: &Run) -> Option<Value> {
         };
         let (time, share) = (
             figures::nanos(frame.times[0]),
-            figures::share((frame.times[0] / profile.ns_per_op).min(1.0)),
+            figures::or_unknown(profile.share_of(frame.times[0]), figures::share),
         );
         (
             class.into(),

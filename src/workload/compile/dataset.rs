@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::ParsedStep;
 use crate::dataset::{Loaded, VectorData};
-use crate::plan::builtin::ELEMENT_PREFIX;
+use crate::plan::elements::ELEMENT_PREFIX;
 use crate::plan::line::{DataPlaceholder, Piece};
 use crate::plan::{GroupPlan, KeySpace, Streams};
 use crate::workload::commands::Access;

@@ -54,6 +54,7 @@ fn assorted() -> (Vec<Vec<Plan>>, [File; 5]) {
         "--vectors random:50x3 --hold-out 4 --quantization none --build-ef 9 --links 5 --require 'recall>90%'".into(),
         "--vectors random:50x3 --seed 3 --command 'FIND __query__ __data__' --recall-prefix a --values compressible:30%".into(),
         "--flush --setup 'SET a 1'".into(),
+        "-t sadd,zadd --member-size 40 --profile --require 'rss<1gb' --require 'fork<5ms'".into(),
         "-t all --cluster --read-from any -h ::1 -p 7000 -3 --no-watch --on-connect 'CLIENT SETNAME a'".into(),
         "-t get -c 7 -P 3 --window --threads 2 --cpus 0-1 --io poll -n 9 --duration 1.5s --warmup 250us --rate 0.5 \
          --arrivals poisson --spin --latency-clock generator --linger 100us --timeout 1m --replies full --on-error stop --reconnect-every 5 --require 'p99<1ms'"

@@ -17,17 +17,17 @@ const COUNT_CHARTS: &str = "(() => {
         const [box, style] = [mark.getBoundingClientRect(), getComputedStyle(mark)];
         return box.width > 0 && (style.stroke != 'none' || (style.fill != 'none' && box.height > 0));
     };
-    const charts = [...document.querySelectorAll('section svg')];
+    const charts = [...document.querySelectorAll('section figure:not(.flame) svg')];
     const drawn = charts.filter(svg => svg.clientHeight > 50 && [...svg.querySelectorAll('.data')].some(isPainted));
     return [drawn.length, charts.length - drawn.length];
 })()";
 
 fn expected_charts(kind: &str) -> u32 {
     match kind {
-        "run" => 4,
+        "run" | "causes" => 4,
         "groups" => 5,
         "runs" => 8,
-        "comparison" | "replay" => 3,
+        "comparison" | "replay" | "profiles" | "shapes" => 3,
         "sweep-grid" => 4,
         "sweep-line" | "search" => 2,
         "check" => 0,
@@ -61,6 +61,12 @@ fn each_kind_of_report_draws_its_charts_offline_and_without_complaint() {
             assert_eq!(
                 page.evaluate(COUNT_CHARTS),
                 json!([expected_charts(kind), 0]),
+                "{kind}"
+            );
+            let changed_bars = "[...document.querySelectorAll('.flame rect.slower:not(.caller)')].filter(bar => bar.getBBox().width > 100).length";
+            assert_eq!(
+                page.evaluate(changed_bars),
+                u8::from(kind == "profiles"),
                 "{kind}"
             );
             assert_eq!(

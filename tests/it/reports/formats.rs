@@ -194,11 +194,7 @@ fn absurd_figures_break_no_format() {
             replace_measurements(&mut value, &json!(absurd));
             let result: ResultFile = serde_json::from_value(value).unwrap();
             let terminal = text::run(&result.runs[0]) + &text::answers(&result);
-            for text in FORMATS
-                .map(|format| render(&result, format))
-                .into_iter()
-                .chain([terminal])
-            {
+            for text in super::render_all(&result).into_iter().chain([terminal]) {
                 assert!(!text.contains("NaN"), "{kind} with {absurd}: {text}");
             }
         }

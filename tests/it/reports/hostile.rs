@@ -5,7 +5,7 @@ use respbench::internals::results::ResultFile;
 
 use super::formats::read_log;
 use super::samples::{self, healthy, verbatim};
-use super::{FORMATS, csv_rows, render, report};
+use super::{csv_rows, render, render_all, report};
 
 pub fn hostile(text: &str) -> String {
     format!(
@@ -28,7 +28,7 @@ fn no_output_holds_a_control_code() {
                 .count(),
             1 + result.runs[0].by_group.len()
         );
-        let files = FORMATS.map(|format| render(&result, format));
+        let files = render_all(&result);
         for text in files
             .iter()
             .chain([&full.stdout, &full.stderr, &quiet.stdout])
@@ -120,7 +120,7 @@ fn markdown_keeps_its_shape() {
 #[test]
 fn html_gains_no_markup() {
     for (kind, result) in samples::of_each_kind(&hostile) {
-        let html = render(&result, Format::Html);
+        let html = render(&result, Format::Html) + &render(&result, Format::FlameGraph);
         assert!(
             !html.contains("<img") && !html.contains("</script") && !html.contains("\"'|"),
             "{kind}"

@@ -7,6 +7,7 @@ mod hostile;
 mod live;
 mod reading;
 mod real;
+mod sample_causes;
 mod sample_check;
 mod samples;
 mod schema;
@@ -18,6 +19,7 @@ use respbench::internals::results::ResultFile;
 
 use crate::support::{Output, respbench};
 
+/// The formats that any result can be saved in.
 const FORMATS: [Format; 5] = [
     Format::Json,
     Format::Csv,
@@ -25,6 +27,15 @@ const FORMATS: [Format; 5] = [
     Format::Html,
     Format::Hdr,
 ];
+
+/// A result in every format, the flame graph included.
+fn render_all(result: &ResultFile) -> Vec<String> {
+    FORMATS
+        .into_iter()
+        .chain([Format::FlameGraph])
+        .map(|format| render(result, format))
+        .collect()
+}
 
 fn render(result: &ResultFile, format: Format) -> String {
     String::from_utf8(report::render(result, format).unwrap()).unwrap()

@@ -151,7 +151,7 @@ fn a_result_of_version_1_still_opens() {
         ),
         (2, 1, Some(2000.0))
     );
-    assert_eq!(render(&result, Format::Html).matches("<svg").count(), 4);
+    assert_eq!(render(&result, Format::Html).matches("<svg").count(), 5);
     assert_eq!(csv_rows(&render(&result, Format::Csv))[0]["ok"], "4000");
     respbench("report")
         .arg(VERSION_1)

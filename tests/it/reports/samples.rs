@@ -476,6 +476,7 @@ pub fn sweep(axes: &[(&str, &[&str])], text: &dyn Fn(&str) -> String) -> ResultF
         axes,
         cells,
         findings: vec![text("The last cell is the fastest.")],
+        leads_with_memory: false,
     };
     ResultFile {
         sweep: Some(sweep),
@@ -577,5 +578,8 @@ pub fn of_each_kind(text: &dyn Fn(&str) -> String) -> Vec<(&'static str, ResultF
         ("search", search(text)),
         ("explanation", explanation(text)),
         ("check", super::sample_check::check(text)),
+        ("causes", super::sample_causes::run(text)),
+        ("profiles", super::sample_causes::comparison(text)),
+        ("shapes", super::sample_causes::shapes(text)),
     ]
 }

@@ -9,7 +9,8 @@ use crate::report::document::{Facts, ReportSection, ReportTable, Text, Tone};
 use crate::report::figures::{self, UNKNOWN};
 use crate::results::ResultFile;
 use crate::results::answers::{Figure, Verdict};
-use crate::results::cpu_profile::{CpuProfile, FunctionComparison, ProfilePair};
+use crate::results::cpu_profile::CpuProfile;
+use crate::results::profile_comparison::{FunctionComparison, ProfilePair};
 
 /// A table lists the sure changes up to `MOST_LISTED`, and fills up with others to `FEWEST_LISTED` rows.
 const MOST_LISTED: usize = 12;

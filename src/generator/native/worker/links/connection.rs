@@ -7,6 +7,7 @@ use rustls::ClientConnection;
 use super::super::execution::Execution;
 use super::super::reader::ReplyReader;
 use super::window::Window;
+use crate::generator::SERVER_TICK;
 use crate::generator::meter::{Attempt, Batch};
 use crate::plan::{Protocol, Span};
 use crate::protocol::encode;
@@ -157,6 +158,22 @@ impl Connection {
     #[inline]
     pub fn awaited(&self) -> Option<Awaited> {
         self.flights.front().map(|flight| flight.awaited)
+    }
+
+    /// When a healthy server would have sent the next reply at the latest, if its last reply to anyone came at `heard_at`.
+    pub fn reply_due(&self, program: &Program, heard_at: Instant) -> Option<Instant> {
+        let flight = self.flights.front()?;
+        let steps = match flight.awaited {
+            Awaited::Batch(batch) => program.operations[batch.operation].steps.clone(),
+            Awaited::Step { command, .. } => command..command + 1,
+            Awaited::Ignored | Awaited::Greeting => 0..0,
+        };
+        let blocks = program.commands[steps]
+            .iter()
+            .filter_map(|step| step.traits.blocks_for);
+        Some(blocks.fold(flight.sent.max(heard_at), |due, block| {
+            due + block + SERVER_TICK
+        }))
     }
 
     /// The operations that are in flight.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::silence::Silences;
+use super::silence::{CHECK_PERIOD, Silences};
 use crate::generator::Downtime;
 use crate::generator::outcome::SILENCE;
 use crate::plan::Span;
@@ -221,8 +221,20 @@ impl NodeHealth {
         }
     }
 
-    pub fn check_silence(&mut self, now: Instant) {
-        let owed_since = (self.unanswered > 0).then(|| self.heard_at + self.planned_silence);
+    /// Looks whether the node is silent. `first_owed` tells when the oldest reply that is awaited was due, given the time
+    /// of the latest reply. It is asked only if commands may block or pause.
+    pub fn check_silence(
+        &mut self,
+        first_owed: impl FnOnce(Instant) -> Option<Instant>,
+        now: Instant,
+    ) {
+        let owed_since = match self.unanswered {
+            0 => None,
+            _ if self.planned_silence.is_zero() || now - self.heard_at <= CHECK_PERIOD => {
+                Some(self.heard_at)
+            }
+            _ => first_owed(self.heard_at),
+        };
         self.silences.check(owed_since, now);
     }
 

@@ -118,7 +118,20 @@ impl Links {
     #[inline]
     pub fn check_silences_if_due(&mut self, now: Instant) {
         if self.silence_timer.take(now) {
-            self.pools.check_silences(now);
+            self.check_silences(now);
+        }
+    }
+
+    fn check_silences(&mut self, now: Instant) {
+        let (connections, program) = (&self.connections, &self.context.program);
+        for (node, pool) in self.pools.iter_mut().enumerate() {
+            let first_owed = |heard_at| {
+                let of_node = connections.ids().filter(|&id| connections[id].node == node);
+                of_node
+                    .filter_map(|id| connections[id].reply_due(program, heard_at))
+                    .min()
+            };
+            pool.health.check_silence(first_owed, now);
         }
     }
 

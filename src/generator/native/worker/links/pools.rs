@@ -177,12 +177,6 @@ impl Pools {
             .collect()
     }
 
-    pub fn check_silences(&mut self, now: Instant) {
-        for pool in &mut self.all {
-            pool.health.check_silence(now);
-        }
-    }
-
     pub fn take_silences(&mut self) -> Vec<(usize, Range<Instant>)> {
         self.iter_mut()
             .flat_map(|pool| pool.health.take_silences())

@@ -10,7 +10,7 @@ use crate::plan::Span;
 use crate::system::clock::Instant;
 
 /// How often a worker checks its nodes. The shortest stall holds two checks.
-const CHECK_PERIOD: Span = Span::millis(8);
+pub const CHECK_PERIOD: Span = Span::millis(8);
 /// A check that is later than this shows that the worker did not run, so replies may be lying unread.
 const MOST_LATENESS: Span = Span::millis(2);
 

@@ -21,6 +21,7 @@ fn a_stall_counts_against_every_operation_that_fell_due_in_it() {
     // Only one operation on each connection was with the server, and the generator was never late.
     assert_eq!(run.total.service_times.percentile(99.0), Some(Span::ZERO));
     assert_eq!(run.total.send_lags.percentile(100.0), Some(Span::ZERO));
+    assert_eq!(run.outcome.silences, [(0, frozen)]);
 }
 
 #[test]
