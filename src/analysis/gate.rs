@@ -151,6 +151,9 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
         {
             format!("unknown, as the server did not fork; add {AT} 1s:BGSAVE")
         }
+        (None, Metric::CopyOnWrite) if of_servers(Figure::ForkTime).is_some() => {
+            format!("unknown, as the child had not reported it by the end; raise {DURATION}")
+        }
         (None, metric) if metric.is_of_servers() && ledger.ok > 0 => {
             "unknown, as the server does not tell it".into()
         }

@@ -13,8 +13,9 @@ use super::{groups, layers, settings, suite};
 use crate::engine::{self, Inputs};
 use crate::error::{Error, Result, usage};
 use crate::plan::setting::*;
-use crate::plan::{Group, Plan, Protocol, units};
+use crate::plan::{GroupPlan, Plan, Protocol, units};
 use crate::results::ResultFile;
+use crate::workload::prefill::{self, Prefill};
 
 /// The settings that also apply to a result that was saved.
 pub const ANNOTATIONS: [SettingId; 2] = [TITLE, EXPECT];
@@ -179,7 +180,7 @@ impl Request {
             ));
         }
         self.check_data_is_used(&plans, overrides)?;
-        check_members_are_used(&plans)?;
+        check_members_are_used(&plans, &self.inputs)?;
         if self.has(SNAPSHOT_READER) && plans.iter().all(|plan| plan.snapshot().is_none()) {
             return Err(usage!(
                 "{SNAPSHOT_READER} goes with a snapshot; add {SNAPSHOT} FILE"
@@ -376,24 +377,24 @@ impl Request {
     }
 }
 
-/// Refuses a size of members if nothing could write one, since the user would believe that it had been measured.
-fn check_members_are_used(plans: &[Plan]) -> Result<()> {
-    let mut sized = plans
-        .iter()
-        .flat_map(|plan| &plan.groups)
+/// Refuses a size of members if nothing would write one, since the user would believe that it had been measured. A sweep
+/// over the types of a prefill may include some without members.
+fn check_members_are_used(plans: &[Plan], inputs: &Inputs) -> Result<()> {
+    let groups = plans.iter().flat_map(Plan::group_plans);
+    let mut sized = groups
         .filter(|group| group.data.member_size.is_some())
         .peekable();
-    let has_members = |group: &Group| {
-        let of_builtin = format!(" {}__rand_int__", group.data.element_names().prefix);
-        group.prefills()
-            || group
-                .steps()
-                .any(|step| step.send.contains("__element") || step.send.contains(&of_builtin))
+    let has_members = |group: GroupPlan| {
+        let prefills = prefill::plans(&group, &inputs.datasets).unwrap_or_default();
+        group.data.prefill_type.is_some()
+            || group.has_builtin_members()
+            || group.steps().any(|step| step.send.contains("__element"))
+            || prefills.iter().any(Prefill::writes_members)
     };
     if sized.peek().is_some() && !sized.any(has_members) {
         return Err(usage!(
-            "{MEMBER_SIZE} is for __element__, prefilled collections and the tests sadd, zadd and hset, and nothing here uses it; \
-             add one, or leave it out"
+            "{MEMBER_SIZE} is for __element__, prefilled sets and hashes, and the tests sadd, zadd and hset, and nothing here \
+             uses it; add one, or leave it out"
         ));
     }
     Ok(())

@@ -143,22 +143,22 @@ fn take_targets(shared: &mut Request) -> Result<Vec<Variant>> {
         .collect())
 }
 
-/// If `request` names several servers, takes them out of it and returns them as an option for a sweep to vary.
-pub fn take_servers_to_vary(request: &mut Request) -> Result<Option<VariedOption>> {
-    let servers = take_targets(request)?.into_iter();
-    let servers: Vec<_> = servers.flat_map(|variant| variant.given).collect();
-    let Some(first) = servers.first() else {
-        return Ok(None);
+/// If `request` spawns several servers, takes them out of it and returns them as an option for a sweep to vary.
+pub fn take_spawns_to_vary(request: &mut Request) -> Option<VariedOption> {
+    let spawns: Vec<_> = request
+        .given
+        .iter()
+        .filter(|given| given.is(SPAWN))
+        .collect();
+    let [first, _, ..] = spawns[..] else {
+        return None;
     };
-    if servers.iter().any(|server| server.setting != first.setting) {
-        return refuse(
-            "a sweep takes its servers all as --spawn or all as -u; to mix them, use respbench compare",
-        );
-    }
-    Ok(Some(VariedOption {
+    let varied = VariedOption {
         option: OptionName::of(first).0,
-        values: servers.iter().map(|server| server.value.clone()).collect(),
-    }))
+        values: spawns.iter().map(|spawn| spawn.value.clone()).collect(),
+    };
+    request.given.retain(|given| !given.is(SPAWN));
+    Some(varied)
 }
 
 /// Refuses a single-valued flag that is given twice with different values. The user may mean one for each server,

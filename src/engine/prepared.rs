@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::assemble::{self, Measurement};
+use super::assemble::{self, Measurement, Silences};
 use super::contexts::Contexts;
 use super::coordinator::{Coordinator, OpenPass, PassRecord, TurnLength};
 use super::describe::describe;
@@ -16,6 +16,7 @@ use crate::error::Result;
 use crate::generator::{Pass, RunContext, SLICE};
 use crate::plan::{GroupPlan, Secret, Span};
 use crate::profiler::Profiler;
+use crate::results::cpu_profile::NO_PROFILE;
 use crate::results::figures::EventResult;
 use crate::results::progress::announce;
 use crate::results::{ErrorKind, Observer, Phase, Run};
@@ -349,11 +350,12 @@ impl ActiveRun {
                     run.total.notes.extend(notes);
                 }
                 remove_queues(&self.coordinator, &mut measurement, run);
-                let contexts = &self.coordinator.contexts;
-                let record = open.into_record(now);
-                assemble::add_stalls(run, contexts, &record, &measurement.snapshots, |node| {
-                    watch.slow_events(node)
-                });
+                let contexts = &self.coordinator.contexts.clone();
+                let mut record = open.into_record(now);
+                if let Some(last) = measurement.snapshots.last_mut() {
+                    record.thread_log.add_peaks(last);
+                }
+                let silences = Silences::take_from(&mut record, &measurement.snapshots);
                 if let Some(failure) = assemble::fill(run, contexts, record, measurement) {
                     failure::record(run, failure, &contexts.all[0]);
                 }
@@ -365,10 +367,7 @@ impl ActiveRun {
                     .map(|profiler| profiler.finish(run.total.ledger.ok))
                 {
                     Some(Ok(profile)) => run.cpu_profile = Some(profile),
-                    Some(Err(cause)) => run
-                        .total
-                        .notes
-                        .push(format!("There is no profile, as {cause}.")),
+                    Some(Err(cause)) => run.total.notes.push(format!("{NO_PROFILE}, as {cause}.")),
                     None => {}
                 }
                 drop(self.coordinator);
@@ -376,6 +375,8 @@ impl ActiveRun {
                     run.bytes_per_key =
                         watch.bytes_per_key(run.total.environment.connections.into());
                 }
+                // This comes last, since a server takes some memory for each command that it is sent for the first time.
+                silences.explain_in(run, contexts, |node| watch.slow_events(node));
                 None
             }
             _ => Some(self),

@@ -164,19 +164,20 @@ impl<'a> Trials<'a> {
             self.trials_done += 1;
             self.stop = self.reason_to_stop(self.executor.now() - began);
         }
-        if self.stop.is_some() && self.sides[0].plans[0].sampling == CpuSampling::Later {
+        if self.stop.is_some() && self.has_profile_trials() {
             self.run_profile_trials()?;
         }
         self.judge();
         self.file
             .warnings
-            .extend(self.turns.warning(&self.file.runs));
+            .extend(self.turns.warning(&self.file.judged_runs()));
         Ok(())
     }
 
     /// Makes the trials that are sampled. They follow the others, so that sampling changes no verdict.
     fn run_profile_trials(&mut self) -> Result<()> {
         let began = self.executor.now();
+        self.judge();
         self.profile_trials_done = Some(0);
         while self.run_trial()? {
             let done = self.profile_trials_done.unwrap_or(0) + 1;
@@ -188,11 +189,16 @@ impl<'a> Trials<'a> {
                         || method::is_spent(self.budget(), self.executor.now() - began, done)
                 }
             };
-            if is_enough && done >= FEWEST_PROFILE_TRIALS {
+            // In each pair of trials the sides run in both orders, which cancels drift.
+            if is_enough && done >= FEWEST_PROFILE_TRIALS && done.is_multiple_of(2) {
                 break;
             }
         }
         Ok(())
+    }
+
+    fn has_profile_trials(&self) -> bool {
+        self.sides[0].plans[0].sampling == CpuSampling::Later
     }
 
     /// The time that the trials of all tests may take.
@@ -354,8 +360,8 @@ impl<'a> Trials<'a> {
 
     fn participant(&self, side: usize) -> Participant {
         let mut labels = with_trial(self.sides[side].labels.clone(), self.round());
-        let is_profiled = self.profile_trials_done.is_some();
-        if is_profiled {
+        let is_profile_trial = self.profile_trials_done.is_some();
+        if is_profile_trial {
             labels.insert(PROFILED.into(), "true".into());
         }
         labels.insert(SIDE.into(), self.sides[side].name.clone());
@@ -366,11 +372,11 @@ impl<'a> Trials<'a> {
                     group.load.duration = Some(BRIEF_RUN);
                 }
             }
-            if is_profiled {
+            if is_profile_trial {
                 plan.sampling = CpuSampling::Dense;
                 plan.groups
                     .iter_mut()
-                    .for_each(|group| group.requirements.retain(|limit| limit.metric.is_errors()));
+                    .for_each(|group| group.requirements.clear());
             }
             Some(plan)
         };
@@ -439,10 +445,10 @@ impl<'a> Trials<'a> {
             self.judge();
         }
         let runs_in_a_trial: usize = self.test_names.iter().map(Vec::len).sum();
-        let is_profiled = self.sides[0].plans[0].sampling == CpuSampling::Later;
+
         let with_profiles = |trials: u32| {
-            if is_profiled {
-                trials + trials.max(FEWEST_PROFILE_TRIALS)
+            if self.has_profile_trials() {
+                trials + trials.max(FEWEST_PROFILE_TRIALS).next_multiple_of(2)
             } else {
                 trials
             }
@@ -460,7 +466,11 @@ impl<'a> Trials<'a> {
             stops_early: self.method.trials.is_none(),
             stopped: self.stop,
             has_gate: self.question.limit.is_some(),
-            whole_runs_because: self.turns.reason(),
+            // An obstacle that only the profile's trials met says nothing of how the verdicts were reached.
+            whole_runs_because: match (&self.file.procedure, self.profile_trials_done) {
+                (Some(earlier), Some(_)) => earlier.whole_runs_because.clone(),
+                _ => self.turns.reason(),
+            },
             gated: (self
                 .question
                 .limit

@@ -288,7 +288,8 @@ fn overrun_generator(runs: &[Run]) -> Option<String> {
 /// because there were too few trials to tell, a warning is added to the file.
 pub fn apply(file: &mut ResultFile, limit: Limit) -> Vec<String> {
     let mut gate = gate(&file.comparisons, limit);
-    gate.regressions.extend(overrun_generator(&file.runs));
+    gate.regressions
+        .extend(overrun_generator(&file.judged_runs()));
     if limit.fails_if_unsure {
         let advice = format!(", so it is not cleared; a longer {BUDGET} or more trials would tell");
         gate.regressions

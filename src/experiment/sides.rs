@@ -154,7 +154,7 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: VerdictRules, pipes
         .iter()
         .flat_map(|pair| pair.command_rows(judged, rules))
         .collect();
-    warnings.extend(disturbances::warning(&file.runs));
+    warnings.extend(disturbances::warning(&file.judged_runs()));
     for warning in pairs.iter().flat_map(|pair| pair.warnings(rules, pipes)) {
         if !warnings.contains(&warning) {
             warnings.push(warning);
@@ -169,15 +169,22 @@ pub fn judge(file: &mut ResultFile, names: &[String], rules: VerdictRules, pipes
 
 /// Compares the sides' profiles: those of the trials that were made for them or, without such trials, those of the others.
 fn judge_profiles(file: &mut ResultFile, names: &[String], mut rules: VerdictRules) {
-    let has_own_trials = file.runs.iter().any(Run::is_profile_trial);
-    if has_own_trials {
+    if file
+        .runs
+        .iter()
+        .all(|run| run.plan.sampling.period().is_none())
+    {
+        return;
+    }
+    if file.runs.iter().any(Run::is_profile_trial) {
         // How many such trials there are does not depend on what they show.
         rules.look = Look::Only;
     }
-    let sides: Vec<_> = names
-        .iter()
-        .map(|name| SideRuns::gather(name, file, has_own_trials))
-        .collect();
+    let profiled_runs = |name| match SideRuns::gather(name, file, true) {
+        side if side.tests.is_empty() => SideRuns::gather(name, file, false),
+        side => side,
+    };
+    let sides: Vec<_> = names.iter().map(|name| profiled_runs(name)).collect();
     let mut pairs = Vec::new();
     for candidate in &sides[1..] {
         let matched = match_tests(&sides[0].titles(), &candidate.titles());
@@ -187,10 +194,12 @@ fn judge_profiles(file: &mut ResultFile, names: &[String], mut rules: VerdictRul
                 .map(|indexes| pair(&sides[0], candidate, indexes, rules)),
         );
     }
+    let warnings: Vec<_> = pairs.iter().filter_map(TestPair::missing_profile).collect();
     let compared = pairs
         .iter()
         .filter_map(|pair| pair.compare_profiles(pairs.len(), rules));
     let (profiles, rows): (Vec<_>, Vec<_>) = compared.unzip();
+    file.warnings.extend(warnings);
     file.profile_pairs = profiles;
     file.profile_comparisons = rows.concat();
     sort_by_change(&mut file.profile_comparisons);

@@ -122,10 +122,9 @@ impl BuiltinTest {
     /// hash tag.
     pub fn operation(&self, layout: &Layout, data: &Data) -> Operation {
         let dataset = &data.dataset;
-        let mut send = self.command.replace(
-            MEMBER,
-            &format!("{}__rand_int__", data.element_names().prefix),
-        );
+        let mut send = self
+            .command
+            .replace(MEMBER, &data.element_names().with_key_id());
         if *self == VADD {
             send += &dataset.index.words();
         } else if *self == VSIM && dataset.ef.is_some() {

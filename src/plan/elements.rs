@@ -37,6 +37,11 @@ impl ElementNames {
         }
     }
 
+    /// How the built-in tests write an element's name.
+    pub fn with_key_id(&self) -> String {
+        format!("{}__rand_int__", self.prefix)
+    }
+
     /// How many different names there are.
     pub fn capacity(&self) -> u64 {
         if self.is_padded {

@@ -247,14 +247,11 @@ fn add_newer_columns(row: &mut CsvRecord, measured: Measured) {
     ] {
         row.number(figure.name(), run.and_then(|run| run.memory_figure(figure)));
     }
-    row.optional("stalls", run.map(|run| run.stalls.len()));
+    let stalls = run.and_then(|run| run.stalls.as_ref());
+    row.optional("stalls", stalls.map(Vec::len));
     row.number(
-        "stalled_seconds",
-        run.map(|run| {
-            run.stalls
-                .iter()
-                .fold(0.0, |sum, stall| sum + stall.seconds)
-        }),
+        "stalls_total_seconds",
+        stalls.map(|stalls| stalls.iter().fold(0.0, |sum, stall| sum + stall.seconds)),
     );
 }
 

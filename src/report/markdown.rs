@@ -15,16 +15,7 @@ pub fn render(result: &ResultFile) -> String {
             escape(Tone::Plain.of(&warning.message).words())
         )
     });
-    let judged_runs = || {
-        Vec::from_iter(
-            result
-                .runs
-                .iter()
-                .filter(|run| !run.is_profile_trial())
-                .cloned(),
-        )
-    };
-    let overview = || table(&describe::overview(&judged_runs()));
+    let overview = || table(&describe::overview(&result.judged_runs()));
     if answers.is_empty() && result.is_suite() {
         blocks.extend(section(&describe::answers::suite::tally(result)));
         blocks.push(overview());

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::choices;
 
+/// How the note begins that says why a run which was sampled has no profile.
+pub const NO_PROFILE: &str = "There is no profile";
+
 choices!(Activity {
     Other = "other",
     Commands = "commands",

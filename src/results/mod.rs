@@ -31,6 +31,8 @@ pub mod totals;
 mod verdict;
 mod warning;
 
+use std::borrow::Cow;
+
 pub use answers::{Comparison, Explanation, Search, Sweep};
 pub use error_kind::ErrorKind;
 pub use figures::{Figures, Status};
@@ -111,6 +113,19 @@ impl ResultFile {
             check: None,
             profile_comparisons: Vec::new(),
             profile_pairs: Vec::new(),
+        }
+    }
+
+    /// The runs that verdicts and gates rest on: all but those that a comparison made only for their profiles.
+    pub fn judged_runs(&self) -> Cow<'_, [Run]> {
+        match self.runs.iter().any(Run::is_profile_trial) {
+            true => self
+                .runs
+                .iter()
+                .filter(|run| !run.is_profile_trial())
+                .cloned()
+                .collect(),
+            false => Cow::Borrowed(&self.runs),
         }
     }
 

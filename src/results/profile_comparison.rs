@@ -38,6 +38,9 @@ pub struct ProfilePair {
     pub trials: u32,
     pub baseline_profile: CpuProfile,
     pub candidate_profile: CpuProfile,
+    /// The lower end of the 95% interval of the candidate's whole time less the baseline's.
+    pub low: Option<f64>,
+    pub high: Option<f64>,
 }
 
 impl FunctionComparison {

@@ -34,7 +34,8 @@ pub struct Run {
     pub stall_seconds: Option<f64>,
     pub unseen_outage_seconds: Option<f64>,
     pub snapshot: Option<SnapshotResult>,
-    pub stalls: Vec<Stall>,
+    /// This is `None` if the run did not look for stalls. [`Run::stalls`] serves both cases.
+    pub stalls: Option<Vec<Stall>>,
     pub cpu_profile: Option<CpuProfile>,
 }
 
@@ -110,6 +111,10 @@ impl Run {
 
     pub fn memory_bytes(&self) -> Option<u64> {
         self.server.as_ref()?.memory_bytes
+    }
+
+    pub fn stalls(&self) -> &[Stall] {
+        self.stalls.as_deref().unwrap_or_default()
     }
 
     /// Whether a comparison made this run only for its profile.

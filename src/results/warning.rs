@@ -59,6 +59,7 @@ choices!(Code {
     SmallData = "small-data",
     LimitNotReached = "limit-not-reached",
 NoRefills = "no-refills",
+    NoProfile = "no-profile",
 });
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

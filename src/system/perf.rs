@@ -15,6 +15,11 @@ use crate::plan::Span;
 
 /// How much of a thread's stack each sample copies. Callers that lie deeper are lost.
 const STACK_BYTES: u32 = 16 << 10;
+/// How many timers take the samples, each with a period of its own that is drawn at random.
+///
+/// A busy server's event loop takes about as long as the time between two samples. With one timer the loop falls into step
+/// with the samples, which then favour some of its parts by as much as a fifth.
+const TIMERS: u64 = 3;
 /// The sizes of one core's buffer, which are tried in turn. By default the last is all that a user may lock in memory,
 /// on each of two sides.
 const BUFFER_SIZES: [usize; 3] = [4 << 20, 1 << 20, 256 << 10];
@@ -22,8 +27,6 @@ const BUFFER_SIZES: [usize; 3] = [4 << 20, 1 << 20, 256 << 10];
 const MOST_BUFFER_BYTES: usize = 128 << 20;
 /// The request `PERF_EVENT_IOC_SET_OUTPUT`, which sends an event's samples to another event's buffer.
 const SET_OUTPUT: libc::Ioctl = 0x2405;
-/// The request `PERF_EVENT_IOC_PERIOD`, which changes the time between an event's samples.
-const SET_PERIOD: libc::Ioctl = 0x4008_2404;
 /// In a call chain, values from this one on are markers and not addresses.
 const FIRST_MARKER: u64 = -4095i64 as u64;
 
@@ -78,7 +81,8 @@ pub fn check_permission(thread: Thread) -> io::Result<()> {
 
 impl StackSampler {
     /// Opens the events, which take no samples until they are enabled. The kernel lets children inherit a sampling event
-    /// only if it is for one core, so there is one for each thread on each core.
+    /// only if it is for one core, so each timer has one for each thread on each core. `period` is the mean CPU time between
+    /// two samples.
     pub fn open(threads: &[Thread], cores: &[u32], period: Span) -> io::Result<StackSampler> {
         let fits = |size: &usize| size * cores.len() <= MOST_BUFFER_BYTES;
         let [larger @ .., smallest] = BUFFER_SIZES;
@@ -101,12 +105,17 @@ impl StackSampler {
             others: Vec::new(),
             processes_by_event: HashMap::new(),
         };
+        let draw_period = |_| (period * TIMERS).as_nanos() * rand::random_range(700..1300) / 1000;
+        let periods: Vec<_> = (0..TIMERS).map(draw_period).collect();
         for &core in cores {
             let mut buffer: Option<Sampler> = None;
-            for &thread in threads {
+            let timers = threads
+                .iter()
+                .flat_map(|&thread| periods.iter().map(move |&nanos| (thread, nanos)));
+            for (thread, nanos) in timers {
                 let opened = following(Software::TASK_CLOCK, thread)
                     .one_cpu(core as usize)
-                    .sample_period(period.as_nanos())
+                    .sample_period(nanos)
                     .sample(
                         SampleFlag::ID
                             | SampleFlag::CALLCHAIN
@@ -154,25 +163,12 @@ impl StackSampler {
         })
     }
 
-    /// Changes the CPU time between two samples. Threads that have inherited an event keep the period that they got.
-    pub fn set_period(&mut self, period: Span) -> io::Result<()> {
-        let nanos = period.as_nanos();
-        // SAFETY: the descriptor is open, and the request only reads the number that it is given a pointer to.
-        let set = |event: &mut Counter| match unsafe {
-            libc::ioctl(event.as_raw_fd(), SET_PERIOD, &raw const nanos)
-        } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        };
-        self.events().try_for_each(set)
-    }
-
     /// The exact CPU time of all the threads while the events were enabled, whether or not any samples were lost.
     pub fn cpu_time(&mut self) -> io::Result<Span> {
         self.events()
             .map(Counter::read)
             .sum::<io::Result<u64>>()
-            .map(Span)
+            .map(|nanos| Span(nanos / TIMERS))
     }
 
     /// The descriptors that become readable when a buffer is half full.

@@ -38,6 +38,8 @@ pub struct Stat {
     pub faults_of_children: u64,
     /// The CPU time, in clock ticks.
     pub ticks: u64,
+    /// The resident memory of the whole process, in pages.
+    pub resident_pages: u64,
     /// Whether children that end vanish at once, and leave no trace in `faults_of_children`.
     pub ignores_children: bool,
     /// The core that the thread last ran on.
@@ -66,6 +68,7 @@ fn read_stat(path: &str) -> Option<Stat> {
         group: field(5)? as u32,
         faults_of_children: field(11)?,
         ticks: field(14)? + field(15)?,
+        resident_pages: field(24)?,
         ignores_children: field(33)? & 1 << (libc::SIGCHLD - 1) != 0,
         core: field(39)? as u32,
     })
@@ -108,7 +111,7 @@ pub fn with_descendants(mut family: Vec<u32>) -> Vec<u32> {
     family
 }
 
-/// The numbers of the cores that are online.
+/// The numbers of the cores that are online, which are those that `/proc/stat` lists.
 pub fn online_cores() -> Vec<u32> {
     stolen_times().into_keys().collect()
 }

@@ -20,6 +20,8 @@ const CHUNK_ELEMENTS: u64 = 500;
 const CHUNK_BYTES: u64 = 256 << 10;
 pub const MAX_ELEMENTS: u64 = 1_000_000;
 pub const MAX_STREAM_ENTRIES: u64 = 50_000;
+/// The placeholder for the number of the element that is written next.
+const ELEMENT_NUMBER: &str = "__rand_int:elements__";
 const CONNECTIONS: u32 = 4;
 /// Adding a vector takes a server far longer than receiving it.
 const VECTORS_IN_FLIGHT: u32 = 16;
@@ -70,6 +72,13 @@ impl Prefill {
             prefix.extend(text);
         }
         prefix
+    }
+
+    /// Whether the prefill writes named elements, such as the members of a set.
+    pub fn writes_members(&self) -> bool {
+        self.plan.groups[0]
+            .steps()
+            .any(|step| step.send.contains(ELEMENT_NUMBER))
     }
 
     /// The number of operations that this part of the run sends.
@@ -262,7 +271,7 @@ impl KeyFamily {
     fn steps(&self, data_type: DataType, chunk: u64, group: &GroupPlan) -> Vec<Step> {
         let key = line::write_word(&self.word);
         let count = self.space.elements.unwrap_or(group.data.elements);
-        let name = format!("{}__rand_int:elements__", group.data.element_names().prefix);
+        let name = format!("{}{ELEMENT_NUMBER}", group.data.element_names().prefix);
         let many = |command: &str, element: &str| {
             format!(
                 "{command} {key}{}",

@@ -274,10 +274,15 @@ fn merge_events(parts: &[&Run], shifts: &[f64], run: &mut Run) {
                 run.events.push(event);
             }
         }
-        run.stalls.extend(part.stalls.iter().map(|stall| Stall {
-            start_seconds: stall.start_seconds + shift,
-            ..stall.clone()
-        }));
+        if let Some(stalls) = &part.stalls {
+            let shifted = |stall: &Stall| Stall {
+                start_seconds: stall.start_seconds + shift,
+                ..stall.clone()
+            };
+            run.stalls
+                .get_or_insert_default()
+                .extend(stalls.iter().map(shifted));
+        }
         if run.audit.is_none() {
             run.audit = part.audit.clone().map(|audit| audit.shifted(shift));
         }
@@ -288,9 +293,9 @@ fn merge_events(parts: &[&Run], shifts: &[f64], run: &mut Run) {
             run.recovery = Some(recovery);
         }
     }
-    run.stalls = join_stalls(std::mem::take(&mut run.stalls));
-    let stalls = parts.iter().filter_map(|part| part.stall_seconds);
-    run.stall_seconds = stalls.reduce(f64::max);
+    run.stalls = run.stalls.take().map(join_stalls);
+    let slowest_replies = parts.iter().filter_map(|part| part.stall_seconds);
+    run.stall_seconds = slowest_replies.reduce(f64::max);
     // One part that would have seen an outage is enough.
     let unseen: Option<Vec<f64>> = parts.iter().map(|it| it.unseen_outage_seconds).collect();
     run.unseen_outage_seconds = unseen.into_iter().flatten().reduce(f64::min);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::scheduling::Work;
-use super::{Evidence, millis, stall, usual};
+use super::{Evidence, millis, stall};
 use crate::plan::Span;
 use crate::plan::units::grouped;
 use crate::results::stall::{Stall, StallCause};
@@ -16,21 +16,29 @@ const SLACK_SECONDS: f64 = 0.02;
 const RARE_CALLS: u64 = 100;
 /// Work that takes no longer than this may recur within a second, as the cycles of expiry do.
 const RECURRING_EVENT: Span = Span::millis(50);
+/// The time spent on the append-only file may be this many times the usual without any stall.
+const AOF_VARIATION: f64 = 1.2;
+/// A shorter time between two samples is too noisy to show what is usual.
+const SHORTEST_PAIR_SECONDS: f64 = 0.3;
+/// A call that takes this long is slow.
+const SLOW_CALL: Span = Span::MILLISECOND;
+/// Many quick calls count as a burst only if their command usually takes less than this share of the time.
+const BURST_SHARE: f64 = 0.02;
 /// Evicting one key takes a server at most about this long, unless the key is large.
 const TIME_TO_EVICT: Span = Span::micros(2);
 
 /// Freeing this much of a large key's small elements takes a server at most about this long.
 const TIME_TO_FREE_MEBIBYTE: Span = Span::millis(4);
 
-/// Where a clue comes from. Earlier sources say more exactly what happened.
+/// Where a clue comes from. Earlier origins say more exactly what happened.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Source {
+pub enum Origin {
     ForkTimer,
     LatencyMonitor,
     SlowLog,
     Totals,
-    /// The state of replication, which comes with no time.
-    Replication,
+    /// The state of replication or a pause of clients, neither of which comes with a time.
+    Untimed,
 }
 
 /// Work that may have stalled the server.
@@ -38,7 +46,7 @@ pub enum Source {
 pub struct Clue {
     /// The stall that the clue would make, without its times.
     pub stall: Stall,
-    pub source: Source,
+    pub origin: Origin,
     pub work: Work,
     /// When the work happened or ended, in seconds since the Unix epoch.
     during: Range<f64>,
@@ -59,10 +67,10 @@ impl Clue {
     }
 
     /// A clue of work that was done in one piece.
-    fn of(source: Source, work: Work, during: &Range<f64>, time: Span, stall: Stall) -> Clue {
+    fn of(origin: Origin, work: Work, during: &Range<f64>, time: Span, stall: Stall) -> Clue {
         Clue {
             stall,
-            source,
+            origin,
             work,
             during: during.clone(),
             longest: time,
@@ -85,53 +93,74 @@ fn overlap(a: &Range<f64>, b: &Range<f64>) -> bool {
 }
 
 /// The clues near these stalls, whose times are in seconds since the Unix epoch.
-pub fn gather(evidence: &Evidence, stalls: &[Range<f64>]) -> Vec<Clue> {
-    let usual_totals = UsualTotals::of(evidence);
+pub fn gather<'a>(evidence: &Evidence<'a>, stalls: &[Range<f64>]) -> Vec<Clue> {
     let is_near_stall = |during: &Range<f64>| stalls.iter().any(|stall| overlap(during, stall));
-    let mut clues = Vec::new();
-    let mut windows = Vec::new();
-    for (old, new) in evidence.windows() {
+    let pair = |(old, new): (&'a Sample, &'a Sample)| {
         let during = evidence.in_unix_seconds(&(old.at..new.at));
-        if is_near_stall(&during) {
-            let window = Window { old, new, during };
-            clues.extend(window.fork());
-            clues.extend(window.replication());
-            clues.extend(window.commands(evidence, &usual_totals));
-            clues.extend(window.chores(&usual_totals));
-            windows.push(window);
+        SamplePair {
+            old,
+            new,
+            has_stall: is_near_stall(&during),
+            during,
         }
+    };
+    let mut pairs: Vec<_> = evidence.sample_pairs().map(pair).collect();
+    let usual = UsualShares::of(&pairs);
+    pairs.retain(|pair| pair.has_stall);
+    let mut clues = Vec::new();
+    for pair in &pairs {
+        clues.extend(pair.fork());
+        clues.extend(pair.replication());
+        clues.extend(pair.pause());
+        clues.extend(pair.commands(evidence, &usual));
+        clues.extend(pair.chores(&usual));
     }
     let logs = &evidence.slow_events;
-    let commands = logs
-        .commands
-        .iter()
-        .filter(|event| is_near_stall(&event.ended));
-    clues.extend(commands.map(|event| of_slow_command(event, &windows, evidence)));
-    clues.extend(logs.latency.iter().filter_map(of_latency_event));
+    clues.extend(
+        logs.commands
+            .iter()
+            .filter_map(|event| of_slow_command(event, &pairs, evidence)),
+    );
+    clues.extend(
+        logs.latency
+            .iter()
+            .filter_map(|event| of_latency_event(event, &pairs, evidence)),
+    );
     clues
 }
 
-fn of_slow_command(event: &SlowEvent, windows: &[Window], evidence: &Evidence) -> Clue {
-    let near = windows
-        .iter()
-        .filter(|window| overlap(&window.during, &event.ended));
-    let mut totals = near.flat_map(|window| window.new.commands_since(window.old));
-    let is_constant = totals
-        .any(|(name, calls, time)| name == event.name && is_constant(calls, time, event.time));
-    // Without the server's totals, any command of the load may be one that runs all the time.
-    let has_totals = evidence
+/// Makes a clue of an entry of SLOWLOG. Its time is known only to the second, so it may be from before the run, or from
+/// another side's turn. The command's totals tell whether it is of this run.
+fn of_slow_command(event: &SlowEvent, pairs: &[SamplePair], evidence: &Evidence) -> Option<Clue> {
+    let may_be_constant = if evidence
         .samples
         .iter()
-        .any(|sample| sample.commands.is_some());
-    let may_be_constant =
-        is_constant || (!has_totals && evidence.own_commands.contains(&event.name));
+        .any(|sample| sample.commands.is_some())
+    {
+        let near = pairs
+            .iter()
+            .filter(|pair| overlap(&pair.during, &event.ended));
+        let mut totals = near.filter_map(|pair| pair.new.command_since(&event.name, pair.old));
+        let (calls, total) = totals.find(|&(_, total)| total >= event.time)?;
+        is_constant(calls, total, event.time)
+    } else if event.ended.start >= evidence.began {
+        evidence.own_commands.contains(&event.name)
+    } else {
+        return None;
+    };
     let work = if may_be_constant {
         Work::Constant
     } else {
         Work::Believed
     };
     let stall = command_stall(&event.name, 1, event.time, evidence);
-    Clue::of(Source::SlowLog, work, &event.ended, event.time, stall)
+    Some(Clue::of(
+        Origin::SlowLog,
+        work,
+        &event.ended,
+        event.time,
+        stall,
+    ))
 }
 
 /// Whether a command whose `calls` took `total` runs often, and is usually far quicker than `slow`.
@@ -141,8 +170,12 @@ fn is_constant(calls: u64, total: Span, slow: Span) -> bool {
 
 fn command_stall(name: &str, calls: u64, time: Span, evidence: &Evidence) -> Stall {
     let command = name.to_uppercase();
-    // respbench's own sampling sends INFO.
-    let is_ours = evidence.own_commands.contains(name) || name == "info";
+    // respbench's own sampling sends INFO, and a script of the load may call any command.
+    let has_scripts = evidence
+        .own_commands
+        .iter()
+        .any(|own| own.starts_with("eval") || own.starts_with("fcall"));
+    let is_ours = evidence.own_commands.contains(name) || name == "info" || has_scripts;
     let whose = if is_ours { "" } else { " from another client" };
     let detail = match calls {
         1 => format!("{command}{whose} ran for {}.", millis(time)),
@@ -161,10 +194,10 @@ fn command_stall(name: &str, calls: u64, time: Span, evidence: &Evidence) -> Sta
     }
 }
 
-fn of_latency_event(event: &SlowEvent) -> Option<Clue> {
+fn of_latency_event(event: &SlowEvent, pairs: &[SamplePair], evidence: &Evidence) -> Option<Clue> {
     let (cause, work, doing) = match event.name.split('-').next()? {
         "expire" => (StallCause::Expiry, Work::Computing, "Deleting expired keys"),
-        "eviction" => (StallCause::Eviction, Work::Computing, "Evicting keys"),
+        "evict" | "eviction" => (StallCause::Eviction, Work::Computing, "Evicting keys"),
         "aof" => (
             StallCause::Fsync,
             Work::Believed,
@@ -173,13 +206,26 @@ fn of_latency_event(event: &SlowEvent) -> Option<Clue> {
         "active" => (StallCause::Unknown, Work::Computing, "Defragmenting memory"),
         _ => return None,
     };
+    // An event of the second in which the run began may be from before it, unless the server's totals show such work.
+    let shows_work = |pair: &SamplePair| match cause {
+        StallCause::Expiry => expiry_time(pair.old, pair.new) >= Some(event.time / 2),
+        StallCause::Eviction => pair.new.has_evicted_since(pair.old),
+        _ => aof_time(pair.old, pair.new) >= Some(event.time),
+    };
+    let mut near = pairs
+        .iter()
+        .filter(|pair| overlap(&pair.during, &event.ended));
+    let is_of_run = event.ended.start >= evidence.began || near.any(shows_work);
+    if !is_of_run {
+        return None;
+    }
     let detail = format!(
         "{doing} took up to {} at a time, by the server's latency event {}.",
         millis(event.time),
         event.name
     );
     let clue = Clue::of(
-        Source::LatencyMonitor,
+        Origin::LatencyMonitor,
         work,
         &event.ended,
         event.time,
@@ -194,40 +240,42 @@ fn of_latency_event(event: &SlowEvent) -> Option<Clue> {
     Some(Clue { left, ..clue })
 }
 
-/// The time that some work takes between two samples, in most of the run.
-struct UsualTotals<'a> {
-    expiry: Span,
-    aof: Span,
-    commands: BTreeMap<&'a str, Span>,
+/// How much of the time some work usually takes: the most between any two samples without a stall or, if all have one, the least.
+fn usual_share(pairs: &[SamplePair], time: impl Fn(&Sample, &Sample) -> Option<Span>) -> f64 {
+    let shares = |has_stall: bool| {
+        let whole = pairs
+            .iter()
+            .filter(move |it| it.has_stall == has_stall && it.seconds() >= SHORTEST_PAIR_SECONDS);
+        whole.map(|pair| time(pair.old, pair.new).unwrap_or_default().as_seconds() / pair.seconds())
+    };
+    let of_calm = shares(false).reduce(f64::max);
+    of_calm
+        .or_else(|| shares(true).reduce(f64::min))
+        .unwrap_or(1.0)
 }
 
-impl<'a> UsualTotals<'a> {
-    fn of(evidence: &'a Evidence) -> UsualTotals<'a> {
-        let of_chore = |time: fn(&Sample, &Sample) -> Option<Span>| {
-            usual(
-                evidence
-                    .windows()
-                    .filter_map(|(old, new)| time(old, new))
-                    .collect(),
-            )
-            .unwrap_or_default()
-        };
-        let window_count = evidence.windows().count();
-        let mut commands = BTreeMap::<&str, Vec<Span>>::new();
-        for (name, _, time) in evidence
-            .windows()
-            .flat_map(|(old, new)| new.commands_since(old))
-        {
-            commands.entry(name).or_default().push(time);
+/// The usual share of each kind of work.
+struct UsualShares<'a> {
+    expiry: f64,
+    aof: f64,
+    commands: BTreeMap<&'a str, f64>,
+}
+
+impl<'a> UsualShares<'a> {
+    fn of(pairs: &[SamplePair<'a>]) -> UsualShares<'a> {
+        let mut commands = BTreeMap::new();
+        for pair in pairs.iter().filter(|pair| pair.has_stall) {
+            for (name, ..) in pair.new.commands_since(pair.old) {
+                let time = |old: &Sample, new: &Sample| Some(new.command_since(name, old)?.1);
+                commands
+                    .entry(name)
+                    .or_insert_with(|| usual_share(pairs, time));
+            }
         }
-        let of_command = |(name, mut times): (&'a str, Vec<Span>)| {
-            times.resize(window_count, Span::ZERO);
-            (name, usual(times).unwrap_or_default())
-        };
-        UsualTotals {
-            expiry: of_chore(expiry_time),
-            aof: of_chore(aof_time),
-            commands: commands.into_iter().map(of_command).collect(),
+        UsualShares {
+            expiry: usual_share(pairs, expiry_time),
+            aof: usual_share(pairs, aof_time),
+            commands,
         }
     }
 }
@@ -245,14 +293,24 @@ fn aof_time(old: &Sample, new: &Sample) -> Option<Span> {
     Some(Span::micros(1) * micros)
 }
 
-/// The time between two consecutive samples.
-struct Window<'a> {
+/// Two consecutive samples, and what happened between them.
+struct SamplePair<'a> {
     old: &'a Sample,
     new: &'a Sample,
     during: Range<f64>,
+    has_stall: bool,
 }
 
-impl Window<'_> {
+impl SamplePair<'_> {
+    fn seconds(&self) -> f64 {
+        self.new.at.seconds_since(self.old.at)
+    }
+
+    /// This share of the time between the samples.
+    fn part(&self, share: f64) -> Span {
+        Span::from(self.seconds() * share)
+    }
+
     fn fork(&self) -> Option<Clue> {
         let time = Span::micros(1) * self.new.fork_micros_since(self.old)?;
         let (old, new) = (&self.old.chores, &self.new.chores);
@@ -264,7 +322,7 @@ impl Window<'_> {
             false => stall(StallCause::Fork, format!("A fork took {}.", millis(time))),
         };
         Some(Clue::of(
-            Source::ForkTimer,
+            Origin::ForkTimer,
             Work::Believed,
             &self.during,
             time,
@@ -279,7 +337,7 @@ impl Window<'_> {
         let stall = stall(StallCause::Sync, detail.into());
         (old.is_syncing || new.is_syncing || has_new_primary).then(|| {
             Clue::of(
-                Source::Replication,
+                Origin::Untimed,
                 Work::Computing,
                 &self.during,
                 Span::FOREVER,
@@ -288,29 +346,47 @@ impl Window<'_> {
         })
     }
 
+    fn pause(&self) -> Option<Clue> {
+        let stall = Stall {
+            command: Some("CLIENT PAUSE".into()),
+            ..stall(
+                StallCause::Command,
+                "CLIENT PAUSE or FAILOVER held the server's clients back.".into(),
+            )
+        };
+        (self.new.chores.pauses > self.old.chores.pauses).then(|| {
+            Clue::of(
+                Origin::Untimed,
+                Work::Believed,
+                &self.during,
+                Span::FOREVER,
+                stall,
+            )
+        })
+    }
+
     /// The time of each command, which also covers slow calls that SLOWLOG has not kept, and bursts of quick ones.
-    fn commands(&self, evidence: &Evidence, usual: &UsualTotals) -> Vec<Clue> {
+    fn commands(&self, evidence: &Evidence, usual: &UsualShares) -> Vec<Clue> {
         let mut clues = Vec::new();
         for (name, calls, time) in self.new.commands_since(self.old) {
-            let work = match is_constant(calls, time, time) {
-                // The total of a command of the load changes from second to second by more than a stall's length.
-                true if evidence.own_commands.contains(name) => continue,
-                true => Work::Constant,
-                false => Work::Believed,
-            };
             let stall = command_stall(name, calls, time, evidence);
-            let usual = usual.commands.get(name).copied().unwrap_or_default();
-            clues.push(
-                Clue::of(Source::Totals, work, &self.during, time, stall).in_pieces(calls, usual),
-            );
+            let clue = |work| Clue::of(Origin::Totals, work, &self.during, time, stall);
+            let usual = usual.commands[name];
+            if calls <= RARE_CALLS && time >= SLOW_CALL * calls {
+                // Slow calls may follow each other, so all their time may lie in one stall.
+                clues.push(clue(Work::Believed));
+            } else if usual < BURST_SHARE && !evidence.own_commands.contains(name) {
+                // The total of a command that runs all the time changes by more than a stall's length, even because of one.
+                clues.push(clue(Work::Constant).in_pieces(calls, self.part(usual)));
+            }
         }
         clues
     }
 
-    fn chores(&self, usual: &UsualTotals) -> Vec<Clue> {
+    fn chores(&self, usual: &UsualShares) -> Vec<Clue> {
         let clue = |cause, work, time, detail| {
             Clue::of(
-                Source::Totals,
+                Origin::Totals,
                 work,
                 &self.during,
                 time,
@@ -319,28 +395,27 @@ impl Window<'_> {
         };
         let mut clues = Vec::new();
         if let Some(time) = expiry_time(self.old, self.new) {
-            let seconds = self.new.at.seconds_since(self.old.at);
-            let cycles =
-                (self.new.chores.cycles_per_second.unwrap_or(1) as f64 * seconds).ceil() as u64;
+            let cycles = (self.new.chores.cycles_per_second.unwrap_or(1) as f64 * self.seconds())
+                .ceil() as u64;
             let detail = format!(
                 "Deleting expired keys took {} in that second.",
                 millis(time)
             );
             clues.push(
                 clue(StallCause::Expiry, Work::Computing, time, detail)
-                    .in_pieces(cycles, usual.expiry),
+                    .in_pieces(cycles, self.part(usual.expiry)),
             );
         }
         if let Some(time) = aof_time(self.old, self.new) {
             let detail = format!(
                 "Writing the append-only file took {} in that second, where {} is usual.",
                 millis(time),
-                millis(usual.aof)
+                millis(self.part(usual.aof))
             );
             clues.push(clue(
                 StallCause::Fsync,
                 Work::Believed,
-                time - usual.aof,
+                time - self.part(usual.aof * AOF_VARIATION),
                 detail,
             ));
         }

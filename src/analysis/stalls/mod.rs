@@ -11,7 +11,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use clues::{Clue, Source};
+use clues::{Clue, Origin};
 use scheduling::{Conduct, Scheduling};
 
 use crate::plan::Span;
@@ -31,13 +31,15 @@ pub struct Evidence<'a> {
     pub readings: &'a [ThreadReading],
     /// Converts a reading of the run's clock to seconds since the Unix epoch.
     pub unix_seconds: &'a dyn Fn(Instant) -> f64,
+    /// When the measured time began, in seconds since the Unix epoch.
+    pub began: f64,
     /// The names, in lower case, of the commands that the run itself sends.
     pub own_commands: &'a BTreeSet<String>,
 }
 
-impl Evidence<'_> {
+impl<'a> Evidence<'a> {
     /// Each sample with the one that follows it, unless the server restarted between them.
-    fn windows(&self) -> impl Iterator<Item = (&Sample, &Sample)> + Clone {
+    fn sample_pairs(&self) -> impl Iterator<Item = (&'a Sample, &'a Sample)> + Clone {
         let pairs = self.samples.windows(2).map(|pair| (pair[0], pair[1]));
         pairs.filter(|(old, new)| new.continues(old) && new.at > old.at)
     }
@@ -72,7 +74,7 @@ pub fn explain(silences: &[Range<Instant>], evidence: &Evidence) -> Vec<Stall> {
     }
     // Clues are timed only to the second, so each goes first to the stall whose length it fits.
     let rank =
-        |&(misfit, _, index): &(f64, usize, usize)| (misfit > CLOSE_FIT, clues[index].source);
+        |&(misfit, _, index): &(f64, usize, usize)| (misfit > CLOSE_FIT, clues[index].origin);
     matches.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.0.total_cmp(&b.0)));
 
     let mut stalls: Vec<Option<Stall>> = vec![None; silences.len()];
@@ -94,18 +96,18 @@ pub fn explain(silences: &[Range<Instant>], evidence: &Evidence) -> Vec<Stall> {
         .collect()
 }
 
-/// Takes a stall's time out of the clue that explains it, and out of each other source's account of the same work.
+/// Takes a stall's time out of the clue that explains it, and out of each other origin's account of the same work.
 fn use_up(clues: &mut [Clue], chosen: usize, time: &Range<f64>, length: Span) {
     let subject = (
         clues[chosen].stall.cause,
         clues[chosen].stall.command.clone(),
     );
-    let mut sources = BTreeSet::<Source>::new();
+    let mut origins = BTreeSet::<Origin>::new();
     for index in std::iter::once(chosen).chain(0..clues.len()) {
         let clue = &mut clues[index];
         let is_same_work = (clue.stall.cause, &clue.stall.command) == (subject.0, &subject.1)
             && clue.overlaps(time);
-        if is_same_work && clue.explains(length) && sources.insert(clue.source) {
+        if is_same_work && clue.explains(length) && origins.insert(clue.origin) {
             clue.left = clue.left - length;
         }
     }
@@ -135,7 +137,7 @@ fn without_clue(conduct: &Conduct, evidence: &Evidence) -> Stall {
                 millis(conduct.waited)
             ),
         )
-    } else if (conduct.waited + conduct.stolen) * 2 >= conduct.length {
+    } else if conduct.was_ready && (conduct.waited + conduct.stolen) * 2 >= conduct.length {
         (
             StallCause::WaitingForCore,
             format!(
@@ -172,10 +174,4 @@ fn stall(cause: StallCause, detail: String) -> Stall {
 
 fn millis(time: Span) -> String {
     format!("{:.0}ms", time.as_millis())
-}
-
-/// The lower median, which one stall among a few values does not raise.
-fn usual<T: Copy + PartialOrd>(mut values: Vec<T>) -> Option<T> {
-    values.sort_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
-    values.get(values.len().checked_sub(1)? / 2).copied()
 }

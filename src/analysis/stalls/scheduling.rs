@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Evidence, usual};
+use super::Evidence;
 use crate::generator::SHORTEST_STALL;
 use crate::plan::Span;
 use crate::system::clock::Instant;
@@ -10,6 +10,8 @@ use crate::target::watch::ThreadReading;
 
 /// A stall this long shows in the CPU time of the whole second that it falls in.
 const LONG_STALL: Span = Span::millis(100);
+/// The kernel counts stolen time in ticks of 10 ms, so one tick may stand for next to nothing.
+const LEAST_STOLEN: Span = Span::millis(15);
 /// A reading this near a stall's edge may show what the thread did outside it.
 const EDGE: Span = Span::millis(3);
 
@@ -30,6 +32,8 @@ pub struct Conduct {
     pub length: Span,
     pub was_stopped: bool,
     pub awaited_disk: bool,
+    /// Whether the thread was seen to be running, or ready to run.
+    pub was_ready: bool,
     /// About how long the thread waited for a core, or zero if that is unknown.
     pub waited: Span,
     /// About how long a hypervisor kept the thread's core from running.
@@ -86,7 +90,9 @@ impl<'a> Series<'a> {
             .filter(|(step, _)| silent_time(step, silences).is_zero());
         let shares = calm
             .map(|(step, time)| (time.as_seconds() / step.end.seconds_since(step.start)).min(1.0));
-        let usual_share = usual(shares.collect());
+        let mut shares: Vec<_> = shares.collect();
+        shares.sort_by(f64::total_cmp);
+        let usual_share = shares.get(shares.len() / 2).copied();
         (!steps.is_empty()).then_some(Series {
             steps,
             silences,
@@ -122,6 +128,8 @@ pub struct Scheduling<'a> {
     readings: &'a [ThreadReading],
     running: Option<Series<'a>>,
     waiting: Option<Series<'a>>,
+    /// The waits of the threads that run commands, if the main thread does not.
+    workers_waiting: Option<Series<'a>>,
     stolen: Option<Series<'a>>,
 }
 
@@ -138,10 +146,10 @@ impl<'a> Scheduling<'a> {
             .map(|(step, old, new)| (step, new.running - old.running));
         let waiting = pairs.map(|(step, old, new)| (step, new.waiting - old.waiting));
         let reported = evidence
-            .windows()
+            .sample_pairs()
             .filter_map(|(old, new)| Some((old.at..new.at, new.running_since(old)?)));
         let of_workers = evidence
-            .windows()
+            .sample_pairs()
             .filter_map(|(old, new)| Some((old.at..new.at, new.workers_wait_since(old)?)));
         let thefts: Vec<_> = readings
             .iter()
@@ -153,7 +161,8 @@ impl<'a> Scheduling<'a> {
         Scheduling {
             readings,
             running: Series::of(running, silences).or_else(|| Series::of(reported, silences)),
-            waiting: Series::of(of_workers, silences).or_else(|| Series::of(waiting, silences)),
+            waiting: Series::of(waiting, silences),
+            workers_waiting: Series::of(of_workers, silences),
             stolen: Series::of(stolen, silences),
         }
     }
@@ -171,14 +180,23 @@ impl<'a> Scheduling<'a> {
 
         let within = |series: &Option<Series>| series.as_ref()?.within(silence);
         let least = |series| within(series).map_or(Span::ZERO, |time| time.start.min(length));
-        // What a server reports of a whole second is too noisy to tell anything of a short stall.
+        // A total for a whole second is too noisy to tell anything of a short stall.
         let ran =
             within(&self.running).filter(|_| length >= LONG_STALL || !self.readings.is_empty());
-        let (waited, stolen) = (least(&self.waiting), least(&self.stolen));
+        let waited = match self.workers_waiting {
+            None => least(&self.waiting),
+            Some(_) if length >= LONG_STALL => least(&self.workers_waiting),
+            Some(_) => Span::ZERO,
+        };
+        let stolen = match least(&self.stolen) {
+            stolen if stolen >= LEAST_STOLEN => stolen,
+            _ => Span::ZERO,
+        };
         Conduct {
             length,
             was_stopped: is_mostly('T'),
             awaited_disk: is_mostly('D'),
+            was_ready: is_mostly('R'),
             waited,
             stolen,
             was_busy: ran.as_ref().is_some_and(|ran| ran.start * 4 >= length * 3),

@@ -56,7 +56,13 @@ impl Story {
             "{}",
             0.5 + self.time(Doing::Running, 0..second * 1000).as_seconds() * 0.99
         );
-        let gets = format!("calls={0},usec={0}", 100_000 * (second + 1));
+        let slow_gets = self
+            .slow_log
+            .iter()
+            .filter(|&&(name, ended, _)| name == "get" && ended < second);
+        let slow_millis: u64 = slow_gets.map(|&(.., millis)| millis).sum();
+        let calls = 100_000 * (second + 1);
+        let gets = format!("calls={calls},usec={}", calls + slow_millis * 1000);
         let processed = (100_000 * second).to_string();
         let usual = [
             ("used_cpu_user", &*cpu),
@@ -120,6 +126,7 @@ impl Story {
             },
             readings: &readings,
             unix_seconds: &|at| at.seconds_since(Instant::ZERO),
+            began: 0.1,
             own_commands: &BTreeSet::from(["get".into()]),
         };
         let silences: Vec<_> = self
@@ -287,6 +294,16 @@ fn info_alone_names_each_cause() {
             vec![(3, "cmdstat_debug", "calls=1,usec=200000")],
         ),
         (
+            "DEBUG",
+            Doing::Sleeping,
+            vec![(3, "cmdstat_debug", "calls=4,usec=200000")],
+        ),
+        (
+            "CLIENT PAUSE",
+            Doing::Sleeping,
+            vec![(3, "cmdstat_client|pause", "calls=1,usec=2")],
+        ),
+        (
             "SADD",
             Doing::Running,
             vec![(3, "cmdstat_sadd", "calls=90000,usec=170000")],
@@ -298,6 +315,50 @@ fn info_alone_names_each_cause() {
         }
         .shows(&[cause], &[cause]);
     }
+}
+
+#[test]
+fn work_from_just_before_the_run_is_no_cause() {
+    let story = Story {
+        slow_log: vec![("debug", 0, 200)],
+        latency: vec![("expire-cycle", 0, 200), ("aof-fsync-always", 0, 200)],
+        changes: vec![(0, "cmdstat_debug", "calls=1,usec=200000")],
+        ..Story::of(400..600, Doing::Running)
+    };
+    story.shows(&["unknown"], &["unknown"]);
+}
+
+#[test]
+fn a_client_that_only_gets_more_done_during_a_stall_is_not_blamed() {
+    let totals = [
+        (1, "calls=2000,usec=200000"),
+        (2, "calls=4000,usec=400000"),
+        (3, "calls=9000,usec=900000"),
+        (4, "calls=11000,usec=1100000"),
+    ];
+    let changes = totals.map(|(second, total)| (second, "cmdstat_lpos", total));
+    Story {
+        changes: changes.into(),
+        ..Story::of(2300..2700, Doing::Running)
+    }
+    .shows(&["unknown"], &["unknown"]);
+}
+
+#[test]
+fn the_usual_variation_of_a_busy_disk_is_no_cause() {
+    let totals = [
+        (0, "0"),
+        (1, "500000"),
+        (2, "1020000"),
+        (3, "1580000"),
+        (4, "2070000"),
+    ];
+    let changes = totals.map(|(second, total)| (second, "eventloop_duration_aof_sum", total));
+    Story {
+        changes: changes.into(),
+        ..Story::of(2310..2340, Doing::Running)
+    }
+    .shows(&["unknown"], &["unknown"]);
 }
 
 #[test]

@@ -168,18 +168,27 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         file = compare::live(&mut runner, &sides, method, Question { tolerance, limit })?;
     }
     let regressions = limit.map_or(Vec::new(), |limit| regression::apply(&mut file, limit));
-    let exit = match gate::exit_for(&file.runs) {
+    let judged_runs = file.judged_runs();
+    let exit = match gate::exit_for(&judged_runs) {
+        // A profile's trial meets no gate, but its failure is a failure.
+        _ if file
+            .runs
+            .iter()
+            .any(|run| run.is_profile_trial() && run.has_failed()) =>
+        {
+            Exit::Failed
+        }
         Exit::Success if !regressions.is_empty() => Exit::GateFailed,
         // If a side failed only by skipping work that its server cannot do, report the regression rather than a
         // failed measurement.
         Exit::Failed
-            if !regressions.is_empty() && file.runs.iter().all(gate::only_skipped_work) =>
+            if !regressions.is_empty() && judged_runs.iter().all(gate::only_skipped_work) =>
         {
             Exit::GateFailed
         }
         exit => exit,
     };
-    let exit = runner.conclude(&file, &file.runs, exit);
+    let exit = runner.conclude(&file, &judged_runs, exit);
     if exit == Ok(Exit::GateFailed) {
         for regression in &regressions {
             streams::error(regression);

@@ -253,7 +253,7 @@ fn print_plans<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> Result<Exit> {
 fn run_sweep(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     let mut shared = request.clone();
     let mut varied = varied(matches)?;
-    if let Some(servers) = sides::take_servers_to_vary(&mut shared)? {
+    if let Some(servers) = sides::take_spawns_to_vary(&mut shared) {
         if varied.iter().any(|other| other.option == servers.option) {
             return Err(usage!(
                 "--{0} is both repeated and varied; list every server in one of those ways",

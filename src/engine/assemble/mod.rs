@@ -9,7 +9,7 @@ mod view;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use stalls::add_stalls;
+pub use stalls::Silences;
 use view::RunView;
 
 use super::contexts::Contexts;

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::{TestPair, VerdictRules};
-use crate::experiment::stats::StandardError;
+use crate::experiment::stats::{RISK, StandardError};
 use crate::results::answers::{Figure, Verdict};
-use crate::results::cpu_profile::{CpuProfile, FunctionCost};
+use crate::results::cpu_profile::{CpuProfile, FunctionCost, NO_PROFILE};
 use crate::results::profile_comparison::{FunctionComparison, ProfilePair};
+use crate::results::{Code, Warning};
 
 /// A function is compared only if it takes this share of both sides' time together. The fewer there are, the narrower
 /// each one's interval can be.
@@ -28,15 +29,15 @@ fn time_in(profile: &CpuProfile, name: &str) -> f64 {
         .map_or(0.0, |function| function.ns_per_op)
 }
 
-/// The standard error of the candidate's mean time in a function less the baseline's.
+/// The standard error of the candidate's mean `time` less the baseline's.
 fn error_of_difference(
-    name: &str,
     sides: &[Vec<&CpuProfile>; 2],
     are_paired: bool,
+    time: impl Fn(&CpuProfile) -> f64,
 ) -> Option<StandardError> {
     let [baseline, candidate] = sides
         .each_ref()
-        .map(|side| Vec::from_iter(side.iter().map(|it| time_in(it, name))));
+        .map(|side| Vec::from_iter(side.iter().map(|it| time(it))));
     let error = if are_paired {
         StandardError::of_mean(&Vec::from_iter(
             baseline
@@ -47,10 +48,10 @@ fn error_of_difference(
     } else {
         StandardError::of_mean(&baseline)?.plus(StandardError::of_mean(&candidate)?)
     };
-    // Whether a sample falls in the function is chance, which alone gives each profile a binomial variance.
+    // Whether a sample falls in that time is chance, which alone gives each profile a binomial variance.
     let variance_of_mean = |side: &Vec<&CpuProfile>| {
         let variance = |profile: &&CpuProfile| {
-            let time = time_in(profile, name);
+            let time = time(profile);
             time * (profile.ns_per_op - time).max(0.0) / profile.samples.max(1) as f64
         };
         side.iter().map(variance).sum::<f64>() / (side.len() * side.len()) as f64
@@ -78,6 +79,24 @@ fn caller_behind(name: &str, change: f64, pair: &ProfilePair) -> Option<String> 
 }
 
 impl TestPair<'_> {
+    /// Warns if a trial was to be sampled and gave no profile, which leaves the pair's functions uncompared.
+    pub fn missing_profile(&self) -> Option<Warning> {
+        let mut runs = self.all_samples().filter_map(|sample| sample.run);
+        let run =
+            runs.find(|run| run.plan.sampling.period().is_some() && run.cpu_profile.is_none())?;
+        let reason = run
+            .total
+            .notes
+            .iter()
+            .find(|note| note.starts_with(NO_PROFILE));
+        let message = format!(
+            "the functions of {} are not compared, since a trial lacks its samples. {}",
+            self.name,
+            reason.map_or("", String::as_str)
+        );
+        Some(Warning::new(Code::NoProfile, message))
+    }
+
     /// Compares each function, if every trial has a profile. All the functions of `pairs` such pairs share one risk of a
     /// wrong verdict.
     pub fn compare_profiles(
@@ -95,13 +114,19 @@ impl TestPair<'_> {
         if self.trials() == 0 {
             return None;
         }
+        let [baseline_profile, candidate_profile] = sides.each_ref().map(|side| mean(side));
+        let whole_change = candidate_profile.ns_per_op - baseline_profile.ns_per_op;
+        let whole_margin = error_of_difference(&sides, rules.paired, |profile| profile.ns_per_op)
+            .map(|error| error.margin(RISK));
         let pair = ProfilePair {
+            low: whole_margin.map(|margin| whole_change - margin),
+            high: whole_margin.map(|margin| whole_change + margin),
             baseline: self.sides[0].into(),
             candidate: self.sides[1].into(),
             test: self.name.clone(),
             trials: self.trials() as u32,
-            baseline_profile: mean(&sides[0]),
-            candidate_profile: mean(&sides[1]),
+            baseline_profile,
+            candidate_profile,
         };
         let mut both = mean(&[&pair.candidate_profile, &pair.baseline_profile]);
         both.functions
@@ -115,7 +140,8 @@ impl TestPair<'_> {
                 [&pair.baseline_profile, &pair.candidate_profile].map(|it| time_in(it, name));
             let change = after - before;
             let margin =
-                error_of_difference(name, &sides, rules.paired).map(|error| error.margin(risk));
+                error_of_difference(&sides, rules.paired, |profile| time_in(profile, name))
+                    .map(|error| error.margin(risk));
             let verdict = match margin {
                 Some(margin)
                     if change.abs() + margin <= SAME_SHARE * pair.baseline_profile.ns_per_op =>

@@ -49,6 +49,8 @@ impl<'a> TestPair<'a> {
             {
                 None
             }
+            // A flush empties a server, but leaves it the resident memory of the side before.
+            _ if figure.is_of_memory() && figure != Figure::Memory && self.shares_server() => None,
             Figure::Memory | Figure::Fragmentation if !self.counts_memory_alike() => None,
             Figure::Memory
             | Figure::Rss
@@ -178,21 +180,28 @@ impl<'a> TestPair<'a> {
         is_memcached(&self.samples[0]) == is_memcached(&self.samples[1])
     }
 
-    /// Whether the sides alternated on one server, whose memory then holds the data of both.
-    fn shares_memory(&self) -> bool {
+    /// Whether the sides alternated on one server.
+    fn shares_server(&self) -> bool {
         let [Some(on_baseline), Some(on_candidate)] =
             self.samples.each_ref().map(|samples| samples.first())
         else {
             return false;
         };
         let (target, other) = (&on_baseline.plan.target, &on_candidate.plan.target);
-        let begin_empty = self
+        !self.gaps.is_empty() && !target.is_private() && target.shares_address_with(other)
+    }
+
+    /// Whether the sides alternated on one server, whose memory then holds the data of both.
+    fn shares_memory(&self) -> bool {
+        let database = self
             .all_samples()
-            .all(|sample| sample.plan.flushes() && sample.turns.is_none())
-            && target.database() == other.database();
-        !begin_empty
-            && !self.gaps.is_empty()
-            && !target.is_private()
-            && target.shares_address_with(other)
+            .next()
+            .map(|first| first.plan.target.database());
+        let begins_empty = |sample: Measured| {
+            sample.plan.flushes()
+                && sample.turns.is_none()
+                && Some(sample.plan.target.database()) == database
+        };
+        self.shares_server() && !self.all_samples().all(begins_empty)
     }
 }

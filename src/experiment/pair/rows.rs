@@ -75,10 +75,12 @@ impl TestPair<'_> {
         if !self.commands().is_empty() {
             rest -= COMMANDS_SHARE;
         }
-        // The figures of memory are steady, so together they take only as much risk as one other figure.
-        let of_memory = figures.iter().filter(|it| it.is_of_memory()).count();
-        let weight = |figure: &Figure| match figure.is_of_memory() {
-            true => 1.0 / of_memory as f64,
+        // The figures that detail the use of memory take together only as much risk as one other figure, so that they
+        // barely widen the intervals of latency.
+        let is_detail = |figure: &Figure| figure.is_of_memory() && *figure != Figure::Memory;
+        let details = figures.iter().copied().filter(is_detail).count();
+        let weight = |figure: &Figure| match is_detail(figure) {
+            true => 1.0 / details as f64,
             false => 1.0,
         };
         let row = |&figure: &Figure| {

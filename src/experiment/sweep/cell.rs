@@ -6,7 +6,7 @@ use crate::experiment::cores::Crowding;
 use crate::experiment::recall::Recall;
 use crate::experiment::stats::{Estimate, RISK};
 use crate::experiment::{hits, words};
-use crate::plan::Plan;
+use crate::plan::{Plan, Protocol};
 use crate::report::figures;
 use crate::results::answers::{Cell, Figure, GroupFigures};
 use crate::results::{Ledger, Run, Status};
@@ -34,6 +34,11 @@ pub struct CellRuns {
     pub recall: Option<Recall>,
     pub requires_recall: bool,
     pub crowding: Option<Crowding>,
+    /// Whether the servers hold only this cell's data, as respbench started or flushed them.
+    pub has_own_data: bool,
+    /// Whether respbench started the servers, so that no other cell has left them any resident memory.
+    pub has_own_servers: bool,
+    pub is_of_memcached: bool,
 }
 
 impl CellRuns {
@@ -57,6 +62,9 @@ impl CellRuns {
             recall: None,
             requires_recall: plan.requires_recall(),
             crowding: None,
+            has_own_data: plan.target.is_private() || point.plans[0].flushes(),
+            has_own_servers: plan.target.is_private(),
+            is_of_memcached: false,
         };
         point.plans.iter().enumerate().map(cell).collect()
     }
@@ -77,6 +85,7 @@ impl CellRuns {
             .count();
         self.summary.kept_rate = self.rate.map(|_| 2 * kept >= samples().count());
         self.crowding = runs().find_map(|run| Crowding::of(run, pipes));
+        self.is_of_memcached = runs().any(|run| run.plan.target.protocol == Protocol::Memcache);
         self.has_errors =
             runs().any(|run| run.has_failed() || gate::failures(run.measured_total()) > 0);
         let judged = runs()

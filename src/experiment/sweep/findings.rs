@@ -71,8 +71,10 @@ pub fn conclude(axes: &[Axis], cells: &[Vec<CellRuns>]) -> Sweep {
         let Some(&first) = rivals.first() else {
             continue;
         };
+        // A shape of data is not raised for the sake of speed, so it has no value at which that stops helping.
+        let raised = if sweep.leads_with_memory { &[] } else { axes };
         let (best, findings) = if rivals.len() > 1 {
-            rank(axes, &rivals)
+            rank(raised, &rivals)
         } else {
             (None, Vec::new())
         };

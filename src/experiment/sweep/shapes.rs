@@ -31,12 +31,13 @@ const SAME_SIZE: f64 = 1.02;
 /// Memory has jumped if it grew this many times more than the option that was raised.
 const JUMP: f64 = 1.25;
 
+fn is_among(axis: &Axis, ids: &[SettingId]) -> bool {
+    let option = axis.name.rsplit('.').next();
+    !axis.name.starts_with(SERVER_PREFIX) && ids.iter().any(|id| option == Some(id.name()))
+}
+
 /// Whether the sweep varies the shape of the data, and nothing that is only about speed.
 pub fn are_varied(axes: &[Axis]) -> bool {
-    let is_among = |axis: &Axis, ids: &[SettingId]| {
-        let option = axis.name.rsplit('.').next();
-        ids.iter().any(|id| option == Some(id.name()))
-    };
     let is_shape = |axis: &Axis| match axis.name.strip_prefix(SERVER_PREFIX) {
         Some(setting) => ENCODING_WORDS.iter().any(|word| setting.contains(word)),
         None => is_among(axis, &SHAPES),
@@ -54,17 +55,29 @@ pub fn findings(axes: &[Axis], cells: &[&CellRuns]) -> Vec<String> {
         .copied()
         .filter(|cell| !cell.has_errors)
         .collect();
-    // Each kind of size is used only if every cell has it.
-    let sizes = |read: fn(&CellRuns) -> Option<f64>| {
+    if let Some(cell) = cells.iter().find(|cell| !cell.has_own_data) {
+        return vec![format!(
+            "The cells of {} leave their data on one server, so their memory is not compared; add {FLUSH}, or use {SPAWN}.",
+            cell.summary.name
+        )];
+    }
+    // Each kind of size is used only if every cell has it. memcached counts only its items, and Redis its whole heap.
+    let sizes = |read: &dyn Fn(&CellRuns) -> Option<f64>| {
         cells
             .iter()
             .map(|&cell| Some((read(cell)?, cell)))
             .collect::<Option<Vec<_>>>()
     };
-    let sized = sizes(|cell| cell.summary.bytes_per_key)
-        .or_else(|| sizes(|cell| cell.summary.memory_bytes))
-        .or_else(|| sizes(|cell| cell.summary.rss_bytes));
-    let sized = sized.unwrap_or_default();
+    let sized = sizes(&|cell| cell.summary.bytes_per_key)
+        .or_else(|| {
+            sizes(&|cell| {
+                cell.summary
+                    .memory_bytes
+                    .filter(|_| cell.is_of_memcached == cells[0].is_of_memcached)
+            })
+        })
+        .or_else(|| sizes(&own_rss))
+        .unwrap_or_default();
     let mut ranked = sized.clone();
     ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
     let [(least, smallest), .., (most, largest)] = ranked[..] else {
@@ -85,17 +98,23 @@ pub fn findings(axes: &[Axis], cells: &[&CellRuns]) -> Vec<String> {
         largest.label_text(),
         memory_text(largest)
     );
+    let amounts = axes
+        .iter()
+        .filter(|axis| is_among(axis, &[ELEMENTS, MEMBER_SIZE, VALUE_SIZE]));
     std::iter::once(range)
-        .chain(axes.iter().filter_map(|axis| jump(axis, &sized)))
+        .chain(amounts.filter_map(|axis| jump(axis, &sized)))
         .collect()
 }
 
+fn own_rss(cell: &CellRuns) -> Option<f64> {
+    cell.summary.rss_bytes.filter(|_| cell.has_own_servers)
+}
+
 fn memory_text(cell: &CellRuns) -> String {
-    let cell = &cell.summary;
     let sizes = [
-        (cell.bytes_per_key, "a key"),
-        (cell.memory_bytes, "used"),
-        (cell.rss_bytes, "resident"),
+        (cell.summary.bytes_per_key, "a key"),
+        (cell.summary.memory_bytes, "used"),
+        (own_rss(cell), "resident"),
     ];
     let phrases = sizes
         .into_iter()
@@ -106,11 +125,7 @@ fn memory_text(cell: &CellRuns) -> String {
 /// Names the step along a count or a size of the data at which memory grew most out of proportion.
 fn jump(axis: &Axis, sized: &[(f64, &CellRuns)]) -> Option<String> {
     let mut steps = Vec::new();
-    for pair in axis
-        .values
-        .windows(2)
-        .filter(|_| !axis.name.starts_with(SERVER_PREFIX))
-    {
+    for pair in axis.values.windows(2) {
         let amount = |text: &str| units::count(text).or_else(|_| units::size(text)).ok();
         let growth = amount(&pair[1])? as f64 / amount(&pair[0])? as f64;
         for &(before, from) in sized.iter().filter(|(_, cell)| {

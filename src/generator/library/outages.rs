@@ -47,7 +47,7 @@ struct NodeHistory {
     open: Option<(Downtime, Instant)>,
     ended: Vec<Downtime>,
     /// The outages in which nothing failed, and which only a late reply showed.
-    stalls: Vec<Downtime>,
+    silent_outages: Vec<Downtime>,
     /// The times of at least [`SHORTEST_STALL`] in which the node owed a reply and sent none.
     silences: Vec<Range<Instant>>,
 }
@@ -125,7 +125,7 @@ impl Outages {
                 .is_some_and(|usual| silence > usual * STALL_FACTOR)
         {
             history
-                .stalls
+                .silent_outages
                 .push(downtime(node, silent_since, now, "it fell silent"));
         }
         let owed_since = match self.planned_silence {
@@ -174,14 +174,22 @@ impl Outages {
         nodes.map(|node| lock(&node.history).served_at).collect()
     }
 
-    /// Returns each node's silences, without those that a pause of the generator itself may explain.
-    pub fn take_silences(&self, longest_pause: Span) -> Vec<(usize, Range<Instant>)> {
+    /// Returns each node's silences. One ends where a pause of the generator begins, unless it went on after that pause.
+    pub fn take_silences(&self, pauses: &[Range<Instant>]) -> Vec<(usize, Range<Instant>)> {
         let mut all = Vec::new();
         for (index, node) in self.nodes.iter().enumerate() {
-            let silences = std::mem::take(&mut lock(&node.history).silences).into_iter();
-            let unexplained =
-                silences.filter(|it| it.end - it.start - longest_pause >= SHORTEST_STALL);
-            all.extend(unexplained.map(|silence| (index, silence)));
+            for mut silence in std::mem::take(&mut lock(&node.history).silences) {
+                let hides_end = |pause: &&Range<Instant>| {
+                    pause.start < silence.end && silence.end < pause.end + SHORTEST_STALL
+                };
+                silence.end = pauses
+                    .iter()
+                    .find(hides_end)
+                    .map_or(silence.end, |pause| pause.start);
+                if silence.end - silence.start >= SHORTEST_STALL {
+                    all.push((index, silence));
+                }
+            }
         }
         all
     }
@@ -192,9 +200,9 @@ impl Outages {
         for node in &self.nodes {
             let mut history = std::mem::take(&mut *lock(&node.history));
             history
-                .stalls
+                .silent_outages
                 .retain(|stall| stall.end - stall.start - longest_pause > self.silence_limit);
-            downtimes.append(&mut history.stalls);
+            downtimes.append(&mut history.silent_outages);
             downtimes.append(&mut history.ended);
             if let Some((outage, _)) = history.open {
                 downtimes.push(Downtime {

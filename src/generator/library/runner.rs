@@ -1,5 +1,6 @@
 //! The generator that owns the Tokio runtime: it connects, starts the tasks, and reports for them.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -224,6 +225,8 @@ struct Tasks {
     all_ended: mpsc::Receiver<()>,
     is_aborted: bool,
     pauses: Pauses,
+    /// Each time in which this thread may not have run: from when it last did, until it woke late.
+    absences: Vec<Range<Instant>>,
     /// The index of the first slice that is not yet reported.
     open_slice: u64,
     /// How many operations were reported as due in the slices before `open_slice`.
@@ -262,6 +265,7 @@ impl Tasks {
             all_ended,
             is_aborted: false,
             pauses: Pauses::new(context.group.load.timeout),
+            absences: Vec::new(),
             open_slice: 0,
             reported_due: 0,
             retries,
@@ -312,7 +316,9 @@ impl Tasks {
                     timer.review(now, meters.latest_latency(), oldest_send, work.behind(now));
                 }
             }
-            self.pauses.notice(wake, now);
+            if self.pauses.notice(wake, now).is_some() {
+                self.absences.push(wake - TICK..now);
+            }
             let is_closing = context.is_stopped() || now >= work.closes_at();
             let next_event = if timer.is_over() && !is_closing {
                 work.barrier.shut();
@@ -407,7 +413,7 @@ impl Tasks {
                 replay: None,
                 ending: shared.ending.get().cloned().or(panic),
                 served_at: outages.served_at(),
-                silences: outages.take_silences(self.pauses.longest()),
+                silences: outages.take_silences(&self.absences),
                 downtimes: outages.finish(self.pauses.longest(), now),
                 jobs: meters.take_jobs(),
                 verifier: std::mem::take(&mut lock(&shared.verifier)),

@@ -88,15 +88,12 @@ impl GroupPlan<'_> {
             .all_keyspaces()
             .map(|space| space.elements.unwrap_or(self.data.elements));
         let capacity = names.capacity();
-        let builtin_member = format!(" {}__rand_int__", names.prefix);
-        let is_of_builtin =
-            self.is_builtin_test() && self.steps().any(|step| step.send.contains(&builtin_member));
         refuse_if! {
             !MEMBER_SIZES.contains(&size) => "{MEMBER_SIZE} must be from 2 bytes to 64 KiB",
             self.replay().is_some() => "a recording has its own members; leave out {MEMBER_SIZE}",
             counts.max() > Some(capacity)
                 => "only {capacity} members can differ in {size} bytes; raise {MEMBER_SIZE}, or lower {ELEMENTS}",
-            is_of_builtin && !(names.is_padded && self.data.keys.padded)
+            self.has_builtin_members() && !(names.is_padded && self.data.keys.padded)
                 => "the built-in tests put an id of 12 digits in each member, so {MEMBER_SIZE} must be at least 13, and ids \
                     must be padded; for less, give a {COMMAND} such as 'SADD __key__ __element__'",
         }

@@ -19,7 +19,7 @@ use stacks::Stacks;
 
 use crate::error::{Error, Result, failed, usage};
 use crate::plan::Span;
-use crate::plan::setting::{DURATION, PROFILE, SPAWN};
+use crate::plan::setting::{DURATION, PROFILE};
 use crate::results::cpu_profile::CpuProfile;
 use crate::system::lock;
 use crate::system::perf::{self, EventCount, StackSampler};
@@ -40,8 +40,8 @@ pub fn check(processes: &[u32], binaries: &Binaries) -> Result<()> {
         if program.is_stripped {
             let path = std::fs::read_link(format!("/proc/{process}/exe")).unwrap_or_default();
             return Err(usage!(
-                "{PROFILE} cannot name the functions of {}, which is stripped; give {SPAWN} a build that keeps its symbols, \
-                 such as one straight from make, or install its package of debug symbols, such as Debian's redis-tools-dbgsym",
+                "{PROFILE} cannot name the server's functions, as its program, {}, is stripped; use a build that keeps its \
+                 symbols, such as one straight from make, or install the distribution's debug symbols for it",
                 path.display()
             ));
         }
@@ -57,7 +57,7 @@ fn refusal(cause: io::Error) -> Error {
         }
         ErrorKind::InvalidData => "only a program in the ELF format can be profiled",
         _ => {
-            "it needs a kernel with perf events, and a file descriptor for each of the server's threads on each core"
+            "it needs a kernel with perf events, and three file descriptors for each of the server's threads on each core"
         }
     };
     usage!("{PROFILE} cannot sample the server: {cause}; {advice}")
@@ -72,8 +72,7 @@ pub struct Profiler {
 
 struct Recording {
     sampler: StackSampler,
-    /// The mean CPU time between two samples.
-    period: Span,
+
     instructions: Option<EventCount>,
     cache_misses: Option<EventCount>,
     stacks: Stacks,
@@ -90,16 +89,8 @@ impl Recording {
         }
     }
 
-    /// Takes in the samples so far, and draws a new period for those that follow.
-    ///
-    /// A busy server's event loop takes about as long as a period. With a fixed period the loop falls into step with the
-    /// samples, which then favour some of its parts by as much as a fifth.
     fn drain(&mut self) {
         self.sampler.drain(|sample| self.stacks.add(&sample));
-        let period = Span::from(self.period.as_seconds() * rand::random_range(0.6..1.4));
-        if let Err(cause) = self.sampler.set_period(period) {
-            self.failure = Some(cause);
-        }
     }
 }
 
@@ -115,7 +106,7 @@ impl Profiler {
             .iter()
             .flat_map(|&process| scheduler::threads_of(process))
             .collect();
-        // Each thread needs a descriptor on each core, which is often more than the soft limit allows.
+        // Each thread needs descriptors on each core, which is often more than the soft limit allows.
         let files = getrlimit(Resource::Nofile);
         setrlimit(
             Resource::Nofile,
@@ -135,7 +126,6 @@ impl Profiler {
             .map(|&process| (process, AddressSpace::of(process, binaries)));
         let shared = Arc::new(Mutex::new(Recording {
             sampler,
-            period,
             instructions: EventCount::instructions(&threads),
             cache_misses: EventCount::cache_misses(&threads),
             stacks: Stacks::new(spaces.collect(), binaries.kernel()),

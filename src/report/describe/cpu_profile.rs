@@ -19,7 +19,7 @@ pub fn activity_title(activity: Activity) -> &'static str {
 pub fn function_title(name: &str, profile: &CpuProfile) -> String {
     match profile.function(name) {
         Some(cost) if cost.is_mostly_kernel() && !name.starts_with('[') => {
-            format!("{name} (system call)")
+            format!("{name} (in the kernel)")
         }
         _ => name.into(),
     }

@@ -46,6 +46,12 @@ pub fn missing_bytes_per_key<'a>(
         |run: &Run| run.plan.groups.iter().any(Group::prefills) || run.snapshot.is_some();
     let lacks_figure =
         |run: &&Run| run.is_sample() && run.bytes_per_key.is_none() && run.total.index().is_none();
+    let runs = Vec::from_iter(runs);
+    let scope = if runs.iter().any(|run| run.bytes_per_key.is_some()) {
+        " in some runs"
+    } else {
+        ""
+    };
     let run = runs
         .into_iter()
         .filter(lacks_figure)
@@ -62,5 +68,7 @@ pub fn missing_bytes_per_key<'a>(
         }
         Some(_) => format!("it takes keys that hold 2 MB in all; raise {KEYSPACE}"),
     };
-    Some(Tone::Faint.of(format!("Bytes for each key are unknown, as {advice}.")))
+    Some(Tone::Faint.of(format!(
+        "Bytes for each key are unknown{scope}, as {advice}."
+    )))
 }

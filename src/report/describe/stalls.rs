@@ -33,11 +33,11 @@ fn doing(stall: &Stall) -> String {
         StallCause::Fsync => "writing to disk".into(),
         StallCause::Sync => "in a replica's full sync".into(),
         StallCause::WaitingForCore => "waiting for a core".into(),
-        StallCause::Unknown => "for an unknown reason".into(),
+        StallCause::Unknown => "on something unknown".into(),
     }
 }
 
-/// Sums up some stalls, as in `stalled 3 times: 210ms running KEYS and 40ms forking`.
+/// Sums up some stalls, as in `stalled 3 times, and spent 210ms running KEYS and 40ms forking`.
 fn summary(stalls: &[&Stall]) -> Option<String> {
     let mut by_cause = BTreeMap::<String, f64>::new();
     for stall in stalls {
@@ -47,44 +47,49 @@ fn summary(stalls: &[&Stall]) -> Option<String> {
     causes.sort_by(|a, b| b.1.total_cmp(&a.1));
     let others = causes.split_off(causes.len().min(MOST_NAMED));
     if !others.is_empty() {
-        causes.push((
-            "for other reasons".into(),
-            others.iter().map(|it| it.1).sum(),
-        ));
+        causes.push(("on other things".into(), others.iter().map(|it| it.1).sum()));
     }
     let phrase =
         |(doing, seconds): &(String, f64)| format!("{} {doing}", figures::seconds(*seconds));
     let times = listed(causes.iter().map(phrase).collect())?;
     Some(match stalls {
-        [_] => format!("stalled once: {times}"),
-        _ => format!("stalled {} times: {times}", grouped(stalls.len() as u64)),
+        [_] => format!("stalled once, and spent {times}"),
+        _ => format!(
+            "stalled {} times, and spent {times}",
+            grouped(stalls.len() as u64)
+        ),
     })
 }
 
-/// The sentence on a run's stalls, if it had any.
+fn has_several_nodes(run: &Run) -> bool {
+    run.total.nodes.len() > 1 || run.plan.target.layout.is_partitioned()
+}
+
+/// The sentence on a run's stalls, if it had any. A drill has a verdict of its own on the stalls that its faults cause.
 pub fn verdict(run: &Run) -> Option<Text> {
-    let subject = if run.total.nodes.len() > 1 {
+    if !run.plan.drill.faults.is_empty()
+        && run
+            .stalls()
+            .iter()
+            .all(|stall| stall.cause == StallCause::Unknown)
+    {
+        return None;
+    }
+    let subject = if has_several_nodes(run) {
         "The servers"
     } else {
         "The server"
     };
-    Some(Tone::Caution.of(match &run.stalls[..] {
+    Some(Tone::Caution.of(match run.stalls() {
         [only] => {
             let [length, start] = [only.seconds, only.start_seconds].map(figures::seconds);
-            let subject = if run.total.nodes.len() > 1 {
+            let subject = if has_several_nodes(run) {
                 &only.address
             } else {
                 subject
             };
-            let doubt = if only.cause == StallCause::Unknown {
-                ", for an unknown reason"
-            } else {
-                ""
-            };
-            format!(
-                "{subject} stalled for {length} at {start}{doubt}. {}",
-                only.detail
-            )
+
+            format!("{subject} stalled for {length} at {start}. {}", only.detail)
         }
         stalls => format!("{subject} {}.", summary(&Vec::from_iter(stalls))?),
     }))
@@ -110,7 +115,7 @@ pub fn of_experiment(runs: &[&Run], short_name: &dyn Fn(&str) -> String) -> Vec<
             .collect();
         let stalls: Vec<_> = runs
             .iter()
-            .flat_map(|run| &run.stalls)
+            .flat_map(|run| run.stalls())
             .filter(is_notable)
             .collect();
         let subject = side.map_or("the server".into(), |side| short_name(side));
@@ -128,16 +133,16 @@ pub fn of_experiment(runs: &[&Run], short_name: &dyn Fn(&str) -> String) -> Vec<
 
 /// Lists the longest stalls in order of time. A lone one is left to the verdict.
 pub fn add_facts(facts: &mut Facts, run: &Run) {
-    if run.stalls.len() < 2 {
+    if run.stalls().len() < 2 {
         return;
     }
-    let mut stalls = Vec::from_iter(&run.stalls);
+    let mut stalls = Vec::from_iter(run.stalls());
     stalls.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     stalls.truncate(MOST_LISTED);
     stalls.sort_by(|a, b| a.start_seconds.total_cmp(&b.start_seconds));
     for stall in stalls {
         let [length, start] = [stall.seconds, stall.start_seconds].map(figures::seconds);
-        let node = if run.total.nodes.len() > 1 {
+        let node = if has_several_nodes(run) {
             format!(" on {}", stall.address)
         } else {
             String::new()
@@ -150,8 +155,8 @@ pub fn add_facts(facts: &mut Facts, run: &Run) {
             ),
         );
     }
-    if run.stalls.len() > MOST_LISTED {
-        let more = grouped((run.stalls.len() - MOST_LISTED) as u64);
+    if run.stalls().len() > MOST_LISTED {
+        let more = grouped((run.stalls().len() - MOST_LISTED) as u64);
         facts.add(
             "stalls",
             format!("and {more} shorter ones, which {JSON} lists"),

@@ -41,8 +41,9 @@ pub fn of_answer(answer: ExperimentAnswer, result: &ResultFile) -> Vec<Chart> {
                     })
                 })
                 .collect();
+            let judged_runs = result.judged_runs();
             for test in distinct(all.iter().map(|comparison| comparison.name.as_str())) {
-                let sides = sides(&result.runs, test, &names);
+                let sides = sides(&judged_runs, test, &names);
                 charts.extend(
                     [trials(test, &sides), pooled_latency(test, &sides)]
                         .into_iter()
@@ -109,10 +110,7 @@ type SideTrials<'a> = (&'a str, Vec<Measured<'a>>);
 /// Finds the complete trials of `test` on each side.
 fn sides<'a>(runs: &'a [Run], test: &str, names: &'a SideNames) -> Vec<SideTrials<'a>> {
     let mut sides: Vec<SideTrials> = Vec::new();
-    for run in runs
-        .iter()
-        .filter(|run| run.is_sample() && !run.is_profile_trial())
-    {
+    for run in runs.iter().filter(|run| run.is_sample()) {
         let (Some(side), Some(trial)) = (run.labels.get(SIDE), figures_of_test(run, test)) else {
             continue;
         };

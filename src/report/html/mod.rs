@@ -93,7 +93,7 @@ fn page(result: &ResultFile) -> Value {
     let folded = !answers.is_empty() || runs.len() > MAX_RUNS_OPEN;
     // An explanation's runs are many, and mean something only together.
     if runs.len() <= MAX_RUNS_IN_FULL && result.explanation.is_none() && result.check.is_none() {
-        for run in runs.iter().filter(|run| !run.is_profile_trial()) {
+        for run in result.judged_runs().iter() {
             sections.push(run_section(
                 run.measured_total(),
                 folded,

@@ -277,7 +277,7 @@ fn over_time(
 
 /// Marks the longest stalls, and writes the cause in each that has room. They lie on top, so that their tooltips show.
 fn mark_stalls(chart: &mut Chart, measured: Measured) {
-    let mut longest = Vec::from_iter(measured.run.iter().flat_map(|run| &run.stalls));
+    let mut longest = Vec::from_iter(measured.run.iter().flat_map(|run| run.stalls()));
     longest.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     for stall in longest.into_iter().take(MAX_TOOLTIPS) {
         let tip = format!(

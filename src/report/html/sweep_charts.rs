@@ -4,7 +4,7 @@
 use super::chart::{COLOURS, Chart, Coordinates, colour};
 use super::run_charts::{Bar, bars, reach};
 use super::scale::{MEBIBYTE, Scale};
-use crate::report::describe::answers::sweep::label;
+use crate::report::describe::answers::sweep::{label, with_short_servers};
 use crate::report::figures;
 use crate::results::Sweep;
 use crate::results::answers::{Axis, Cell};
@@ -45,6 +45,7 @@ fn bar(cell: &Cell, name: &str) -> Bar {
 }
 
 pub fn of_sweep(sweep: &Sweep) -> Vec<Chart> {
+    let sweep = &with_short_servers(sweep);
     // The best option for the x axis is the memory limit, then a numeric one, then the one with most values.
     let rank = |axis: &&Axis| {
         let is_memory = axis.name == "server.maxmemory";

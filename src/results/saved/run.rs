@@ -117,8 +117,9 @@ pub struct SavedRun {
     counted_turns: Option<CountedTurns>,
     /// The data that the run began with. Null without `--snapshot`.
     snapshot: Option<SnapshotResult>,
-    /// Each time that a node fell silent, in order of time. At most the longest 1,000 are listed.
-    stalls: Vec<Stall>,
+    /// Each time that a node fell silent, in order of time. At most the longest 1,000 are listed. Null if nothing was
+    /// measured.
+    stalls: Option<Vec<Stall>>,
     /// Where the servers spent their CPU time. Null without `--profile`.
     #[serde(rename = "profile")]
     cpu_profile: Option<CpuProfile>,

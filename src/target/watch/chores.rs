@@ -14,6 +14,8 @@ pub struct Chores {
     pub aof_micros: Option<u64>,
     /// Whether the server's INFO has a `debug` section.
     pub has_debug_section: bool,
+    /// How often the server was told to pause its clients.
+    pub pauses: u64,
     /// How many full copies of its data the server has agreed to give replicas.
     pub full_syncs: Option<u64>,
     /// Whether a replica waits for the server to fork or to send its data.
@@ -36,6 +38,10 @@ impl Chores {
             aof_micros: number("eventloop_duration_aof_sum"),
             has_debug_section: fields.contains_key("eventloop_duration_sum"),
             full_syncs: number("sync_full"),
+            pauses: ["cmdstat_client|pause", "cmdstat_failover"]
+                .into_iter()
+                .filter_map(|name| info_part(fields.get(name)?, "calls")?.parse().ok())
+                .fold(0, u64::saturating_add),
             has_waiting_replica: replicas
                 .any(|(_, line)| info_part(line, "state").is_some_and(|state| state != "online")),
             is_syncing: number("master_sync_in_progress") == Some(1),

@@ -9,6 +9,9 @@ const COARSE_SECONDS: f64 = 40.0;
 /// The most by which the kernel's CPU total may differ from the server's, for the two to count as the same process.
 const SAME_PROCESS_SECONDS: f64 = 0.1;
 
+/// A thread is busy if it ran for at least the time of the busiest one divided by this number.
+const BUSY_PARTS: f64 = 10.0;
+
 /// Running totals, in seconds.
 #[derive(Debug, Clone, Default)]
 pub struct CpuTimes {
@@ -114,16 +117,19 @@ impl CpuTimes {
         Some(self.process.as_ref()?.id)
     }
 
-    /// The most seconds that one thread waited for a core since `earlier`. Gives `None` for a server whose main thread
-    /// runs all its commands.
+    /// The seconds that every busy thread waited for a core since `earlier`. One thread's wait proves nothing, as it may
+    /// only do background work. Gives `None` for a server whose main thread runs all its commands.
     pub fn workers_wait_since(&self, earlier: &CpuTimes) -> Option<f64> {
         if self.command_threads == Some(1) && self.main_thread.is_some() {
             return None;
         }
         let (now, then) = self.process.as_ref().zip(earlier.process.as_ref())?;
-        let waited =
-            |(id, times): (&u32, &ThreadTimes)| Some(times.waiting - then.threads.get(id)?.waiting);
-        now.threads.iter().filter_map(waited).reduce(f64::max)
+        let threads = thread_percents(now, then, 1.0);
+        let most_running = threads.iter().map(|it| it.running).reduce(f64::max)?;
+        let busy = threads
+            .iter()
+            .filter(|it| it.running * BUSY_PARTS >= most_running);
+        busy.map(|it| it.waiting / 100.0).reduce(f64::min)
     }
 
     pub fn children_since(&self, earlier: &CpuTimes) -> f64 {

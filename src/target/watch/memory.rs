@@ -9,6 +9,8 @@ pub struct Residence {
     pub rss: Option<u64>,
     /// The most that the process has ever held. Only the kernel tells it.
     lifetime_peak: Option<u64>,
+    /// In the last sample of a run, the most that frequent readings found during the run.
+    pub seen_peak: Option<u64>,
     pub latest_fork_us: Option<u64>,
     /// What a child that is still running has reported of its copied memory.
     running_copy: Option<u64>,
@@ -22,6 +24,7 @@ impl Residence {
         Residence {
             rss: number("used_memory_rss"),
             lifetime_peak: None,
+            seen_peak: None,
             latest_fork_us: number("latest_fork_usec"),
             running_copy: number("current_cow_peak").or(number("current_cow_size")),
             ended_copies: [
@@ -43,7 +46,7 @@ impl Residence {
     pub fn peak_since(&self, earlier: &Residence) -> Option<u64> {
         let peaks = self.lifetime_peak.zip(earlier.lifetime_peak);
         let new_peak = peaks.and_then(|(now, then)| (now > then).then_some(now));
-        self.rss.max(earlier.rss).max(new_peak)
+        self.rss.max(earlier.rss).max(new_peak).max(self.seen_peak)
     }
 
     /// The copied memory of a child that ran since `earlier`. A server goes on showing the figure of a child that

@@ -25,7 +25,7 @@ pub type Snapshot = Vec<Option<Sample>>;
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Calls {
     pub calls: u64,
-    pub micros: Option<u64>,
+    micros: Option<u64>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -224,19 +224,21 @@ impl Sample {
         }
     }
 
-    /// The calls of each command since `earlier`, and the time that they took.
+    /// The calls of a command since `earlier`, and the time that they took.
+    pub fn command_since(&self, name: &str, earlier: &Sample) -> Option<(u64, Span)> {
+        let (now, then) = (self.calls(name)?, earlier.calls(name).unwrap_or_default());
+        let micros = now.micros?.checked_sub(then.micros.unwrap_or(0))?;
+        Some((now.calls.checked_sub(then.calls)?, Span::micros(1) * micros))
+    }
+
+    /// The name of each command, with its calls since `earlier` and the time that they took.
     pub fn commands_since<'a>(
         &'a self,
         earlier: &'a Sample,
     ) -> impl Iterator<Item = (&'a str, u64, Span)> {
-        self.commands.iter().flatten().filter_map(|(name, now)| {
-            let then = earlier.calls(name).unwrap_or_default();
-            let micros = now.micros?.checked_sub(then.micros.unwrap_or(0))?;
-            Some((
-                name.as_str(),
-                now.calls.checked_sub(then.calls)?,
-                Span::from(micros as f64 / 1e6),
-            ))
+        self.commands.iter().flatten().filter_map(|(name, _)| {
+            let (calls, time) = self.command_since(name, earlier)?;
+            Some((name.as_str(), calls, time))
         })
     }
 
@@ -257,7 +259,11 @@ impl Sample {
     /// The bytes by which the memory in use has fallen since `earlier`, if keys were evicted in that time.
     pub fn freed_with_evictions_since(&self, earlier: &Sample) -> Option<u64> {
         let freed = earlier.memory?.checked_sub(self.memory?)?;
-        (self.evictions > earlier.evictions).then_some(freed)
+        self.has_evicted_since(earlier).then_some(freed)
+    }
+
+    pub fn has_evicted_since(&self, earlier: &Sample) -> bool {
+        self.evictions > earlier.evictions
     }
 
     /// The keys that were evicted since `earlier`, less one for each command, which may have had to make room.
@@ -275,8 +281,8 @@ impl Sample {
         ))
     }
 
-    /// The longest that one of the server's threads waited for a core since `earlier`, if the server has no main thread
-    /// that runs all its commands.
+    /// How long all the server's busy threads waited for a core since `earlier`, if the server has no main thread that
+    /// runs all its commands.
     pub fn workers_wait_since(&self, earlier: &Sample) -> Option<Span> {
         self.cpu.workers_wait_since(&earlier.cpu).map(Span::from)
     }

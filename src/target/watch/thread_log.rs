@@ -1,7 +1,9 @@
-//! Follows the main thread of each server on this machine through a pass, to tell afterwards what it did in a stall.
+//! Follows the main thread of each server on this machine through a pass, to tell afterwards what it did in a stall,
+//! and how much memory the server held.
 
 use std::collections::BTreeMap;
 
+use super::sample::Snapshot;
 use crate::plan::Span;
 use crate::system::clock::{Clock, Instant};
 use crate::system::scheduler::{self, Thread, ThreadTimes};
@@ -33,6 +35,8 @@ pub struct ThreadLog {
     pub readings: BTreeMap<usize, Vec<ThreadReading>>,
     /// When each turn began, by the run's clock and in seconds since the Unix epoch.
     pub turn_starts: Vec<(Instant, f64)>,
+    /// The most resident memory that any reading found, by the node's index.
+    most_resident: BTreeMap<usize, u64>,
     next_reading: Instant,
     next_theft_reading: Instant,
     /// The stolen time of each core at the latest reading of it.
@@ -88,6 +92,8 @@ impl ThreadLog {
         }
         for &(node, thread) in &self.threads {
             if let Some((stat, times)) = thread.stat().zip(thread.times()) {
+                let most = self.most_resident.entry(node).or_default();
+                *most = (stat.resident_pages * rustix::param::page_size() as u64).max(*most);
                 let totals = self
                     .stolen_totals
                     .get(&stat.core)
@@ -98,6 +104,15 @@ impl ThreadLog {
                     state: stat.state,
                     stolen: totals.map(|(&now, &then)| now - then),
                 });
+            }
+        }
+    }
+
+    /// Tells the last snapshot of a pass of the peaks of resident memory that lay between its samples.
+    pub fn add_peaks(&self, last: &mut Snapshot) {
+        for (&node, &bytes) in &self.most_resident {
+            if let Some(Some(sample)) = last.get_mut(node) {
+                sample.residence.seen_peak = Some(bytes);
             }
         }
     }

@@ -72,6 +72,19 @@ fn a_peak_within_the_run_is_the_kernels_and_one_before_it_does_not_count() {
     assert_near(&spiked["peak_rss_bytes"], of_kernel(&server, "VmHWM:"));
     server.client().run("MEMORY PURGE");
     assert!(number(&run(&[])["peak_rss_bytes"]) < number(&spiked["peak_rss_bytes"]) / 2.0);
+
+    // This peak is lower than the earlier one, and lies between two samples of INFO.
+    let events = [
+        "100ms:SETRANGE b 40000000 x",
+        "600ms:DEL b",
+        "700ms:MEMORY PURGE",
+    ]
+    .map(|event| format!("--at={event}"));
+    let lower = run(&events);
+    assert!(
+        number(&lower["peak_rss_bytes"]) > number(&lower["rss_bytes"]) + 30e6,
+        "{lower}"
+    );
 }
 
 #[test]
@@ -178,7 +191,7 @@ fn members_have_the_size_that_is_asked_for_and_reads_find_them() {
 fn a_size_of_members_that_cannot_be_had_is_refused() {
     for (flags, message) in [
         ("-t sadd --member-size 8", "must be at least 13"),
-        ("-t set --member-size 30", "nothing here uses it"),
+        ("-t get --prefill --member-size 30", "nothing here uses it"),
         (
             "--command 'SADD a __element__' --member-size 1",
             "from 2 bytes to 64 KiB",
@@ -229,6 +242,36 @@ fn a_sweep_over_shapes_leads_with_memory_on_every_server() {
         output.stdout.find("bytes/key").unwrap() < output.stdout.find("ops/s").unwrap(),
         "{output}"
     );
+}
+
+#[test]
+fn shapes_that_share_a_running_server_are_compared_only_in_what_a_flush_resets() {
+    let server = Redis::start();
+    let run = |line: &str| {
+        respbench(line)
+            .line("-t get --prefill -r 30k --vary value-size=100,400 -n 100 --trials 2")
+            .port(server.port())
+            .json()
+            .run()
+            .succeeds()
+    };
+    run("sweep").says("so their memory is not compared; add --flush");
+    let flushed = run("sweep --flush")
+        .says("takes least memory at value-size=100")
+        .json();
+    assert!(
+        !flushed["sweep"]["findings"][0]
+            .as_str()
+            .unwrap()
+            .contains("resident")
+    );
+    let compared = run("compare --flush --turn run").json();
+    let has_row = |metric: &str| {
+        items(&compared["comparisons"])
+            .iter()
+            .any(|row| row["metric"] == metric)
+    };
+    assert_eq!(["memory_bytes", "rss_bytes"].map(has_row), [true, false]);
 }
 
 #[test]

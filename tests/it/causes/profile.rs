@@ -181,7 +181,7 @@ fn system_calls_are_charged_to_the_function_that_made_them() {
             .port(server.port())
             .json()
             .run();
-        let run = output.succeeds().says("write (system call)").only_run();
+        let run = output.succeeds().says("write (in the kernel)").only_run();
         let profile = &run["profile"];
         assert_eq!(profile["activities"][0]["name"], "kernel", "{profile}");
         assert!(items(&profile["functions"]).iter().all(|it| it["module"] != "kernel" || it["name"].as_str().unwrap().starts_with('[')));
@@ -210,7 +210,7 @@ fn a_stripped_program_is_refused_unless_its_symbols_lie_beside_it() {
         assert_eq!(
             output
                 .exits(2)
-                .says("which is stripped; give --spawn a build that keeps its symbols")
+                .says("is stripped; use a build that keeps its symbols")
                 .stdout,
             ""
         );

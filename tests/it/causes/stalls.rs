@@ -252,6 +252,29 @@ fn a_stopped_server_gets_no_cause_although_it_blames_its_command() {
 }
 
 #[test]
+fn a_pause_of_clients_is_named_and_the_upload_of_a_large_value_is_no_stall() {
+    let run = |line: &str| {
+        respbench(line)
+            .line(&spawn_redis(""))
+            .json()
+            .run()
+            .succeeds()
+            .only_run()
+    };
+    let paused = run("run -t set --rate 500 --duration 1500ms --at '300ms:CLIENT PAUSE 400 WRITE'");
+    assert_eq!(longest_stall(&paused)["command"], "CLIENT PAUSE");
+    let uploads = run("run -t set -d 100:500,100mb:1 -r 1 -c 1 -n 3000 --seed 1");
+    assert!(number(&uploads["bytes_sent"]) > 100e6);
+    assert!(
+        items(&uploads["stalls"])
+            .iter()
+            .all(|stall| stall["cause"] != "unknown"),
+        "{}",
+        uploads["stalls"]
+    );
+}
+
+#[test]
 fn memcached_stalls_too() {
     let mut server = Memcached::start();
     let running = respbench(&format!(

@@ -32,6 +32,10 @@ fn figures_of_a_plain_load() -> impl Iterator<Item = Figure> {
         BuildTime,
         IndexMemory,
         ServerTime,
+        PeakRss,
+        Fragmentation,
+        CopyOnWrite,
+        ForkTime,
     ];
     Figure::ALL
         .iter()
@@ -50,10 +54,11 @@ fn a_cache_that_misses_wins_nothing_and_fails_the_gate() {
             .says("against 100.0% on server.maxmemory=64mb")
             .says("warning[unequal-hits]");
     let file: ResultFile = serde_json::from_value(output.json()).unwrap();
+    let figures = file.comparisons.iter().map(Comparison::figure);
+    // The peak has a row only where memory fell from it, which depends on when the allocator gives memory back.
     assert!(
-        file.comparisons
-            .iter()
-            .map(Comparison::figure)
+        figures
+            .filter(|&figure| figure != Figure::PeakRss)
             .eq(figures_of_a_plain_load())
     );
     assert!(

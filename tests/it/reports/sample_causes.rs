@@ -53,12 +53,14 @@ pub fn run(text: &dyn Fn(&str) -> String) -> ResultFile {
         address: text("10.0.0.1:7000"),
         command: command.map(text),
     };
-    run.stalls = [
-        (0.5, StallCause::Command, Some("KEYS")),
-        (2.0, StallCause::Fork, None),
-    ]
-    .map(stall)
-    .into();
+    run.stalls = Some(
+        [
+            (0.5, StallCause::Command, Some("KEYS")),
+            (2.0, StallCause::Fork, None),
+        ]
+        .map(stall)
+        .into(),
+    );
     run.server = Some(ServerStats {
         memory_bytes: Some(16 << 20),
         rss_bytes: Some(128 << 20),
@@ -100,6 +102,8 @@ pub fn comparison(text: &dyn Fn(&str) -> String) -> ResultFile {
         candidate,
         test,
         trials: 8,
+        low: Some(300.0),
+        high: Some(500.0),
         baseline_profile: profile(200.0, text),
         candidate_profile: profile(600.0, text),
     }];

@@ -89,12 +89,8 @@ pub(super) fn gates(result: &ResultFile) -> Vec<Text> {
         let gates = run.total.requirements.iter().filter(|gate| !gate.met);
         gates.map(|gate| gate.title()).collect::<Vec<_>>()
     };
-    let samples = || {
-        result
-            .runs
-            .iter()
-            .filter(|run| run.is_sample() && !run.is_profile_trial())
-    };
+    let judged_runs = result.judged_runs();
+    let samples = || judged_runs.iter().filter(|run| run.is_sample());
     for requirement in distinct(samples().flat_map(missed)) {
         let count = samples()
             .filter(|run| missed(run).contains(&requirement))

@@ -15,6 +15,8 @@ use crate::results::profile_comparison::{FunctionComparison, ProfilePair};
 /// A table lists the sure changes up to `MOST_LISTED`, and fills up with others to `FEWEST_LISTED` rows.
 const MOST_LISTED: usize = 12;
 const FEWEST_LISTED: usize = 5;
+/// A kind of work is mentioned only if it takes this share of the time on one side.
+const NOTABLE_SHARE: f64 = 0.005;
 /// Of a suite, only this many specifications get a sentence and a flame graph: those with the largest sure changes.
 const MOST_OF_SUITE: usize = 5;
 
@@ -72,7 +74,7 @@ pub fn add(section: &mut ReportSection, result: &ResultFile) {
     if result.profile_pairs.is_empty() {
         return;
     }
-    section.heading("Where the server's CPU time differs");
+
     let shown = shown_pairs(result);
     for pair in &shown {
         let title = pair_title(pair, result);
@@ -81,8 +83,12 @@ pub fn add(section: &mut ReportSection, result: &ResultFile) {
         } else {
             format!("{title}: ")
         };
+        section.heading(format!(
+            "{prefix}{} the server's CPU time differs",
+            if prefix.is_empty() { "Where" } else { "where" }
+        ));
         section.verdicts.push(sentence(pair, result, &prefix));
-        section.facts(totals(pair, &prefix));
+        section.facts(totals(pair));
         section.table(table(pair, &rows_of(result, pair)));
     }
     section.table(other_pairs(result, &shown));
@@ -134,7 +140,11 @@ fn sentence(pair: &ProfilePair, result: &ResultFile, prefix: &str) -> Text {
         return format!("{prefix}No function's time has surely changed{reason}.").into();
     };
     let whole = pair.candidate_profile.ns_per_op - pair.baseline_profile.ns_per_op;
-    let is_most = (0.5..2.0).contains(&(first.difference() / whole));
+    let is_whole_sure = pair
+        .low
+        .zip(pair.high)
+        .is_some_and(|(low, high)| low > 0.0 || high < 0.0);
+    let is_most = is_whole_sure && (0.5..1.5).contains(&(first.difference() / whole));
     let opening = if is_most {
         "Most of the difference is in"
     } else {
@@ -172,7 +182,7 @@ fn signed(nanos: f64) -> String {
 }
 
 /// The whole time and its kinds of work, on the baseline and on the candidate.
-fn totals(pair: &ProfilePair, prefix: &str) -> Facts {
+fn totals(pair: &ProfilePair) -> Facts {
     let profiles = [&pair.baseline_profile, &pair.candidate_profile];
     let both =
         |what: &str, read: &dyn Fn(&CpuProfile) -> Option<f64>, format: fn(f64) -> String| {
@@ -184,11 +194,7 @@ fn totals(pair: &ProfilePair, prefix: &str) -> Facts {
         };
     let mut facts = Facts::default();
     let wholes = [
-        both(
-            &format!("{prefix}in all"),
-            &|it| Some(it.ns_per_op),
-            figures::nanos,
-        ),
+        both("CPU time", &|it| Some(it.ns_per_op), figures::nanos),
         both(
             "instructions",
             &|it| it.instructions_per_op,
@@ -200,13 +206,17 @@ fn totals(pair: &ProfilePair, prefix: &str) -> Facts {
             figures::digits,
         ),
     ];
-    facts.add_phrases("CPU/op", wholes.into_iter().flatten());
-    let activities = distinct(
+    facts.add_phrases("in all", wholes.into_iter().flatten());
+    let mut activities = distinct(
         profiles
             .iter()
             .flat_map(|it| &it.activities)
             .map(|cost| cost.name),
     );
+    let is_notable = |profile: &CpuProfile, activity| {
+        profile.share_of(profile.time_on(activity)) >= Some(NOTABLE_SHARE)
+    };
+    activities.retain(|&activity| profiles.iter().any(|profile| is_notable(profile, activity)));
     let of_activity = |activity| {
         both(
             activity_title(activity),
@@ -214,7 +224,7 @@ fn totals(pair: &ProfilePair, prefix: &str) -> Facts {
             figures::nanos,
         )
     };
-    facts.add_phrases("CPU/op", activities.into_iter().filter_map(of_activity));
+    facts.add_phrases("by kind", activities.into_iter().filter_map(of_activity));
     facts
 }
 

@@ -149,7 +149,7 @@ fn add_method(facts: &mut Facts, result: &ResultFile) {
     let mut seconds = 0.0;
     let mut turns: u64 = 0;
     let mut left_out = None;
-    for run in result.runs.iter().filter(|run| !run.is_profile_trial()) {
+    for run in result.judged_runs().iter() {
         if let Some((run_seconds, run_turns)) = run.total.seconds.zip(run.total.turns) {
             seconds += run_seconds;
             turns = turns.saturating_add(run_turns);

@@ -139,6 +139,7 @@ fn table(rows: &[&Comparison], pair: &[&Comparison], result: &ResultFile) -> Rep
         ));
         worse.join(", ")
     };
+    let judged_runs = result.judged_runs();
     let has_others = rows.iter().any(|row| !also_worse(row).is_empty());
     let mut table = ReportTable::default();
     for row in rows {
@@ -153,7 +154,7 @@ fn table(rows: &[&Comparison], pair: &[&Comparison], result: &ResultFile) -> Rep
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with(": "))
         };
         let mut verdict = verdict_word(row).to_owned();
-        let mut row_runs = result.runs.iter().filter(is_of_row);
+        let mut row_runs = judged_runs.iter().filter(is_of_row);
         if row_runs.any(|run| run.total.is_client_bound()) {
             verdict += " *";
         }

@@ -1,6 +1,8 @@
 //! A sweep's findings, and the tables of its cells. A cell is one combination of the varied options' values.
 
+use super::side_names::SideNames;
 use super::{findings, groups_table, interval, trials};
+use crate::plan::setting::SPAWN;
 use crate::report::describe::{LatencyColumns, failures};
 use crate::report::document::{ReportSection, ReportTable, Tone};
 use crate::report::figures::{self, or_unknown};
@@ -12,7 +14,35 @@ pub fn label<'a>(cell: &'a Cell, axis: &str) -> &'a str {
     cell.labels.get(axis).map_or("", String::as_str)
 }
 
+/// A copy of the sweep in which each spawned server is named only by the words that set it apart from the others.
+pub fn with_short_servers(sweep: &Sweep) -> Sweep {
+    let mut sweep = sweep.clone();
+    let Some(axis) = sweep.axes.iter_mut().find(|axis| axis.name == SPAWN.name()) else {
+        return sweep;
+    };
+    let mut commands = axis.values.clone();
+    let names = SideNames::among(&Vec::from_iter(commands.iter().map(String::as_str)));
+    let labels = sweep
+        .cells
+        .iter_mut()
+        .filter_map(|cell| cell.labels.get_mut(SPAWN.name()));
+    for label in labels.chain(&mut axis.values) {
+        *label = names.short(label).into();
+    }
+    // One command may be the start of another, so the longest is replaced first.
+    commands.sort_by_key(|command| std::cmp::Reverse(command.len()));
+    for finding in &mut sweep.findings {
+        for command in &commands {
+            let [long, short] = [command.as_str(), names.short(command)]
+                .map(|name| format!("{}={name}", SPAWN.name()));
+            *finding = finding.replace(&long, &short);
+        }
+    }
+    sweep
+}
+
 pub(super) fn describe(sweep: &Sweep) -> ReportSection {
+    let sweep = &with_short_servers(sweep);
     let axes: Vec<_> = sweep.axes.iter().map(|axis| axis.name.as_str()).collect();
     let title = if axes.is_empty() {
         "Repeated trials".into()
