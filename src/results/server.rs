@@ -59,10 +59,13 @@ pub struct ServerStats {
 }
 
 impl ServerStats {
+    /// A peak of resident memory is worth a figure of its own if it is this many times the amount at the end.
+    pub const CLEAR_PEAK: f64 = 1.05;
+
     /// Whether the resident memory was clearly higher at some time than at the end.
     pub fn has_fallen_from_peak(&self) -> bool {
         let sizes = self.peak_rss_bytes.zip(self.rss_bytes);
-        sizes.is_some_and(|(peak, last)| peak.saturating_sub(last) > last / 20)
+        sizes.is_some_and(|(peak, last)| peak as f64 > last as f64 * ServerStats::CLEAR_PEAK)
     }
 
     /// Whether the resident memory exceeds the memory in use by more than a server's code and stacks explain.

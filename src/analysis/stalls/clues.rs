@@ -26,7 +26,6 @@ const SLOW_CALL: Span = Span::MILLISECOND;
 const BURST_SHARE: f64 = 0.02;
 /// Evicting one key takes a server at most about this long, unless the key is large.
 const TIME_TO_EVICT: Span = Span::micros(2);
-
 /// Freeing this much of a large key's small elements takes a server at most about this long.
 const TIME_TO_FREE_MEBIBYTE: Span = Span::millis(4);
 
@@ -54,6 +53,8 @@ pub struct Clue {
     pub longest: Span,
     /// The part of the work's whole time that no stall has been put down to.
     pub left: Span,
+    /// How many more stalls may be put down to the work.
+    pub stalls_left: u64,
 }
 
 impl Clue {
@@ -63,7 +64,7 @@ impl Clue {
 
     /// Whether the work accounts for at least half of a stall of this length.
     pub fn explains(&self, length: Span) -> bool {
-        self.longest.min(self.left) >= length / 2
+        self.stalls_left > 0 && self.longest.min(self.left) >= length / 2
     }
 
     /// A clue of work that was done in one piece.
@@ -75,6 +76,7 @@ impl Clue {
             during: during.clone(),
             longest: time,
             left: time,
+            stalls_left: u64::MAX,
         }
     }
 
@@ -240,7 +242,8 @@ fn of_latency_event(event: &SlowEvent, pairs: &[SamplePair], evidence: &Evidence
     Some(Clue { left, ..clue })
 }
 
-/// How much of the time some work usually takes: the most between any two samples without a stall or, if all have one, the least.
+/// How much of the time some work usually takes: the most between any two samples without a stall.
+/// If every pair has a stall, it is the least.
 fn usual_share(pairs: &[SamplePair], time: impl Fn(&Sample, &Sample) -> Option<Span>) -> f64 {
     let shares = |has_stall: bool| {
         let whole = pairs
@@ -354,8 +357,15 @@ impl SamplePair<'_> {
                 "CLIENT PAUSE or FAILOVER held the server's clients back.".into(),
             )
         };
-        (self.new.chores.pauses > self.old.chores.pauses).then(|| {
-            Clue::of(
+        let pauses = self
+            .new
+            .chores
+            .pauses
+            .saturating_sub(self.old.chores.pauses);
+        // The server does not tell how long a pause was, so each one goes to the longest stall that is left.
+        (pauses > 0).then(|| Clue {
+            stalls_left: pauses,
+            ..Clue::of(
                 Origin::Untimed,
                 Work::Believed,
                 &self.during,

@@ -109,6 +109,7 @@ fn use_up(clues: &mut [Clue], chosen: usize, time: &Range<f64>, length: Span) {
             && clue.overlaps(time);
         if is_same_work && clue.explains(length) && origins.insert(clue.origin) {
             clue.left = clue.left - length;
+            clue.stalls_left -= 1;
         }
     }
 }

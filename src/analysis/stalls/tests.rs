@@ -318,6 +318,16 @@ fn info_alone_names_each_cause() {
 }
 
 #[test]
+fn one_pause_of_clients_explains_one_stall() {
+    let story = Story {
+        silences: vec![(2100..2150, Doing::Sleeping), (2300..2500, Doing::Sleeping)],
+        changes: vec![(3, "cmdstat_client|pause", "calls=1,usec=2")],
+        ..Story::default()
+    };
+    story.shows(&["unknown", "CLIENT PAUSE"], &["unknown", "CLIENT PAUSE"]);
+}
+
+#[test]
 fn work_from_just_before_the_run_is_no_cause() {
     let story = Story {
         slow_log: vec![("debug", 0, 200)],

@@ -65,14 +65,14 @@ fn refusal(cause: io::Error) -> Error {
 
 pub struct Profiler {
     processes: Vec<u32>,
-    shared: Arc<Mutex<Recording>>,
+    shared: Arc<Mutex<Collector>>,
     /// Closing this ends the thread that empties the buffers.
     _keep_alive: PipeWriter,
 }
 
-struct Recording {
+/// The kernel's events, and the stacks that have been read from them.
+struct Collector {
     sampler: StackSampler,
-
     instructions: Option<EventCount>,
     cache_misses: Option<EventCount>,
     stacks: Stacks,
@@ -80,7 +80,7 @@ struct Recording {
     failure: Option<io::Error>,
 }
 
-impl Recording {
+impl Collector {
     fn set_enabled(&mut self, is_enabled: bool) {
         let mut counts = self.instructions.iter_mut().chain(&mut self.cache_misses);
         let counted = counts.try_for_each(|count| count.set_enabled(is_enabled));
@@ -124,7 +124,7 @@ impl Profiler {
         let spaces = family
             .iter()
             .map(|&process| (process, AddressSpace::of(process, binaries)));
-        let shared = Arc::new(Mutex::new(Recording {
+        let shared = Arc::new(Mutex::new(Collector {
             sampler,
             instructions: EventCount::instructions(&threads),
             cache_misses: EventCount::cache_misses(&threads),
@@ -132,9 +132,9 @@ impl Profiler {
             failure: None,
         }));
         let (ended, keep_alive) = io::pipe()?;
-        let recording = shared.clone();
+        let collector = shared.clone();
         let reader = std::thread::Builder::new().name("profiler".into());
-        reader.spawn(move || drain_when_full(&recording, descriptors, &ended))?;
+        reader.spawn(move || drain_when_full(&collector, descriptors, &ended))?;
         Ok(Profiler {
             processes: processes.to_vec(),
             shared,
@@ -147,18 +147,18 @@ impl Profiler {
     pub fn during(&self, work: impl FnOnce()) {
         lock(&self.shared).set_enabled(true);
         work();
-        let mut recording = lock(&self.shared);
-        recording.set_enabled(false);
-        recording.drain();
+        let mut collector = lock(&self.shared);
+        collector.set_enabled(false);
+        collector.drain();
     }
 
     /// The profile, with its times divided by `operations`. The error says why there is none.
     pub fn finish(self, operations: u64) -> Result<CpuProfile> {
-        let mut recording = lock(&self.shared);
-        let cpu_time = recording
+        let mut collector = lock(&self.shared);
+        let cpu_time = collector
             .failure
             .take()
-            .map_or_else(|| recording.sampler.cpu_time(), Err);
+            .map_or_else(|| collector.sampler.cpu_time(), Err);
         let cpu_time =
             cpu_time.map_err(|cause| failed!("the kernel's sampling failed: {cause}"))?;
         if self
@@ -169,7 +169,7 @@ impl Profiler {
             return Err(failed!("a server ended during the run"));
         } else if operations == 0 {
             return Err(failed!("no operation succeeded"));
-        } else if recording.stacks.samples() == 0 {
+        } else if collector.stacks.samples() == 0 {
             return Err(failed!(
                 "the server used too little CPU time to be sampled; raise {DURATION}"
             ));
@@ -177,10 +177,10 @@ impl Profiler {
         let per_op =
             |count: &mut Option<EventCount>| Some(count.as_mut()?.total()? / operations as f64);
         Ok(CpuProfile {
-            instructions_per_op: per_op(&mut recording.instructions),
-            cache_misses_per_op: per_op(&mut recording.cache_misses),
+            instructions_per_op: per_op(&mut collector.instructions),
+            cache_misses_per_op: per_op(&mut collector.cache_misses),
             ..summary::of(
-                &recording.stacks,
+                &collector.stacks,
                 cpu_time.as_nanos() as f64 / operations as f64,
             )
         })
@@ -188,7 +188,7 @@ impl Profiler {
 }
 
 /// Empties the buffers whenever one is half full, until `ended` is closed.
-fn drain_when_full(recording: &Mutex<Recording>, buffers: Vec<OwnedFd>, ended: &PipeReader) {
+fn drain_when_full(collector: &Mutex<Collector>, buffers: Vec<OwnedFd>, ended: &PipeReader) {
     let mut waited = vec![PollFd::new(ended, PollFlags::IN)];
     waited.extend(
         buffers
@@ -200,7 +200,7 @@ fn drain_when_full(recording: &Mutex<Recording>, buffers: Vec<OwnedFd>, ended: &
         Ok(_) | Err(rustix::io::Errno::INTR)
     ) && waited[0].revents().is_empty()
     {
-        lock(recording).drain();
+        lock(collector).drain();
         if waited
             .iter()
             .any(|it| it.revents().contains(PollFlags::HUP))

@@ -12,9 +12,10 @@ pub fn add_facts(facts: &mut Facts, run: &Run) {
         run.memory_figure(figure)
             .map(|value| figures::of(figure, Some(value)))
     };
-    let used = figures::of(Figure::Memory, run.memory_figure(Figure::Memory));
-    let resident = figures::of(Figure::Rss, run.memory_figure(Figure::Rss));
-    let mut phrases = vec![format!("{used} used"), format!("{resident} resident")];
+    let amount = |(figure, what)| {
+        known(figure).map_or(format!("{what} unknown"), |bytes| format!("{bytes} {what}"))
+    };
+    let mut phrases = Vec::from([(Figure::Memory, "used"), (Figure::Rss, "resident")].map(amount));
     phrases.extend(known(Figure::PeakRss).map(|peak| format!("{peak} at the peak")));
     phrases.extend(known(Figure::Fragmentation).map(|ratio| format!("fragmentation {ratio}")));
     phrases.extend(

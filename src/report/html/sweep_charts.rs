@@ -59,7 +59,7 @@ pub fn of_sweep(sweep: &Sweep) -> Vec<Chart> {
     for (test, cells) in sweep.tests() {
         let grid = CellGrid::new(sweep, &test, &cells, x_axis);
         if sweep.leads_with_memory {
-            charts.extend(grid.memory());
+            charts.extend(memory_bars(&test, &sweep.axes, &cells));
         }
         charts.extend(grid.hits_by_memory());
         charts.extend(grid.throughput_by_recall());
@@ -74,6 +74,45 @@ pub fn of_sweep(sweep: &Sweep) -> Vec<Chart> {
         }
     }
     charts
+}
+
+/// A bar for each cell's used memory, within a wider one for its resident memory.
+fn memory_bars(test: &str, axes: &[Axis], cells: &[&Cell]) -> Option<Chart> {
+    let for_each_axis = |text: &dyn Fn(&str) -> String| {
+        Vec::from_iter(axes.iter().map(|axis| text(&axis.name))).join(", ")
+    };
+    let names: Vec<_> = cells
+        .iter()
+        .map(|cell| for_each_axis(&|axis| label(cell, axis).into()))
+        .collect();
+    let largest = cells
+        .iter()
+        .flat_map(|cell| [cell.rss_bytes, cell.memory_bytes])
+        .flatten()
+        .reduce(f64::max)?;
+    let title = format!("{test}: memory by {}", for_each_axis(&str::to_owned));
+    let x = Scale::linear([largest / MEBIBYTE], figures::compact);
+    let mut chart = Chart::rows(&title, "MiB", x, &names, "1.00 KiB a key".len());
+    for (row, (name, cell)) in names.iter().zip(cells).enumerate() {
+        for (what, class, bytes, thickness) in [
+            ("resident", "series1", cell.rss_bytes, 0.7),
+            ("used", "series0", cell.memory_bytes, 0.4),
+        ] {
+            let Some(bytes) = bytes else { continue };
+            chart.bar(
+                class,
+                row,
+                (0.0, bytes / MEBIBYTE),
+                thickness,
+                &format!("{name}: {} {what}", figures::bytes(bytes)),
+            );
+            chart.add_to_legend(&format!("block {class}"), what);
+        }
+        if let Some(bytes) = cell.bytes_per_key {
+            chart.note("", row, &format!("{} a key", figures::bytes(bytes)));
+        }
+    }
+    Some(chart)
 }
 
 impl<'a> CellGrid<'a> {
@@ -214,51 +253,6 @@ impl<'a> CellGrid<'a> {
         let title = format!("{}: hit rate against memory", self.test);
         let mut chart = Chart::new(&title, "memory in use, in MiB", x, Scale::shares());
         self.scatter(&mut chart, point, |point| figures::share(point.1));
-        Some(chart)
-    }
-
-    /// A bar for each cell's used memory, within a wider one for its resident memory.
-    fn memory(&self) -> Option<Chart> {
-        let mut cells = Vec::new();
-        for (row, row_name) in self.rows.iter().zip(&self.row_names) {
-            let name = |cell: &Cell| format!("{} {row_name}", label(cell, &self.x_axis.name));
-            cells.extend(row.iter().flatten().map(|&cell| (name(cell), cell)));
-        }
-        let sizes = |cell: &Cell| {
-            [
-                ("resident", "series1", cell.rss_bytes, 0.7),
-                ("used", "series0", cell.memory_bytes, 0.4),
-            ]
-        };
-        let all_sizes = cells
-            .iter()
-            .flat_map(|(_, cell)| sizes(cell))
-            .filter_map(|(_, _, bytes, _)| bytes);
-        let x = Scale::linear([all_sizes.reduce(f64::max)? / MEBIBYTE], figures::compact);
-        let names: Vec<_> = cells.iter().map(|(name, _)| name.clone()).collect();
-        let mut chart = Chart::rows(
-            &format!("{}: memory by {}", self.test, self.x_axis.name),
-            "MiB",
-            x,
-            &names,
-            14,
-        );
-        for (row, (name, cell)) in cells.iter().enumerate() {
-            for (what, class, bytes, thickness) in sizes(cell) {
-                let Some(bytes) = bytes else { continue };
-                chart.bar(
-                    class,
-                    row,
-                    (0.0, bytes / MEBIBYTE),
-                    thickness,
-                    &format!("{name}: {} {what}", figures::bytes(bytes)),
-                );
-                chart.add_to_legend(&format!("block {class}"), what);
-            }
-            if let Some(bytes) = cell.bytes_per_key {
-                chart.note("", row, &format!("{} a key", figures::bytes(bytes)));
-            }
-        }
         Some(chart)
     }
 

@@ -12,7 +12,8 @@ pub const WIDTH: usize = 80;
 pub const INDENT: &str = "  ";
 pub const LABEL_WIDTH: usize = 12;
 const INDENTED_WIDTH: usize = WIDTH - INDENT.len();
-/// The greatest width of a table's column of text. A longer cell wraps on to further lines.
+/// The greatest width of a column of text, in a table that would otherwise be too wide.
+/// A longer cell wraps on to further lines.
 const WIDEST_WORDS: usize = 26;
 
 pub fn paint(tone: Tone, text: &str) -> String {
@@ -121,8 +122,14 @@ fn table(table: &ReportTable) -> String {
         let width = cells.fold(column.title.words().width(), usize::max);
         match column.kind {
             ColumnKind::Detail => {}
-            ColumnKind::Figure | ColumnKind::Latency => columns.push((index, width)),
-            ColumnKind::Key | ColumnKind::Words => columns.push((index, width.min(WIDEST_WORDS))),
+            _ => columns.push((index, width)),
+        }
+    }
+    if total_width(&columns, 2) > INDENTED_WIDTH {
+        for (index, width) in &mut columns {
+            if !table.columns[*index].kind.is_numeric() {
+                *width = WIDEST_WORDS.min(*width);
+            }
         }
     }
     if let Some(gap) = [2, 1]

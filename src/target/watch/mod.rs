@@ -1,5 +1,6 @@
 //! Asks servers about themselves. Any question may be refused, ignored or cut off without harm.
 
+mod change;
 mod chores;
 mod cpu;
 mod memory;
@@ -16,7 +17,8 @@ use std::sync::Arc;
 pub use process::{Process, ThreadTimes};
 pub use rests::RestWork;
 
-pub use sample::{Sample, Snapshot, change, cpu_seconds, over_run, second};
+pub use change::{change, cpu_seconds, over_run, second};
+pub use sample::{Sample, Snapshot};
 pub use slow_events::{SlowEvent, SlowEvents};
 pub use thread_log::{ThreadLog, ThreadReading};
 

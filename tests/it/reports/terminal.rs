@@ -65,7 +65,7 @@ fn everything_that_happened_is_told() {
         "5,990 of 6,000 delivered to 2 subscribers, 10 missing",
         "2,400 checked, 4 wrong",
         "CPU 97%, evictions unknown",
-        "12.0 MiB used, unknown resident",
+        "12.0 MiB used, resident unknown",
         "GET 420ns",
         "get: we counted 1,500, the server 1,777",
         "bottleneck You set the rate.",

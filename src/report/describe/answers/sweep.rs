@@ -8,6 +8,7 @@ use crate::report::document::{ReportSection, ReportTable, Tone};
 use crate::report::figures::{self, or_unknown};
 use crate::results::Sweep;
 use crate::results::answers::{Cell, Figure};
+use crate::results::server::ServerStats;
 
 /// The value that the cell has for the option named `axis`.
 pub fn label<'a>(cell: &'a Cell, axis: &str) -> &'a str {
@@ -161,6 +162,10 @@ fn other_figures_table(axes: &[&str], cells: &[&Cell]) -> ReportTable {
     let mut shown = Figure::ALL.to_vec();
     shown.retain(|&figure| !figure.is_speed() && figure != Figure::Recall);
     shown.retain(|&figure| cells.iter().any(|cell| cell.figure(figure).is_some()));
+    let has_own_peak = |cell: &&Cell| {
+        cell.peak_rss_bytes > cell.rss_bytes.map(|bytes| bytes * ServerStats::CLEAR_PEAK)
+    };
+    shown.retain(|&figure| figure != Figure::PeakRss || cells.iter().any(has_own_peak));
     shown.sort_by_key(|&figure| (figure != Figure::BytesPerKey, !figure.is_of_memory()));
     let mut table = ReportTable::default();
     if shown.is_empty() {

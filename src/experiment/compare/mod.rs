@@ -1,19 +1,20 @@
 //! Is B really faster than A? Sides take turns, and a trial is one sample.
 
+mod profile_trials;
+mod suite;
+
 use super::looks::{self, Look};
 use super::method::{self, Method, Participant, TrialRun, Turns};
 use super::pair::{VerdictRules, commands};
 use super::regression::{self, Limit, Standing};
 use super::sides::{judge, match_tests, nothing_in_common, number_duplicates};
-use super::{Executor, Labels, SIDE, balanced_order, cores, refused_run, run_labelled, with_trial};
+use super::{Executor, Labels, SIDE, balanced_order, cores, run_labelled, with_trial};
 use crate::engine::turns::Footprint;
-use crate::error::{Result, usage};
-use crate::plan::setting::{ONLY, SUITE};
+use crate::error::Result;
 use crate::plan::{CpuSampling, Group, Plan, Span};
 use crate::results::answers::{Figure, Procedure, Stop};
 use crate::results::labels::PROFILED;
-use crate::results::profile_comparison::sort_by_change;
-use crate::results::{Code, Comparison, ResultFile, Run, Warning};
+use crate::results::{Comparison, ResultFile, Run};
 
 pub const TOLERANCE: f64 = 0.03;
 /// The default time to spend on each test.
@@ -34,11 +35,6 @@ const BRIEF_RUN: Span = Span::millis(500);
 const BRIEF_RUN_OPERATIONS: u64 = 1000;
 /// In a closed loop, a brief run also needs this many round trips, or its start would distort it.
 const BRIEF_RUN_ROUND_TRIPS: u64 = 20;
-
-/// The fewest and the most trials that are made only for their profiles. With fewer, the intervals of dozens of functions
-/// would be too wide to show anything.
-const FEWEST_PROFILE_TRIALS: u32 = 8;
-const MOST_PROFILE_TRIALS: u32 = 20;
 
 /// One server or configuration to compare. Each side has a different name.
 #[derive(Debug, Clone)]
@@ -90,68 +86,11 @@ pub fn live(
         .iter()
         .any(|side| side.plans[0].specification.is_some())
     {
-        return compare_suite(executor, sides, method, question);
+        return suite::compare(executor, sides, method, question);
     }
     let mut trials = Trials::new(executor, sides.to_vec(), method, question)?;
     trials.run_all()?;
     Ok(trials.file)
-}
-
-/// Compares the sides on a suite. Each specification gets separate trials, since they differ in whether
-/// they can take turns and in how soon they are decided.
-fn compare_suite(
-    executor: &mut dyn Executor,
-    sides: &[Side],
-    method: Method,
-    question: Question,
-) -> Result<ResultFile> {
-    let specifications = |side: &'_ Side| {
-        side.plans
-            .iter()
-            .map(|plan| plan.specification.as_ref().map(|_| plan.name.clone()))
-            .collect::<Vec<_>>()
-    };
-    if sides
-        .iter()
-        .any(|side| specifications(side) != specifications(&sides[0]))
-    {
-        return Err(usage!(
-            "the sides must run the same specifications; give {SUITE} and {ONLY} outside them"
-        ));
-    }
-    let runnable = sides[0]
-        .plans
-        .iter()
-        .filter(|plan| plan.obstacle().is_none())
-        .count();
-    let mut suite = ResultFile::new(Vec::new());
-    for test in 0..sides[0].plans.len() {
-        let alone = |side: &Side| Side {
-            plans: vec![side.plans[test].clone()],
-            name: side.name.clone(),
-            labels: side.labels.clone(),
-        };
-        let mut trials = Trials::new(
-            executor,
-            sides.iter().map(alone).collect(),
-            method,
-            question,
-        )?;
-        trials.earlier = suite;
-        trials.other_tests = runnable.saturating_sub(1);
-        if let Err(refusal) = trials.run_all() {
-            trials
-                .file
-                .runs
-                .push(refused_run(&sides[0].plans[test], refusal));
-        }
-        suite = trials.into_suite();
-        if executor.is_interrupted() || suite.has_failed_twice() {
-            suite.warn_of_unreached(&sides[0].plans[test + 1..]);
-            break;
-        }
-    }
-    Ok(suite)
 }
 
 impl<'a> Trials<'a> {
@@ -174,33 +113,6 @@ impl<'a> Trials<'a> {
         Ok(())
     }
 
-    /// Makes the trials that are sampled. They follow the others, so that sampling changes no verdict.
-    fn run_profile_trials(&mut self) -> Result<()> {
-        let began = self.executor.now();
-        self.judge();
-        self.profile_trials_done = Some(0);
-        while self.run_trial()? {
-            let done = self.profile_trials_done.unwrap_or(0) + 1;
-            self.profile_trials_done = Some(done);
-            let is_enough = match self.method.trials {
-                Some(trials) => done >= trials,
-                None => {
-                    done >= MOST_PROFILE_TRIALS
-                        || method::is_spent(self.budget(), self.executor.now() - began, done)
-                }
-            };
-            // In each pair of trials the sides run in both orders, which cancels drift.
-            if is_enough && done >= FEWEST_PROFILE_TRIALS && done.is_multiple_of(2) {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    fn has_profile_trials(&self) -> bool {
-        self.sides[0].plans[0].sampling == CpuSampling::Later
-    }
-
     /// The time that the trials of all tests may take.
     fn budget(&self) -> Span {
         let test_count = self.test_names.iter().map(Vec::len).max().unwrap_or(1);
@@ -210,57 +122,6 @@ impl<'a> Trials<'a> {
     /// The number of the current trial, from 0.
     fn round(&self) -> u32 {
         self.trials_done + self.profile_trials_done.unwrap_or(0)
-    }
-
-    /// Returns the suite's results so far, with this specification's added.
-    fn into_suite(self) -> ResultFile {
-        let mut suite = self.earlier;
-        let mut latest = self.file;
-        // If the baseline skipped the specification, there is nothing to compare. If only a candidate did,
-        // the rows stay, so that a gate sees it.
-        let baseline = &self.sides[0].name;
-        if latest
-            .runs
-            .iter()
-            .any(|run| run.is_skipped() && run.labels.get(SIDE) == Some(baseline))
-        {
-            latest.comparisons.clear();
-            latest.command_comparisons.clear();
-            latest.procedure = None;
-        }
-        suite.runs.extend(latest.runs);
-        suite.comparisons.extend(latest.comparisons);
-        suite.command_comparisons.extend(latest.command_comparisons);
-        suite.profile_pairs.extend(latest.profile_pairs);
-        suite.profile_comparisons.extend(latest.profile_comparisons);
-        sort_by_change(&mut suite.profile_comparisons);
-        let is_repeat = |new: &Warning, old: &Warning| {
-            old == new || (old.code, new.code) == (Code::DisturbedTurns, Code::DisturbedTurns)
-        };
-        latest
-            .warnings
-            .retain(|new| !suite.warnings.iter().any(|old| is_repeat(new, old)));
-        suite.warnings.extend(latest.warnings);
-        latest.differences.retain(|new| {
-            suite
-                .differences
-                .iter()
-                .all(|listed| listed.setting != new.setting)
-        });
-        suite.differences.extend(latest.differences);
-        suite.procedure = [suite.procedure, latest.procedure]
-            .into_iter()
-            .flatten()
-            .reduce(|a, b| Procedure {
-                stopped: if a.stopped == Some(Stop::Budget) {
-                    a.stopped
-                } else {
-                    b.stopped
-                },
-                whole_runs_because: a.whole_runs_because.or(b.whole_runs_because),
-                ..a
-            });
-        suite
     }
 
     /// Reports progress. The earlier specifications' results are moved into the file for the call, so that
@@ -448,7 +309,7 @@ impl<'a> Trials<'a> {
 
         let with_profiles = |trials: u32| {
             if self.has_profile_trials() {
-                trials + trials.max(FEWEST_PROFILE_TRIALS).next_multiple_of(2)
+                trials + profile_trials::count_for(trials)
             } else {
                 trials
             }
