@@ -100,7 +100,6 @@ fn write(result: &ResultFile) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
             )?;
         }
     }
-
     Ok(writer.into_inner()?)
 }
 

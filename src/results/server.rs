@@ -59,13 +59,17 @@ pub struct ServerStats {
 }
 
 impl ServerStats {
-    /// A peak of resident memory is worth a figure of its own if it is this many times the amount at the end.
-    pub const CLEAR_PEAK: f64 = 1.05;
+    /// Whether a peak of resident memory lies so far above the `last` amount that it is worth a figure of its own.
+    /// An allocator gives back a few mebibytes at any time, which is a large share of a small server.
+    pub fn is_clear_peak(peak: f64, last: f64) -> bool {
+        const USUAL_FALL_BYTES: f64 = (4 << 20) as f64;
+        peak - last > (last * 0.05).max(USUAL_FALL_BYTES)
+    }
 
     /// Whether the resident memory was clearly higher at some time than at the end.
     pub fn has_fallen_from_peak(&self) -> bool {
         let sizes = self.peak_rss_bytes.zip(self.rss_bytes);
-        sizes.is_some_and(|(peak, last)| peak as f64 > last as f64 * ServerStats::CLEAR_PEAK)
+        sizes.is_some_and(|(peak, last)| ServerStats::is_clear_peak(peak as f64, last as f64))
     }
 
     /// Whether the resident memory exceeds the memory in use by more than a server's code and stacks explain.
@@ -162,5 +166,17 @@ impl Count {
             && self
                 .may_exceed
                 .is_none_or(|extra| self.server <= self.ours + extra)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peak_is_clear_if_it_is_large_both_in_bytes_and_in_proportion() {
+        assert!(ServerStats::is_clear_peak(110e6, 100e6));
+        assert!(!ServerStats::is_clear_peak(18e6, 16e6));
+        assert!(!ServerStats::is_clear_peak(1010e6, 1000e6));
     }
 }

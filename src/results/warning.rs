@@ -58,7 +58,7 @@ choices!(Code {
     ColdCache = "cold-cache",
     SmallData = "small-data",
     LimitNotReached = "limit-not-reached",
-NoRefills = "no-refills",
+    NoRefills = "no-refills",
     NoProfile = "no-profile",
 });
 

@@ -306,7 +306,6 @@ impl<'a> Trials<'a> {
             self.judge();
         }
         let runs_in_a_trial: usize = self.test_names.iter().map(Vec::len).sum();
-
         let with_profiles = |trials: u32| {
             if self.has_profile_trials() {
                 trials + profile_trials::count_for(trials)

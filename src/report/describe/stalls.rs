@@ -88,7 +88,6 @@ pub fn verdict(run: &Run) -> Option<Text> {
             } else {
                 subject
             };
-
             format!("{subject} stalled for {length} at {start}. {}", only.detail)
         }
         stalls => format!("{subject} {}.", summary(&Vec::from_iter(stalls))?),

@@ -13,11 +13,10 @@ mod thread_log;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub use change::{change, cpu_seconds, over_run, second};
 #[cfg(test)]
 pub use process::{Process, ThreadTimes};
 pub use rests::RestWork;
-
-pub use change::{change, cpu_seconds, over_run, second};
 pub use sample::{Sample, Snapshot};
 pub use slow_events::{SlowEvent, SlowEvents};
 pub use thread_log::{ThreadLog, ThreadReading};

@@ -86,7 +86,6 @@ impl ThreadLog {
         let mut earlier_totals = BTreeMap::new();
         if now >= self.next_theft_reading && !self.threads.is_empty() {
             earlier_totals = std::mem::replace(&mut self.stolen_totals, scheduler::stolen_times());
-
             self.next_theft_reading =
                 now + THEFT_PERIOD * self.stolen_totals.len().div_ceil(CORES_IN_A_PERIOD) as u64;
         }

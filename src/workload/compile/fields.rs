@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::ParsedStep;
 use super::dataset::OperationRows;
 use crate::dataset::Loaded;
-
 use crate::plan::line::Piece;
 use crate::plan::{Data, Group, GroupPlan, KeySpace, Operation, Sizes, Span, names};
 use crate::workload::commands::{Lookup, runs_script};

@@ -183,7 +183,16 @@ fn system_calls_are_charged_to_the_function_that_made_them() {
             .run();
         let run = output.succeeds().says("write (in the kernel)").only_run();
         let profile = &run["profile"];
-        assert_eq!(profile["activities"][0]["name"], "kernel", "{profile}");
+        let costliest = &profile["functions"][0];
+        assert_eq!(costliest["name"], "write", "{profile}");
+        // The kernel's whole share depends on whether the server has a core of its own, but it always includes this.
+        let kernel = items(&profile["activities"])
+            .iter()
+            .find(|it| it["name"] == "kernel");
+        assert!(
+            number(&kernel.unwrap()["ns_per_op"]) > number(&costliest["kernel_ns_per_op"]),
+            "{profile}"
+        );
         assert!(items(&profile["functions"]).iter().all(|it| it["module"] != "kernel" || it["name"].as_str().unwrap().starts_with('[')));
         assert!(callers(profile, "write").contains(&"aeMain"));
     }

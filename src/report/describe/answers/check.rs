@@ -3,8 +3,7 @@
 use super::side_names::SideNames;
 use crate::plan::setting::{FLUSH, REPLAY_ALL, SCRIPT};
 use crate::plan::units::grouped;
-use crate::report::describe::listed;
-use crate::report::describe::{setup, snapshot, sum};
+use crate::report::describe::{listed, setup, snapshot, sum};
 use crate::report::document::{Facts, ReportSection, ReportTable, Text, Tone};
 use crate::report::figures::{self, or_unknown, plural};
 use crate::results::check::{Candidate, Check, Finding, FindingKind, Shard};

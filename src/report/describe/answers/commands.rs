@@ -1,8 +1,7 @@
 //! Says which commands of a mix or a replay got slower or faster.
 
 use super::verdict_tone;
-use crate::report::describe::distinct;
-use crate::report::describe::listed;
+use crate::report::describe::{distinct, listed};
 use crate::report::document::{ReportTable, Text};
 use crate::report::figures::{self, or_unknown};
 use crate::results::Comparison;

@@ -74,7 +74,6 @@ pub fn add(section: &mut ReportSection, result: &ResultFile) {
     if result.profile_pairs.is_empty() {
         return;
     }
-
     let shown = shown_pairs(result);
     for pair in &shown {
         let title = pair_title(pair, result);

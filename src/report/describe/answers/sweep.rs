@@ -163,7 +163,8 @@ fn other_figures_table(axes: &[&str], cells: &[&Cell]) -> ReportTable {
     shown.retain(|&figure| !figure.is_speed() && figure != Figure::Recall);
     shown.retain(|&figure| cells.iter().any(|cell| cell.figure(figure).is_some()));
     let has_own_peak = |cell: &&Cell| {
-        cell.peak_rss_bytes > cell.rss_bytes.map(|bytes| bytes * ServerStats::CLEAR_PEAK)
+        let sizes = cell.peak_rss_bytes.zip(cell.rss_bytes);
+        sizes.is_some_and(|(peak, last)| ServerStats::is_clear_peak(peak, last))
     };
     shown.retain(|&figure| figure != Figure::PeakRss || cells.iter().any(has_own_peak));
     shown.sort_by_key(|&figure| (figure != Figure::BytesPerKey, !figure.is_of_memory()));
