@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::scheduling::Work;
+use super::scheduling::{Conduct, Work};
 use super::{Evidence, millis, stall};
+use crate::generator::SHORTEST_STALL;
 use crate::plan::Span;
 use crate::plan::units::grouped;
 use crate::results::stall::{Stall, StallCause};
@@ -52,9 +53,11 @@ pub struct Clue {
     /// The longest that the work may have gone on without a break.
     pub longest: Span,
     /// The part of the work's whole time that no stall has been put down to.
-    pub left: Span,
+    left: Span,
     /// How many more stalls may be put down to the work.
-    pub stalls_left: u64,
+    stalls_left: u64,
+    /// Whether the times are of CPU time. Most are by the wall clock, and so include any wait for a core.
+    is_cpu_time: bool,
 }
 
 impl Clue {
@@ -62,9 +65,26 @@ impl Clue {
         overlap(&self.during, time)
     }
 
-    /// Whether the work accounts for at least half of a stall of this length.
-    pub fn explains(&self, length: Span) -> bool {
-        self.stalls_left > 0 && self.longest.min(self.left) >= length / 2
+    /// Whether the work accounts for at least half of the stall.
+    pub fn explains(&self, conduct: &Conduct) -> bool {
+        self.stalls_left > 0 && self.longest.min(self.left) >= self.time_to_explain(conduct) / 2
+    }
+
+    /// Puts the stall down to this work.
+    pub fn use_for(&mut self, conduct: &Conduct) {
+        self.left = self.left - self.time_to_explain(conduct);
+        self.stalls_left -= 1;
+    }
+
+    /// CPU time need not account for the waits for a core, provided that it would have been a stall by itself.
+    fn time_to_explain(&self, conduct: &Conduct) -> Span {
+        match self.is_cpu_time {
+            true => conduct
+                .own_time()
+                .max(SHORTEST_STALL * 2)
+                .min(conduct.length),
+            false => conduct.length,
+        }
     }
 
     /// A clue of work that was done in one piece.
@@ -77,6 +97,7 @@ impl Clue {
             longest: time,
             left: time,
             stalls_left: u64::MAX,
+            is_cpu_time: false,
         }
     }
 
@@ -429,29 +450,24 @@ impl SamplePair<'_> {
                 detail,
             ));
         }
+        // A server does not time its evictions, so their CPU time is estimated.
+        let eviction = |time, detail| Clue {
+            is_cpu_time: true,
+            ..clue(StallCause::Eviction, Work::Computing, time, detail)
+        };
         if let Some(keys) = self.new.extra_evictions_since(self.old) {
             let detail = format!(
                 "In that second the server evicted {} more keys than it ran commands.",
                 grouped(keys)
             );
-            clues.push(clue(
-                StallCause::Eviction,
-                Work::Computing,
-                TIME_TO_EVICT * keys,
-                detail,
-            ));
+            clues.push(eviction(TIME_TO_EVICT * keys, detail));
         }
         if let Some(bytes) = self.new.freed_with_evictions_since(self.old) {
             let detail = format!(
                 "In that second the server evicted keys, and its memory fell by {} MiB.",
                 grouped(bytes >> 20)
             );
-            clues.push(clue(
-                StallCause::Eviction,
-                Work::Computing,
-                TIME_TO_FREE_MEBIBYTE * (bytes >> 20),
-                detail,
-            ));
+            clues.push(eviction(TIME_TO_FREE_MEBIBYTE * (bytes >> 20), detail));
         }
         clues
     }

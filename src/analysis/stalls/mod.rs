@@ -79,10 +79,10 @@ pub fn explain(silences: &[Range<Instant>], evidence: &Evidence) -> Vec<Stall> {
 
     let mut stalls: Vec<Option<Stall>> = vec![None; silences.len()];
     for (_, silence, index) in matches {
-        let length = conducts[silence].length;
-        if stalls[silence].is_none() && clues[index].explains(length) {
+        let conduct = &conducts[silence];
+        if stalls[silence].is_none() && clues[index].explains(conduct) {
             let stall = clues[index].stall.clone();
-            use_up(&mut clues, index, &times[silence], length);
+            use_up(&mut clues, index, &times[silence], conduct);
             stalls[silence] = Some(stall);
         }
     }
@@ -97,7 +97,7 @@ pub fn explain(silences: &[Range<Instant>], evidence: &Evidence) -> Vec<Stall> {
 }
 
 /// Takes a stall's time out of the clue that explains it, and out of each other origin's account of the same work.
-fn use_up(clues: &mut [Clue], chosen: usize, time: &Range<f64>, length: Span) {
+fn use_up(clues: &mut [Clue], chosen: usize, time: &Range<f64>, conduct: &Conduct) {
     let subject = (
         clues[chosen].stall.cause,
         clues[chosen].stall.command.clone(),
@@ -107,9 +107,8 @@ fn use_up(clues: &mut [Clue], chosen: usize, time: &Range<f64>, length: Span) {
         let clue = &mut clues[index];
         let is_same_work = (clue.stall.cause, &clue.stall.command) == (subject.0, &subject.1)
             && clue.overlaps(time);
-        if is_same_work && clue.explains(length) && origins.insert(clue.origin) {
-            clue.left = clue.left - length;
-            clue.stalls_left -= 1;
+        if is_same_work && clue.explains(conduct) && origins.insert(clue.origin) {
+            clue.use_for(conduct);
         }
     }
 }

@@ -45,11 +45,15 @@ pub struct Conduct {
 }
 
 impl Conduct {
+    /// The part of the stall in which the thread was not kept from a core.
+    pub fn own_time(&self) -> Span {
+        self.length - self.waited - self.stolen
+    }
+
     /// Whether work of this kind can have caused the stall.
     pub fn allows(&self, work: Work) -> bool {
         // Work that would have been a stall by itself stays the cause, however much longer a busy core made it.
-        let own_time = self.length - self.waited - self.stolen;
-        if self.was_stopped || own_time < SHORTEST_STALL.min(self.length / 4) {
+        if self.was_stopped || self.own_time() < SHORTEST_STALL.min(self.length / 4) {
             return false;
         }
         match work {

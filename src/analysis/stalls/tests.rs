@@ -15,6 +15,8 @@ enum Doing {
     Sleeping,
     Stopped,
     WaitingForCore,
+    /// It runs for one millisecond in three, and waits for a core in the others.
+    SharingCore,
     WaitingForDisk,
     Robbed,
 }
@@ -44,7 +46,11 @@ impl Story {
             .silences
             .iter()
             .find(|(silence, _)| silence.contains(&millis));
-        silence.map_or(Doing::Running, |&(_, doing)| doing)
+        match silence.map_or(Doing::Running, |&(_, doing)| doing) {
+            Doing::SharingCore if millis.is_multiple_of(3) => Doing::Running,
+            Doing::SharingCore => Doing::WaitingForCore,
+            doing => doing,
+        }
     }
 
     fn time(&self, doing: Doing, millis: Range<u64>) -> Span {
@@ -315,6 +321,16 @@ fn info_alone_names_each_cause() {
         }
         .shows(&[cause], &[cause]);
     }
+}
+
+#[test]
+fn an_eviction_stays_the_cause_when_a_busy_core_makes_it_longer() {
+    let story = |evicted| Story {
+        changes: vec![(3, "evicted_keys", evicted)],
+        ..Story::of(2200..2800, Doing::SharingCore)
+    };
+    story("200000").shows(&["unknown"], &["eviction"]);
+    story("110000").shows(&["unknown"], &["waiting-for-core"]);
 }
 
 #[test]
