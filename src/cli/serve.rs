@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::iterator::Signals;
 
 use crate::error::{Exit, Result, failed, usage};
@@ -119,10 +118,8 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     let kind = config.kind;
     let mut signals = Signals::new(crate::system::signals::stopping())
         .map_err(|cause| failed!("cannot catch signals: {cause}"))?;
-    // Raise the limit on open files. If that is refused, clients beyond the limit wait to be accepted.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let current = maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    // If this is refused, clients beyond the limit wait to be accepted.
+    let _ = crate::system::raise_open_file_limit();
     let mut server = Server::start(config)?;
     if !server.is_local() {
         streams::err("warning: the server has no password, and other machines may reach it\n");

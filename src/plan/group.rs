@@ -139,7 +139,7 @@ impl Group {
         matches!(&self.source, Source::Templates(templates) if templates.builtin)
     }
 
-    /// Whether the group is a built-in test that names the elements of a collection.
+    /// Whether the group is a built-in test whose command holds a member or a field name, as `sadd` and `hset` do.
     pub fn has_builtin_members(&self) -> bool {
         let member = format!(" {}", self.data.element_names().with_key_id());
         self.is_builtin_test() && self.steps().any(|step| step.send.contains(&member))

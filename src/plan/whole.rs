@@ -38,9 +38,9 @@ pub enum CpuSampling {
     Off,
     /// A later run will be sampled. This one is not, but is refused if its servers could not be.
     Later,
-    /// Samples are few, so that the run's other figures change little.
+    /// The servers are sampled at a low rate, since the run also reports throughput and latency, which sampling affects.
     Sparse,
-    /// Samples are many, as the run is made only for them.
+    /// The servers are sampled at a high rate, since the run is made only for its profile.
     Dense,
 }
 

@@ -52,16 +52,15 @@ impl Figure {
 
     /// Whether the figure tells how much memory the servers take, or what a fork of it costs.
     pub fn is_of_memory(self) -> bool {
-        self.is_memory_held()
-            || matches!(
-                self,
-                Figure::Fragmentation | Figure::CopyOnWrite | Figure::ForkTime
-            )
-    }
-
-    /// Whether the figure is an amount of memory that grows with the data.
-    pub fn is_memory_held(self) -> bool {
-        matches!(self, Figure::Memory | Figure::Rss | Figure::PeakRss)
+        matches!(
+            self,
+            Figure::Memory
+                | Figure::Rss
+                | Figure::PeakRss
+                | Figure::Fragmentation
+                | Figure::CopyOnWrite
+                | Figure::ForkTime
+        )
     }
 
     /// Whether a regression in this figure can fail a gate for which the user has named no figures.

@@ -22,12 +22,20 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use interrupt::Interrupt;
 use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::plan::setting::CONNECTIONS;
 
 /// Locks and ignores poisoning: the data behind these locks is consistent after every write.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Lets this process open as many files as its hard limit allows.
+pub fn raise_open_file_limit() -> io::Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
 }
 
 /// The operating system's message for an error, with the fix where there is a usual one.

@@ -81,6 +81,14 @@ fn ids_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
 }
 
 impl Thread {
+    /// The main thread of a process, which has the same id as the process.
+    pub fn main_of(process: u32) -> Thread {
+        Thread {
+            process,
+            id: process,
+        }
+    }
+
     pub fn times(self) -> Option<ThreadTimes> {
         read_times(&format!(
             "/proc/{}/task/{}/schedstat",

@@ -27,7 +27,7 @@ const SLOW_CALL: Span = Span::MILLISECOND;
 const BURST_SHARE: f64 = 0.02;
 /// Evicting one key takes a server at most about this long, unless the key is large.
 const TIME_TO_EVICT: Span = Span::micros(2);
-/// Freeing this much of a large key's small elements takes a server at most about this long.
+/// Freeing one mebibyte of a large key's small elements takes a server at most about this long.
 const TIME_TO_FREE_MEBIBYTE: Span = Span::millis(4);
 
 /// Where a clue comes from. Earlier origins say more exactly what happened.
@@ -56,7 +56,7 @@ pub struct Clue {
     left: Span,
     /// How many more stalls may be put down to the work.
     stalls_left: u64,
-    /// Whether the times are of CPU time. Most are by the wall clock, and so include any wait for a core.
+    /// Whether the clue counts CPU time. Most clues count by the wall clock, and so include any wait for a core.
     is_cpu_time: bool,
 }
 
@@ -76,7 +76,8 @@ impl Clue {
         self.stalls_left -= 1;
     }
 
-    /// CPU time need not account for the waits for a core, provided that it would have been a stall by itself.
+    /// The part of a stall that this clue's time is measured against. For CPU time it leaves out the waits for a core,
+    /// but stays so long that only work which would have been a stall by itself can account for half of it.
     fn time_to_explain(&self, conduct: &Conduct) -> Span {
         match self.is_cpu_time {
             true => conduct

@@ -1,4 +1,4 @@
-//! Causes from made-up evidence of a run of four seconds, in which the server is always busy.
+//! Tests which cause each stall is given. The evidence is made up, for a run of four seconds on a busy server.
 
 use super::*;
 use crate::system::scheduler::ThreadTimes;

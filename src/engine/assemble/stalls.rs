@@ -67,6 +67,8 @@ impl Silences {
                 grouped(MOST_STALLS as u64)
             ));
         }
+        let own_commands = own_commands(contexts);
+        let time_to_transfer = time_to_transfer(contexts);
         let mut all = Vec::new();
         for (&node, silences) in &self.by_node {
             let evidence = Evidence {
@@ -83,11 +85,11 @@ impl Silences {
                     .map_or(&[], Vec::as_slice),
                 unix_seconds: &|at| self.thread_log.unix_seconds(at),
                 began: self.thread_log.unix_seconds(self.start),
-                own_commands: &own_commands(contexts),
+                own_commands: &own_commands,
             };
             for (silence, stall) in silences.iter().zip(stalls::explain(silences, &evidence)) {
                 if stall.cause == StallCause::Unknown
-                    && silence.end - silence.start < time_to_transfer(contexts)
+                    && silence.end - silence.start < time_to_transfer
                 {
                     continue;
                 }

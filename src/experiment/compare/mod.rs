@@ -326,7 +326,7 @@ impl<'a> Trials<'a> {
             stops_early: self.method.trials.is_none(),
             stopped: self.stop,
             has_gate: self.question.limit.is_some(),
-            // An obstacle that only the profile's trials met says nothing of how the verdicts were reached.
+            // The profile's trials may have to give up short turns. The verdicts were reached before them, so keep that method.
             whole_runs_because: match (&self.file.procedure, self.profile_trials_done) {
                 (Some(earlier), Some(_)) => earlier.whole_runs_because.clone(),
                 _ => self.turns.reason(),

@@ -14,16 +14,15 @@ use std::time::Duration;
 use address_space::AddressSpace;
 pub use binary::Binaries;
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stacks::Stacks;
 
 use crate::error::{Error, Result, failed, usage};
 use crate::plan::Span;
 use crate::plan::setting::{DURATION, PROFILE};
 use crate::results::cpu_profile::CpuProfile;
-use crate::system::lock;
 use crate::system::perf::{self, EventCount, StackSampler};
 use crate::system::scheduler::{self, Thread};
+use crate::system::{lock, raise_open_file_limit};
 
 /// How often the buffers are emptied once a thread that owns one has ended, as that buffer can no longer be waited on.
 const ORPHAN_POLL_PERIOD: Duration = Duration::from_millis(4);
@@ -31,11 +30,7 @@ const ORPHAN_POLL_PERIOD: Duration = Duration::from_millis(4);
 /// Refuses these servers unless they can be sampled and their functions named.
 pub fn check(processes: &[u32], binaries: &Binaries) -> Result<()> {
     for &process in processes {
-        perf::check_permission(Thread {
-            process,
-            id: process,
-        })
-        .map_err(refusal)?;
+        perf::check_permission(Thread::main_of(process)).map_err(refusal)?;
         let program = binaries.program_of(process).map_err(refusal)?;
         if program.is_stripped {
             let path = std::fs::read_link(format!("/proc/{process}/exe")).unwrap_or_default();
@@ -107,14 +102,7 @@ impl Profiler {
             .flat_map(|&process| scheduler::threads_of(process))
             .collect();
         // Each thread needs descriptors on each core, which is often more than the soft limit allows.
-        let files = getrlimit(Resource::Nofile);
-        setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: files.maximum,
-                ..files
-            },
-        )?;
+        raise_open_file_limit()?;
 
         let sampler = StackSampler::open(&threads, &scheduler::online_cores(), period)?;
         let descriptors = sampler

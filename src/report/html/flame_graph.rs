@@ -18,7 +18,7 @@ const ROW_HEIGHT: f64 = 16.0;
 const LETTER_WIDTH: f64 = 6.8;
 /// A narrower bar is left out, with all beneath it.
 const NARROWEST: f64 = 2.0;
-/// A call is coloured only if its time changed by this share of the whole.
+/// In a comparison's graph, a bar is coloured only if its time changed by at least this share of the baseline's CPU time.
 const LEAST_COLOURED: f64 = 0.003;
 const ROOT: &str = "all";
 /// A file of flame graphs has at most this many runs.
@@ -30,7 +30,8 @@ struct Frame {
     times: [f64; 2],
     /// The time in the functions that this one called.
     below: [f64; 2],
-    /// The time that the bar stands for. It makes room for the slower side at each place, so none is lost from view.
+    /// The time that sets the bar's width. For this function and each one beneath it, the width counts the own time of
+    /// the side on which it is slower, so a function that only one side has still gets a bar.
     size: f64,
     /// Whether the function, or one beneath it, has surely changed.
     leads_to_change: bool,

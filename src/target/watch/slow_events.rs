@@ -31,7 +31,8 @@ pub struct SlowEvents {
 }
 
 impl SlowEvents {
-    /// Asks the server, until it fails to answer. `clock_offset` is how many seconds its clock is ahead of ours.
+    /// Reads both logs through `ask`, which sends one command. If a command goes unanswered, keeps what was read before it.
+    /// `clock_offset` is how many seconds the server's clock is ahead of ours.
     pub fn read(mut ask: impl FnMut(&[&str]) -> Option<Value>, clock_offset: f64) -> SlowEvents {
         let mut events = SlowEvents::default();
         events.fill(&mut ask, clock_offset);

@@ -12,8 +12,8 @@ use crate::system::scheduler::{self, Thread, ThreadTimes};
 const PERIOD: Span = Span::millis(40);
 const THREADS_IN_A_PERIOD: usize = 8;
 
-/// The least time between two readings of the time that a hypervisor stole, for each `CORES_IN_A_PERIOD` cores. The
-/// kernel takes longer to tell that.
+/// How often the time that a hypervisor took from each core is read, on a machine of up to `CORES_IN_A_PERIOD` cores.
+/// That reading costs more than a thread's and grows with the cores, so a larger machine is read less often.
 const THEFT_PERIOD: Span = Span::millis(200);
 const CORES_IN_A_PERIOD: usize = 32;
 
@@ -34,7 +34,7 @@ pub struct ThreadLog {
     /// The readings of each node's main thread, by the node's index.
     pub readings: BTreeMap<usize, Vec<ThreadReading>>,
     /// When each turn began, by the run's clock and in seconds since the Unix epoch.
-    pub turn_starts: Vec<(Instant, f64)>,
+    turn_starts: Vec<(Instant, f64)>,
     /// The most resident memory that any reading found, by the node's index.
     most_resident: BTreeMap<usize, u64>,
     next_reading: Instant,
@@ -46,15 +46,7 @@ pub struct ThreadLog {
 impl ThreadLog {
     /// `processes` gives the index and the process of each node that is on this machine.
     pub fn of(processes: impl Iterator<Item = (usize, u32)>) -> ThreadLog {
-        let main_thread = |(node, process)| {
-            (
-                node,
-                Thread {
-                    process,
-                    id: process,
-                },
-            )
-        };
+        let main_thread = |(node, process)| (node, Thread::main_of(process));
         ThreadLog {
             threads: processes.map(main_thread).collect(),
             stolen_totals: scheduler::stolen_times(),
