@@ -19,6 +19,9 @@ pub enum Error {
     },
     #[error("stopped before the load began")]
     Interrupted,
+    /// The signal with this number came while a revision was being built.
+    #[error("stopped before the build was done")]
+    BuildInterrupted(i32),
 }
 
 /// Makes an [`Error::Usage`] from a format string.
@@ -38,6 +41,7 @@ impl Error {
         match self {
             Error::Usage(_) => Exit::Usage,
             Error::Failed(_) | Error::Unreachable { .. } | Error::Interrupted => Exit::Failed,
+            Error::BuildInterrupted(signal) => Exit::Signal(*signal),
         }
     }
 }

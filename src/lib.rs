@@ -19,6 +19,7 @@ mod profiler;
 mod protocol;
 mod report;
 mod results;
+mod revisions;
 mod server;
 mod snapshot;
 mod system;
@@ -83,6 +84,12 @@ pub mod internals {
     }
     pub mod experiment {
         pub use crate::experiment::{Executor, Labels, SIDE, TRIAL, balanced_order};
+        pub mod bisect {
+            pub use crate::experiment::bisect::{Bisector, History};
+        }
+        pub mod trend {
+            pub use crate::experiment::trend::{Nights, follow};
+        }
         pub mod compare {
             pub use crate::experiment::compare::{Question, Side, live};
         }
@@ -128,6 +135,7 @@ pub mod internals {
         }
     }
     pub mod plan {
+        pub use crate::plan::Revision;
         pub use crate::plan::{
             Address, Clients, Distribution, Embedded, Group, LatencyClock, Layout, Load, Operation,
             Part, Plan, Prepare, Protocol, Replay, Schedule, Sizes, Source, Span, Spawn,
@@ -170,6 +178,14 @@ pub mod internals {
                 Axis, Cell, Comparison, Difference, Explanation, Figure, Level, Search, SearchStep,
                 Share, Stop, Sweep, Unit, Verdict,
             };
+        }
+        pub mod bisect {
+            pub use crate::results::bisect::{
+                Bisect, BisectOutcome, BisectStep, Ratio, StepVerdict,
+            };
+        }
+        pub mod trend {
+            pub use crate::results::trend::{Change, ChangeCause, Point, Series, Trend};
         }
         pub mod audit {
             pub use crate::results::audit::{AuditResult, Interruption, Loss, Recovery};
@@ -214,6 +230,9 @@ pub mod internals {
         pub mod stage {
             pub use crate::results::stage::Stage;
         }
+    }
+    pub mod revisions {
+        pub use crate::revisions::BuildError;
     }
     pub mod server {
         pub use crate::server::{Config, Server};

@@ -58,8 +58,10 @@ pub fn commands() -> Vec<Command> {
     let hide_if_ignored = |flag: Arg| {
         let setting = settings::find(flag.get_id().as_str().trim_start_matches("no-"));
         let is_ignored = setting.is_ok_and(|it| {
-            !matches!(it.heading, Heading::Target | Heading::Tls)
-                && !SHOWN_SETTINGS.contains(&it.id)
+            !matches!(
+                it.heading,
+                Heading::Target | Heading::Tls | Heading::Revisions
+            ) && !SHOWN_SETTINGS.contains(&it.id)
         });
         if is_ignored { flag.hide(true) } else { flag }
     };
@@ -91,6 +93,11 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
 
     let outputs = output::outputs_of_run(matches, plans.iter().map(|(_, plan)| plan))?;
     let interrupt = Interrupt::install()?;
+    output::build(
+        plans.iter().map(|(_, plan)| plan),
+        &request.inputs,
+        &interrupt,
+    )?;
     let shows_values = matches.get_flag("show-values");
     let outcome = check::run(
         &plans,

@@ -4,10 +4,13 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
+use super::experiment::trend;
 use super::output::with_output_flags;
 use crate::cli::output;
+use crate::config::flags::values_of;
 use crate::config::request::{annotated, with_annotation_flags};
 use crate::error::{Exit, Result};
+use crate::experiment::compare::{Question, TOLERANCE};
 use crate::report::{file, is_experiment, streams, text};
 
 const EXAMPLES: &str = "Examples:
@@ -18,7 +21,7 @@ const EXAMPLES: &str = "Examples:
 pub fn commands() -> Vec<Command> {
     let files = Arg::new("results")
         .value_name("RESULT")
-        .help("A file that --json saved, or - for stdin. The runs of several are listed together")
+        .help("A file that --json saved, or - for stdin. The runs of several are listed together; experiments are followed over time, as by trend")
         .value_parser(value_parser!(PathBuf))
         .value_hint(ValueHint::FilePath)
         .num_args(1..)
@@ -34,12 +37,19 @@ pub fn commands() -> Vec<Command> {
 
 /// Succeeds if the report was written, whatever became of the runs in it.
 pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
-    let paths: Vec<&PathBuf> = matches.get_many("results").into_iter().flatten().collect();
-    output::protect_sources(paths.iter().copied(), matches)?;
+    let paths: Vec<PathBuf> = values_of(matches, "results");
+    output::protect_sources(&paths, matches)?;
     let outputs = output::outputs(matches)?;
     let result = match paths.as_slice() {
-        [path] => file::read(path)?,
+        [path] => Some(file::read(path)?),
         several => file::read_together(several)?,
+    };
+    let Some(result) = result else {
+        let question = Question {
+            tolerance: TOLERANCE,
+            limit: None,
+        };
+        return trend::follow(&paths, question, matches);
     };
     let result = annotated(result, matches)?;
     output::check_flame_graph(

@@ -45,7 +45,7 @@ impl Spellings {
             Error::Usage(text) | Error::Failed(text) | Error::Unreachable { cause: text, .. } => {
                 *text = self.in_text(text);
             }
-            Error::Interrupted => {}
+            Error::Interrupted | Error::BuildInterrupted(_) => {}
         }
         error
     }

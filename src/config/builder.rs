@@ -320,7 +320,7 @@ impl PlanBuilder {
             self.socket.as_ref().map(|_| SOCKET),
             self.shards.first().map(|_| SHARD),
             target.embedded.map(|_| EMBEDDED),
-            self.has(SPAWN).then_some(SPAWN),
+            [SPAWN, REV].into_iter().find(|&id| self.has(id)),
         ];
         if let [first, second, ..] = choices.into_iter().flatten().collect::<Vec<_>>()[..] {
             return Err(usage!(

@@ -39,6 +39,7 @@ pub fn with_plan_flags(command: Command) -> Command {
     let headings = [
         Heading::Target,
         Heading::Tls,
+        Heading::Revisions,
         Heading::Load,
         Heading::Workload,
         Heading::Data,
@@ -69,7 +70,7 @@ pub fn with_plan_flags(command: Command) -> Command {
         .action(ArgAction::Append),
         flag(
             "allow-spawn",
-            "Let a scenario file start the program that it names",
+            "Let a scenario file build and start the program that it names",
         )
         .action(ArgAction::SetTrue),
         flag(

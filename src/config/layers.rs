@@ -146,6 +146,11 @@ pub fn applied(entries: &[&Entry], inputs: &Inputs) -> Result<PlanBuilder> {
             ));
         }
     }
+    if entries.iter().filter(|entry| entry.is(REV)).count() > 1 {
+        return Err(usage!(
+            "{REV} is given more than once; to set revisions against each other use respbench compare"
+        ));
+    }
     let mut builder = PlanBuilder::new(inputs);
     for entry in entries {
         entry.apply(&mut builder)?;

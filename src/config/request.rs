@@ -311,8 +311,8 @@ impl Request {
             if entries.iter().any(|entry| entry.is_any(&[SUITE, ONLY])) {
                 let is_emitted = self.is_only_printed && !self.print_plan;
                 let read = if is_emitted { None } else { self.read_suite };
-                let base = suite::base(&entries, self.print_plan, &self.inputs)?;
-                self.check(&base)?;
+                let mut base = suite::base(&entries, self.print_plan, &self.inputs)?;
+                self.resolve_and_check(&mut base)?;
                 let run = suite::SuiteContext {
                     base: &base,
                     is_experiment,
@@ -338,20 +338,24 @@ impl Request {
                     plan.shift_seeds(plans.len() as u64);
                 }
             }
-            for plan in &phase_plans {
-                self.check(plan).map_err(at_phase)?;
+            for plan in &mut phase_plans {
+                self.resolve_and_check(plan).map_err(at_phase)?;
             }
             plans.extend(phase_plans);
         }
         Ok(())
     }
 
-    fn check(&self, plan: &Plan) -> Result<()> {
+    /// Finds the commit of the plan's revision, and refuses a plan that cannot run.
+    fn resolve_and_check(&self, plan: &mut Plan) -> Result<()> {
+        plan.validate()?;
         if !self.is_only_printed {
+            if let Some(revision) = plan.target.revision_mut() {
+                self.inputs.revisions.resolve(revision)?;
+            }
             return engine::check(plan, &self.inputs);
         }
         // This machine's cores, certificates and programs say nothing of the one that will run it.
-        plan.validate()?;
         let mut portable = plan.clone();
         portable.loads_mut().for_each(|load| load.cpus.clear());
         portable.target.tls = None;
@@ -364,9 +368,12 @@ impl Request {
         // A server's settings can load a module, which is as much as starting a program.
         let is_typed = |entry: &Entry| flags.iter().flatten().any(|flag| std::ptr::eq(flag, entry));
         let is_allowed = self.allow_spawn || self.print_plan;
-        match entries.iter().find(|entry| {
-            entry.is_any(&[SPAWN, SERVER_SETTING, SNAPSHOT_READER]) && !is_typed(entry)
-        }) {
+        // A revision and a repository decide which code a build runs.
+        let starters = [SPAWN, SERVER_SETTING, SNAPSHOT_READER, REV, REPO, BUILD];
+        match entries
+            .iter()
+            .find(|entry| entry.is_any(&starters) && !is_typed(entry))
+        {
             Some(entry) if !is_allowed => Err(usage!(
                 "{}: the file asks to start a program; add --allow-spawn if you trust it, \
                  or name a server with --uri",

@@ -13,12 +13,13 @@ use crate::experiment::Labels;
 use crate::experiment::compare::Side;
 use crate::experiment::sides::number_duplicates;
 use crate::plan::setting::*;
-use crate::plan::{Plan, Secret, names};
+use crate::plan::{Plan, Revision, Secret, names};
 
 /// Each of these flags names a server by itself, so several of them make several sides.
 const TARGET_FLAGS: [SettingId; 4] = [URI, SOCKET, SPAWN, EMBEDDED];
 
 /// The options of `respbench compare` that define its sides. Repeated servers and repeated files also define sides.
+#[derive(Default)]
 pub struct SideOptions {
     /// The value of each `--side`, which is a string of flags.
     pub flags: Vec<String>,
@@ -94,6 +95,7 @@ impl Variant {
         let setting = |given: &SettingValue| match (given.setting.id, vary::label(given, &secrets))
         {
             (URI | SOCKET | SPAWN | HOST, value) => value,
+            (REV, value) => Revision::shown_name(&value).into(),
             (id, value) if given.setting.is_switch() && value == "true" => id.name().into(),
             (_, value) => format!("{}={value}", OptionName::of(given).0),
         };
@@ -123,7 +125,7 @@ fn take_targets(shared: &mut Request) -> Result<Vec<Variant>> {
             .filter(|given| names.contains(&given.setting.id))
             .count()
     };
-    let repeated: Vec<&[SettingId]> = [&TARGET_FLAGS[..], &[HOST], &[PORT]]
+    let repeated: Vec<&[SettingId]> = [&TARGET_FLAGS[..], &[HOST], &[PORT], &[REV]]
         .into_iter()
         .filter(|names| count(names) > 1)
         .collect();
@@ -143,21 +145,18 @@ fn take_targets(shared: &mut Request) -> Result<Vec<Variant>> {
         .collect())
 }
 
-/// If `request` spawns several servers, takes them out of it and returns them as an option for a sweep to vary.
-pub fn take_spawns_to_vary(request: &mut Request) -> Option<VariedOption> {
-    let spawns: Vec<_> = request
-        .given
-        .iter()
-        .filter(|given| given.is(SPAWN))
-        .collect();
-    let [first, _, ..] = spawns[..] else {
+/// If `request` gives the setting several times, takes those values out of it and returns them as an option for a sweep
+/// to vary.
+pub fn take_repeats_to_vary(request: &mut Request, id: SettingId) -> Option<VariedOption> {
+    let repeats: Vec<_> = request.given.iter().filter(|given| given.is(id)).collect();
+    let [first, _, ..] = repeats[..] else {
         return None;
     };
     let varied = VariedOption {
         option: OptionName::of(first).0,
-        values: spawns.iter().map(|spawn| spawn.value.clone()).collect(),
+        values: repeats.iter().map(|given| given.value.clone()).collect(),
     };
-    request.given.retain(|given| !given.is(SPAWN));
+    request.given.retain(|given| !given.is(id));
     Some(varied)
 }
 
@@ -248,13 +247,13 @@ pub fn sides(request: &Request, options: &SideOptions) -> Result<Vec<Side>> {
         [variants] if variants.len() > 1 => variants,
         [_, _, ..] => {
             return refuse(
-                "the sides must come from one of repeated servers, repeated -f, --side or one --vary; \
+                "the sides must come from one of repeated servers, repeated --rev, repeated -f, --side or one --vary; \
                  write each out with --side, or use respbench sweep for a grid",
             );
         }
         _ => {
             return refuse(
-                "it takes two or more sides; repeat -u, --spawn, -f or --side, give --vary OPTION=A,B or --phases, \
+                "it takes two or more sides; repeat -u, --spawn, --rev, -f or --side, give --vary OPTION=A,B or --phases, \
                  or name saved results",
             );
         }

@@ -263,7 +263,7 @@ pub fn label(given: &SettingValue, secrets: &[Secret]) -> String {
     let text = match given.setting {
         _ if option.is_secret() => return HIDDEN.into(),
         setting if setting.value_type == ValueType::Uri => without_credentials(value),
-        setting if matches!(setting.id, SPAWN | GROUP) => secrets::redact_shell_line(value),
+        setting if matches!(setting.id, SPAWN | BUILD | GROUP) => secrets::redact_shell_line(value),
         _ => secrets::redact(value, &[]),
     };
     secrets

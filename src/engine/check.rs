@@ -16,7 +16,10 @@ pub fn check(plan: &Plan, inputs: &Inputs) -> Result<()> {
         return Ok(());
     }
     plan.validate()?;
-    spawn::check(&plan.target, &inputs.pipes)?;
+    // The files of a revision do not exist until it is built, so `build` checks its command.
+    if plan.target.revision().is_none() {
+        spawn::check(&plan.target, &inputs.pipes)?;
+    }
     inputs.snapshots.expect(plan)?;
     machine::check_cpus(&plan.total_load().cpus)?;
     for group in &plan.groups {

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use crate::dataset::Datasets;
 use crate::plan::Secret;
 use crate::profiler::Binaries;
+use crate::revisions::Revisions;
 use crate::snapshot::Snapshots;
 use crate::system::source::Pipes;
 use crate::traffic::Recordings;
@@ -21,6 +22,7 @@ pub struct Inputs {
     pub datasets: Datasets,
     pub recordings: Recordings,
     pub snapshots: Snapshots,
+    pub revisions: Revisions,
     /// The symbols of the servers that are profiled.
     pub binaries: Binaries,
     /// The password in each password file, by the file's path.
@@ -37,6 +39,7 @@ impl Inputs {
             datasets: Datasets::new(pipes.clone()),
             recordings: Recordings::new(pipes.clone(), announce),
             snapshots: Snapshots::new(pipes.clone()),
+            revisions: Revisions::default(),
             pipes,
             passwords: Arc::default(),
             binaries: Binaries::default(),

@@ -1,6 +1,7 @@
 //! Turns a plan into a run: connect, prefill, warm up, measure, drain, and judge what was measured.
 
 mod assemble;
+mod build;
 mod check;
 mod consumers;
 mod contexts;
@@ -24,6 +25,7 @@ mod timeline;
 mod turn_log;
 pub mod turns;
 
+pub use build::build;
 pub use check::{check, check_group, check_limit, place_keys_alike};
 pub use contexts::Contexts;
 pub use coordinator::TurnLength;

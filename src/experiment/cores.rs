@@ -35,7 +35,7 @@ fn is_light(group: &Group) -> bool {
 
 /// The threads that all the servers of a deployment were asked to run.
 fn server_threads(spawn: &Spawn, pipes: &Pipes) -> usize {
-    spawn::threads_asked(&spawn.command, pipes)
+    spawn::threads_asked(&spawn::command_in_build(spawn), pipes)
         .saturating_mul(spawn.nodes as usize * (1 + spawn.replicas as usize))
 }
 
@@ -105,7 +105,7 @@ impl Cores {
             let spawn = plan.target.spawn.as_ref()?;
             if plan.groups.iter().any(|group| !group.load.cpus.is_empty())
                 || !spawn.cpus.is_empty()
-                || spawn::sets_own_cores(&spawn.command, pipes)
+                || spawn::sets_own_cores(&spawn::command_in_build(spawn), pipes)
             {
                 return None;
             }

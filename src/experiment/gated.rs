@@ -38,6 +38,12 @@ pub struct Gated {
 }
 
 impl Gated {
+    pub fn only(figure: Figure) -> Gated {
+        Gated {
+            named: 1 << figure as u32,
+        }
+    }
+
     pub fn names(self, figure: Figure) -> bool {
         self.named & (1 << figure as u32) != 0
     }

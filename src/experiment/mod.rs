@@ -1,13 +1,15 @@
-//! Loops around the engine that answer a question: sweep, compare, search and explain.
+//! Loops around the engine that answer a question: sweep, compare, bisect, search and explain. `trend` answers one from saved results.
 //!
 //! Each reaches servers only through an [`Executor`], so that its logic also runs against a model.
 
+pub mod bisect;
 pub mod compare;
 mod cores;
 mod disturbances;
 pub mod explain;
 pub mod gated;
 mod hits;
+mod layout;
 mod looks;
 pub mod method;
 pub mod pair;
@@ -22,6 +24,7 @@ pub mod sides;
 pub mod stats;
 pub mod sweep;
 mod tails;
+pub mod trend;
 mod words;
 
 use std::collections::BTreeMap;

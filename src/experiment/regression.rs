@@ -6,7 +6,7 @@ use super::gated::Gated;
 use super::pair::FAILURE_GAP;
 use super::words;
 use crate::analysis::own_delay;
-use crate::plan::setting::BUDGET;
+use crate::plan::setting::{BUDGET, LAYOUT_ALLOWANCE};
 use crate::plan::units;
 use crate::report::figures;
 use crate::results::answers::{Figure, Verdict};
@@ -58,8 +58,9 @@ impl Limit {
             && !self.figures.names(Figure::ServerCpu)
             && throughput(row, all).is_some_and(|it| it.verdict == Verdict::Inconclusive);
         let is_past =
-            |end: Option<f64>| end.is_some_and(|ratio| worsening(row, ratio) > self.worse);
-        self.judges(row, all) && !may_be_excused && is_past(row.low) && is_past(row.high)
+            |end: Option<f64>| end.is_some_and(|ratio| row.figure().worsening(ratio) > self.worse);
+        let is_excused = may_be_excused || row.is_within_layout();
+        self.judges(row, all) && !is_excused && is_past(row.low) && is_past(row.high)
     }
 }
 
@@ -71,15 +72,6 @@ fn throughput<'a>(row: &Comparison, all: &'a [Comparison]) -> Option<&'a Compari
     })
 }
 
-/// Turns a ratio of the row's figure into the share by which the candidate is worse. It is negative if it is better.
-fn worsening(row: &Comparison, ratio: f64) -> f64 {
-    if row.figure().higher_is_better() {
-        1.0 - ratio
-    } else {
-        ratio - 1.0
-    }
-}
-
 /// What the gate found.
 #[derive(Debug, Default, PartialEq)]
 pub struct GateFindings {
@@ -89,6 +81,8 @@ pub struct GateFindings {
     pub regressions: Vec<String>,
     /// A message for each figure that passes although its interval reaches past the limit.
     doubts: Vec<String>,
+    /// A message for each figure that is past the limit, but passes since the layout of the builds could explain it.
+    layout_doubts: Vec<String>,
 }
 
 /// How one row of a comparison stands against the limit.
@@ -108,10 +102,10 @@ pub fn standing(row: &Comparison, limit: f64) -> Standing {
     else {
         return Standing::Unjudged;
     };
-    let worsening = |ratio| worsening(row, ratio);
+    let worsening = |ratio| row.figure().worsening(ratio);
     let at_most = worsening(low).max(worsening(high));
     // The interval is used and not the verdict, which is withheld when the sides did unequal work.
-    let is_surely_worse = worsening(low).min(worsening(high)) > 0.0;
+    let is_surely_worse = worsening(low).min(worsening(high)) > 0.0 && !row.is_within_layout();
     if is_surely_worse && worsening(ratio) > limit {
         Standing::Past(worsening(ratio))
     } else if at_most > limit {
@@ -149,6 +143,12 @@ pub fn gate(comparisons: &[Comparison], limit: Limit) -> GateFindings {
                 worse * 100.0,
                 units::percent(limit.worse)
             )),
+            Standing::Doubtful(worse) if row.stays_within_layout() => {
+                gate.layout_doubts.push(format!(
+                    "{subject} is up to {:.1}% worse, which the layout of the builds could explain",
+                    worse * 100.0
+                ))
+            }
             Standing::Doubtful(0.99..) => gate.doubts.push(format!("{subject} may be far worse")),
             Standing::Doubtful(worse) => gate.doubts.push(format!(
                 "{subject} may be up to {:.1}% worse",
@@ -300,6 +300,16 @@ pub fn apply(file: &mut ResultFile, limit: Limit) -> Vec<String> {
             words::some_of(&gate.doubts, ", ")
         );
         file.warnings.push(Warning::new(Code::FewTrials, message));
+    }
+    if limit.fails_if_unsure {
+        gate.regressions.extend(gate.layout_doubts);
+    } else if !gate.layout_doubts.is_empty() && gate.regressions.is_empty() {
+        let message = format!(
+            "no regression is proven, but {}; {LAYOUT_ALLOWANCE} 0% judges the builds as they are",
+            words::some_of(&gate.layout_doubts, ", ")
+        );
+        file.warnings
+            .push(Warning::new(Code::WithinLayout, message));
     }
     file.regressions = Some(gate.regressions.clone());
     gate.regressions

@@ -48,6 +48,10 @@ impl Runner {
         &self.outputs
     }
 
+    pub fn interrupt(&self) -> &Interrupt {
+        &self.interrupt
+    }
+
     pub fn run_observed(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<Run> {
         self.sessions[0].run(plan, observer)
     }

@@ -4,25 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::looks::Look;
 use super::pair::{TestPair, VerdictRules};
-use super::{SIDE, TRIAL, disturbances};
+use super::{SIDE, TRIAL, disturbances, setup};
 use crate::error::{Error, usage};
 use crate::results::answers::{Difference, Figure};
 use crate::results::profile_comparison::sort_by_change;
 use crate::results::{Code, Comparison, ResultFile, Run, Warning};
 use crate::system::source::Pipes;
-
-/// Settings that say where a server lives, not how it behaves.
-const LOCATION_SETTINGS: [&str; 9] = [
-    "port",
-    "tls-port",
-    "dir",
-    "pidfile",
-    "logfile",
-    "unixsocket",
-    "tcpport",
-    "udpport",
-    "domain_socket",
-];
 
 /// A run, with its index in the order in which the runs were made.
 type IndexedRun<'a> = (usize, &'a Run);
@@ -282,11 +269,10 @@ fn client_bound_warning(side: &SideRuns) -> Option<Warning> {
 /// not count, or two products would differ in hundreds.
 fn differences(sides: &[SideRuns]) -> Vec<Difference> {
     let settings_of = |side: &SideRuns| {
-        let facts = side
-            .runs()
-            .into_iter()
-            .find_map(|run| run.total.environment.server.as_ref());
-        let Some(facts) = facts else {
+        let mut runs = side.runs().into_iter();
+        let Some((run, facts)) =
+            runs.find_map(|run| Some((run, run.total.environment.server.as_ref()?)))
+        else {
             return Vec::new();
         };
         let about = [
@@ -294,14 +280,10 @@ fn differences(sides: &[SideRuns]) -> Vec<Difference> {
             ("version", facts.version.as_ref()),
             ("mode", facts.mode.as_ref()),
         ];
-        let settings = facts
-            .settings
-            .iter()
-            .filter(|(name, _)| !LOCATION_SETTINGS.contains(&name.as_str()));
         (about
             .into_iter()
             .filter_map(|(name, value)| Some((name.to_owned(), value?.clone()))))
-        .chain(settings.map(|(name, value)| (name.clone(), value.clone())))
+        .chain(setup::server_settings(run))
         .collect::<Vec<_>>()
     };
     let all: Vec<_> = sides.iter().map(settings_of).collect();

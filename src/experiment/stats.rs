@@ -11,7 +11,7 @@ use crate::results::answers::Verdict;
 pub const RISK: f64 = 0.05;
 /// No interval is narrower than this share. Histograms keep only three digits, so trials that agree exactly
 /// do not prove an exact value.
-const RESOLUTION: f64 = 0.001;
+pub const RESOLUTION: f64 = 0.001;
 /// Drift is corrected only with at least this many trials. With fewer, estimating the drift widens the
 /// interval more than removing it narrows it.
 const TRIALS_FOR_A_SLOPE: u32 = 6;
@@ -235,6 +235,13 @@ impl Estimate {
 }
 
 impl StandardError {
+    pub fn new(size: f64, degrees_of_freedom: f64) -> StandardError {
+        StandardError {
+            size,
+            degrees_of_freedom,
+        }
+    }
+
     /// The standard error of the arithmetic mean of these values, if there are at least two.
     pub fn of_mean(values: &[f64]) -> Option<StandardError> {
         let count = values.len() as f64;

@@ -22,6 +22,10 @@ impl Plan {
             spawn.command = secrets::redact_shell_line(&spawn.command);
             hide(&mut spawn.command);
         }
+        if let Some(build) = target.revision_mut().and_then(|it| it.build.as_mut()) {
+            *build = secrets::redact_shell_line(build);
+            hide(build);
+        }
 
         if let Some(reader) = plan
             .prepare
@@ -70,6 +74,9 @@ impl Plan {
         let mut found: Vec<_> = commands.flat_map(|it| secrets::in_command(it)).collect();
         if let Some(spawn) = &self.target.spawn {
             found.extend(secrets::in_shell_line(&spawn.command));
+        }
+        if let Some(build) = self.target.revision().and_then(|it| it.build.as_ref()) {
+            found.extend(secrets::in_shell_line(build));
         }
         if let Some(reader) = self.snapshot().and_then(|file| file.reader.as_ref()) {
             found.extend(secrets::in_shell_line(reader));

@@ -64,6 +64,12 @@ settings! {
     TLS_VERSIONS = "tls-versions";
     TLS_CIPHERS = "tls-ciphers";
 
+    // Revisions.
+    REV = "rev";
+    REPO = "repo";
+    BUILD = "build";
+    LAYOUT_ALLOWANCE = "layout-allowance";
+
     // The load.
     CONNECTIONS = "connections";
     PIPELINE = "pipeline";
@@ -192,4 +198,6 @@ settings! {
     MAX_RATE = "max-rate";
     NOOP = "noop";
     RAISE = "raise";
+    GOOD = "good";
+    BAD = "bad";
 }

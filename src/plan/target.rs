@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::address::Uri;
 use super::{Address, line};
-use super::{Protocol, Secret, Span, Tls};
+use super::{Protocol, Revision, Secret, Span, Tls};
 use crate::choices;
 
 /// The servers that take the load, and how to reach them.
@@ -135,6 +135,15 @@ impl Target {
         self.addresses.first().cloned().unwrap_or_default()
     }
 
+    /// The revision that the spawned server is built from, if there is one.
+    pub fn revision(&self) -> Option<&Revision> {
+        self.spawn.as_ref()?.revision.as_ref()
+    }
+
+    pub fn revision_mut(&mut self) -> Option<&mut Revision> {
+        self.spawn.as_mut()?.revision.as_mut()
+    }
+
     /// Whether respbench starts the server.
     pub fn is_private(&self) -> bool {
         self.embedded.is_some() || self.spawn.is_some()
@@ -197,7 +206,7 @@ impl Target {
     pub fn describe(&self) -> String {
         match (&self.embedded, &self.spawn, &self.layout) {
             (Some(kind), ..) => format!("the embedded {kind} server"),
-            (_, Some(spawn), _) => spawn.command.clone(),
+            (_, Some(spawn), _) => spawn.title(),
             (.., Layout::Single) => self.address().to_string(),
             (.., Layout::Cluster) => format!("the cluster at {}", self.address()),
             (.., Layout::Shards) => format!("{} shards", self.addresses.len()),
@@ -243,6 +252,9 @@ pub struct Spawn {
     /// How long a node is silent before the Sentinels or the cluster count it as down. Unset, it is the server's own time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub down_after: Option<Span>,
+    /// The revision in whose build the command's relative paths are looked up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Revision>,
 }
 
 fn is_zero(count: &u32) -> bool {
@@ -257,6 +269,14 @@ impl Spawn {
         Span::millis(10)..=Span::seconds(3600);
     /// The default for `down_after`: short enough for a drill, and long enough for a busy machine.
     pub const DOWN_AFTER: Span = Span::SECOND;
+
+    /// The command, with the revision that it comes from.
+    pub fn title(&self) -> String {
+        match &self.revision {
+            Some(revision) => format!("{} of {}", self.command, revision.title()),
+            None => self.command.clone(),
+        }
+    }
 }
 
 impl Default for Spawn {
@@ -266,6 +286,7 @@ impl Default for Spawn {
             nodes: 1,
             replicas: 0,
             down_after: None,
+            revision: None,
             cpus: Vec::new(),
         }
     }

@@ -230,6 +230,16 @@ pub fn plural(count: impl Into<u64>, noun: &str) -> String {
     )
 }
 
+/// Parses `5%` or `0.05` as a fraction. A bare number from 0.5 up is refused: `1` could mean 1% or 100%, and a gate
+/// set to the wrong one would never fail.
+pub fn percentage(text: &str) -> Result<f64> {
+    match text.trim().strip_suffix('%') {
+        Some(percent) => Ok(number(percent)? / 100.0),
+        None if number(text)? < 0.5 => number(text),
+        None => Err(usage!("'{0}' is ambiguous; write '{0}%'", text.trim())),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

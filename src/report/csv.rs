@@ -1,5 +1,6 @@
 //! Writes a result as CSV, with a row for each run, for each of its named groups, and for each function of a profile.
-//! A figure that was not measured is an empty cell. A check has a row for each finding instead.
+//! A figure that was not measured is an empty cell. A check has a row for each finding instead, and a trend
+//! one for each point.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZero;
@@ -11,12 +12,14 @@ use crate::results::answers::Figure;
 use crate::results::check::Finding;
 use crate::results::labels::SIDE;
 use crate::results::profile_comparison::FunctionComparison;
+use crate::results::trend::{Change, Point, Series, Trend};
 use crate::results::{Measured, ResultFile, Run};
 
 pub fn render(result: &ResultFile) -> Result<Vec<u8>> {
-    let written = match &result.check {
-        Some(check) => write_findings(&check.findings),
-        None => write(result),
+    let written = match (&result.check, &result.trend) {
+        (Some(check), _) => write_findings(&check.findings),
+        (_, Some(trend)) => write_points(trend),
+        _ => write(result),
     };
     written.map_err(|cause| failed!("{cause}"))
 }
@@ -39,6 +42,34 @@ fn write_findings(findings: &[Finding]) -> Result<Vec<u8>, Box<dyn std::error::E
     writer.write_record(row(&Finding::default()).titles)?;
     for finding in findings {
         writer.write_record(row(finding).values)?;
+    }
+    Ok(writer.into_inner()?)
+}
+
+fn write_points(trend: &Trend) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+    let row = |series: &Series, point: &Point, change: Option<&Change>| {
+        let mut row = CsvRecord::default();
+        row.text("name", &series.name);
+        row.text("metric", &series.metric);
+        row.optional("baseline", series.baseline.as_ref());
+        row.text("file", &point.file);
+        row.number("started_at", Some(point.started_at));
+        row.optional("commit", point.commit.as_ref());
+        row.number("value", Some(point.value));
+        row.number("level", Some(point.level));
+        row.number("change_ratio", change.map(|change| change.ratio));
+        row.optional("change_cause", change.map(|change| change.cause));
+        row
+    };
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(row(&Series::default(), &Point::default(), None).titles)?;
+    for (index, series) in trend.series.iter().enumerate() {
+        for point in &series.points {
+            let change = trend
+                .changes_of(index)
+                .find(|change| change.file == point.file);
+            writer.write_record(row(series, point, change).values)?;
+        }
     }
     Ok(writer.into_inner()?)
 }

@@ -143,6 +143,14 @@ pub fn of(figure: Figure, value: Option<f64>) -> String {
     or_unknown(value, format)
 }
 
+/// Formats a value of a figure for a narrow space, such as a chart's axis.
+pub fn compact_of(figure: Figure, value: f64) -> String {
+    match figure {
+        Figure::Throughput => compact(value),
+        _ => of(figure, Some(value)).replace(' ', ""),
+    }
+}
+
 /// Formats a multiple of a recording's speed to three significant digits, without trailing zeros.
 pub fn speed(times: f64) -> String {
     let scale = 10f64.powi(2 - times.log10().floor() as i32);

@@ -31,8 +31,8 @@ pub fn render(result: &ResultFile) -> String {
     } else {
         blocks.extend(answers.iter().flat_map(|(_, answer)| section(answer)));
         blocks.extend(warnings);
-        // A suite's runs would not fit in a pull request's comment, and a check's measure nothing.
-        if !result.is_suite() && result.check.is_none() {
+        // A suite's runs would not fit in a pull request's comment.
+        if !result.is_suite() && result.has_measuring_runs() {
             blocks.push(format!(
                 "<details><summary>Each run</summary>\n\n{}\n\n</details>",
                 overview()

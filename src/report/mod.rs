@@ -1,8 +1,9 @@
 //! Every rendering of a [`ResultFile`].
 //!
 //! `describe` turns results into a neutral `document`, which `text`, `markdown` and `html` lay out, so that
-//! all three say the same. `csv`, `hdr` and JSON are for programs.
+//! all three say the same. `csv`, `hdr`, `bencher` and JSON are for programs.
 
+mod bencher;
 pub mod csv;
 pub mod describe;
 mod document;
@@ -21,11 +22,12 @@ use crate::error::{Result, failed};
 use crate::results::ResultFile;
 pub use describe::answers::is_experiment;
 
-choices!(Format { Json = "json", Csv = "csv", Markdown = "markdown", Html = "html", Hdr = "hdr", FlameGraph = "flamegraph" });
+choices!(Format { Json = "json", Csv = "csv", Markdown = "markdown", Html = "html", Hdr = "hdr", FlameGraph = "flamegraph", Bencher = "bencher" });
 
 pub fn render(result: &ResultFile, format: Format) -> Result<Vec<u8>> {
     let rendered = match format {
         Format::Json => json(result),
+        Format::Bencher => bencher::render(result),
         Format::Csv => csv::render(result),
         Format::Markdown => Ok(markdown::render(result).into_bytes()),
         Format::Html => html::render(result).map(String::into_bytes),

@@ -52,11 +52,20 @@ pub fn print(text: &str) -> Result<Exit> {
 /// Reports an error, whose text may come from a user or a server.
 pub fn error(message: &str) {
     let style = AnsiColor::Red.on_default().bold();
+    err(&format!("{style}error:{style:#} {}\n", made_safe(message)));
+}
+
+/// Tells the user how a long job is going. The text may come from a user or from another program.
+pub fn progress(message: &str) {
+    err(&(made_safe(message) + "\n"));
+}
+
+fn made_safe(message: &str) -> String {
     let lines: Vec<_> = message
         .lines()
         .map(|line| report::escape_controls(&without_credentials(line)))
         .collect();
-    err(&format!("{style}error:{style:#} {}\n", lines.join("\n")));
+    lines.join("\n")
 }
 
 /// The last guard against echoing a URI that was given where a path or a name belongs.

@@ -36,6 +36,21 @@ choices!(Figure {
 });
 
 impl Figure {
+    /// The figure that a saved result calls `metric`. Any unknown one is a percentile that a later version compares.
+    pub fn of_metric(metric: &str) -> Figure {
+        let named = Figure::ALL.iter().find(|figure| figure.name() == metric);
+        named.copied().unwrap_or(Figure::P99)
+    }
+
+    /// Turns a ratio of this figure into the share by which it got worse. That is negative if it got better.
+    pub fn worsening(self, ratio: f64) -> f64 {
+        if self.higher_is_better() {
+            1.0 - ratio
+        } else {
+            ratio - 1.0
+        }
+    }
+
     pub fn higher_is_better(self) -> bool {
         self == Figure::Throughput || self.is_share_found()
     }
@@ -193,6 +208,10 @@ pub struct Comparison {
     /// Why a verdict on the hit rate or on memory is withheld: `small-data` or `limit-not-reached`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub withheld_because: Option<Code>,
+    /// If the sides are different builds of revisions, the share by which the layout of their code alone may change this
+    /// figure. A difference is `better` or `worse` only if it is larger than that and the interval explain together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layout_allowance: Option<f64>,
 }
 
 /// One named group, in a sweep's cell or a search's step.
@@ -233,11 +252,35 @@ impl GroupFigures {
 
 impl Comparison {
     pub fn figure(&self) -> Figure {
-        let named = Figure::ALL
-            .iter()
-            .find(|figure| figure.name() == self.metric);
-        // Any other is a percentile that a later version compares.
-        named.copied().unwrap_or(Figure::P99)
+        Figure::of_metric(&self.metric)
+    }
+
+    /// Whether the row is about the test with this name, or about one of its groups.
+    pub fn is_about(&self, test: &str) -> bool {
+        let of_group = self.group.as_ref().map(|group| format!("{test}: {group}"));
+        self.name == test || of_group.as_ref() == Some(&self.name)
+    }
+
+    /// Whether the sides' builds surely differ in this figure, but by so little that the layout of their code could
+    /// explain it. The noise of the trials and that of the layout are unrelated, so they add as squares.
+    pub fn is_within_layout(&self) -> bool {
+        let (Some(allowance), Some(ratio), Some(low), Some(high)) =
+            (self.layout_allowance, self.ratio, self.low, self.high)
+        else {
+            return false;
+        };
+        let margin = (high / ratio).ln().hypot(allowance.ln_1p());
+        (low > 1.0 || high < 1.0) && ratio.ln().abs() <= margin
+    }
+
+    /// Whether the difference is within the allowance for layout, and is known so closely that more trials would hardly
+    /// take it out.
+    pub fn stays_within_layout(&self) -> bool {
+        let stays = |(allowance, ratio): (f64, f64)| {
+            ratio.ln().abs() <= allowance.ln_1p()
+                && self.interval_width().ln() <= allowance.ln_1p() / 2.0
+        };
+        self.is_within_layout() && self.layout_allowance.zip(self.ratio).is_some_and(stays)
     }
 
     /// Whether this row is a latency that the comparison set out to decide, as it does only on a schedule.

@@ -2,6 +2,7 @@
 
 pub mod answers;
 pub mod audit;
+pub mod bisect;
 pub mod check;
 mod command;
 pub mod course;
@@ -18,6 +19,7 @@ pub mod latency;
 mod ledger;
 pub mod profile_comparison;
 pub mod progress;
+pub mod readings;
 pub mod recorder;
 pub mod replay;
 mod run;
@@ -28,6 +30,7 @@ pub mod stage;
 pub mod stall;
 mod timeline;
 pub mod totals;
+pub mod trend;
 mod verdict;
 mod warning;
 
@@ -92,6 +95,12 @@ pub struct ResultFile {
     /// With `--profile`, the profiles that were compared.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub profile_pairs: Vec<profile_comparison::ProfilePair>,
+    /// The answer of `bisect`. The runs and comparisons are then those of its last comparison of two commits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bisect: Option<bisect::Bisect>,
+    /// The answer of `trend`. Such a result has no runs of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trend: Option<trend::Trend>,
 }
 
 impl ResultFile {
@@ -113,6 +122,8 @@ impl ResultFile {
             check: None,
             profile_comparisons: Vec::new(),
             profile_pairs: Vec::new(),
+            bisect: None,
+            trend: None,
         }
     }
 
@@ -127,6 +138,11 @@ impl ResultFile {
                 .collect(),
             false => Cow::Borrowed(&self.runs),
         }
+    }
+
+    /// Whether the result has runs that measured a load. Those of a check measure nothing, and a trend has none.
+    pub fn has_measuring_runs(&self) -> bool {
+        self.check.is_none() && self.trend.is_none()
     }
 
     /// Every search in the result, the best first.

@@ -14,12 +14,21 @@ pub struct ServerFacts {
     pub mode: Option<String>,
     /// The server's settings, without any that holds a password.
     pub settings: BTreeMap<String, String>,
+    /// The commit that the server says it was built from.
+    pub commit: Option<String>,
+    /// The id that the server gives its build.
+    pub build_id: Option<String>,
 }
 
 impl ServerFacts {
-    /// The server's product and its version, as in `valkey 9.1.0`.
+    /// The server's product and its version, as in `valkey 9.1.0`. Development builds all have one version, so they
+    /// are told apart by their commits or, failing that, by their build ids.
     pub fn title(&self) -> String {
-        let version = self.version.as_deref().unwrap_or_default();
+        let version = match (self.version.as_deref(), &self.commit, &self.build_id) {
+            (Some("255.255.255" | "unstable"), Some(commit), _) => format!("at commit {commit}"),
+            (Some("255.255.255" | "unstable"), None, Some(id)) => format!("build {id}"),
+            (version, ..) => version.unwrap_or_default().into(),
+        };
         format!("{} {version}", self.name).trim().into()
     }
 }

@@ -60,6 +60,8 @@ choices!(Code {
     LimitNotReached = "limit-not-reached",
     NoRefills = "no-refills",
     NoProfile = "no-profile",
+    WithinLayout = "within-layout",
+    ResultsLeftOut = "results-left-out",
 });
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -42,7 +42,7 @@ impl Origin {
         let snapshot = plan.snapshot().filter(|file| file.is_repeated)?;
         (spawn.replicas == 0 && plan.target.layout != Layout::Shards).then(|| Origin {
             snapshot: snapshot.path.clone(),
-            command: spawn::without_cache_settings(&spawn.command),
+            command: spawn::without_cache_settings(&spawn::command_in_build(spawn)),
             nodes: spawn.nodes,
             layout: plan.target.layout.clone(),
             databases: databases.clone(),

@@ -10,7 +10,7 @@ use super::file::RdbFile;
 use super::held_settings::await_rewrite;
 use crate::error::{Error, Result, failed, usage};
 use crate::plan::setting::SNAPSHOT_READER;
-use crate::plan::{Spawn, Target, secrets};
+use crate::plan::{Revision, Spawn, Target, secrets};
 
 use crate::results::figures::LOG_FOLLOWS;
 use crate::system::Interrupt;
@@ -46,6 +46,7 @@ return {page[1], found}";
 pub struct ReaderCommand {
     target: Target,
     command: String,
+    revision: Option<Revision>,
 }
 
 impl ReaderCommand {
@@ -60,6 +61,7 @@ impl ReaderCommand {
                 ..Target::default()
             },
             command: command.clone(),
+            revision: target.revision().cloned(),
         })
     }
 
@@ -72,12 +74,17 @@ impl ReaderCommand {
         Ok(ReaderCommand {
             target: Target::default(),
             command: command.into(),
+            revision: None,
         })
     }
 
     /// Servers with the same identity load the same files.
     pub fn identity(&self) -> String {
-        spawn::without_cache_settings(&self.command)
+        let command = spawn::without_cache_settings(&self.command);
+        match self.revision.as_ref().and_then(|it| it.folder.as_ref()) {
+            Some(folder) => format!("{command} in {}", folder.display()),
+            None => command,
+        }
     }
 
     pub fn shown(&self) -> String {
@@ -119,6 +126,7 @@ impl Reader {
         let mut target = Target {
             spawn: Some(Spawn {
                 command: format!("{} --dir {{dir}} --save ''", command.command),
+                revision: command.revision.clone(),
                 ..Spawn::default()
             }),
             ..command.target.clone()

@@ -102,11 +102,16 @@ fn only_the_command_lines_own_modules_spell_a_setting_as_a_flag() {
         .iter()
         .flat_map(|layer| rust_files(&Path::new(ROOT).join("src").join(layer)))
     {
-        // The spawner writes other programs' flags.
-        let is_spawner = ["spawn/command.rs", "spawn/options.rs", "spawn/settings.rs"]
-            .iter()
-            .any(|name| file.ends_with(name));
-        if is_spawner || file.to_string_lossy().contains("/tests") {
+        // These files write other programs' flags.
+        let starts_programs = [
+            "spawn/command.rs",
+            "spawn/options.rs",
+            "spawn/settings.rs",
+            "revisions/git.rs",
+        ]
+        .iter()
+        .any(|name| file.ends_with(name));
+        if starts_programs || file.to_string_lossy().contains("/tests") {
             continue;
         }
         let source = fs::read_to_string(&file).unwrap();

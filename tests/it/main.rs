@@ -16,3 +16,4 @@ mod layers;
 mod moves;
 mod parts;
 mod reports;
+mod revisions;

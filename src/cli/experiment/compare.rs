@@ -6,7 +6,7 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use super::{
-    HEADING, experiment_command, flag, method, parse_flag, percentage, print_plans, turn_flag,
+    HEADING, experiment_command, flag, method, parse_flag, print_plans, question, turn_flag,
     varied, vary_flag,
 };
 use crate::analysis::gate;
@@ -16,19 +16,18 @@ use crate::config::request::{ANNOTATIONS, Request, annotated};
 use crate::config::sides::{SideOptions, sides};
 use crate::config::vary;
 use crate::error::{Error, Exit, Result};
-use crate::experiment::compare::{self, Question, TOLERANCE};
-use crate::experiment::regression::{self, Limit};
-use crate::experiment::saved;
-use crate::report::streams;
+use crate::experiment::compare::{self, Question};
+use crate::experiment::{Runner, regression, saved};
 use crate::results::ResultFile;
 
 const EXAMPLES: &str = "\
-The first side is the baseline. Sides are repeated -u, -s, --spawn or --embedded; repeated -f; the values
-of one --vary; repeated --side; --phases; or saved results.
+The first side is the baseline. Sides are repeated -u, -s, --spawn, --embedded or --rev; repeated -f; the
+values of one --vary; repeated --side; --phases; or saved results.
 
 Examples:
   respbench compare -u old:6379 -u new:6379 -t set,get
   respbench compare --spawn redis-server --spawn 'redis-server --appendonly yes' -t set
+  respbench compare --rev main --rev . --build 'make -j' --spawn src/redis-server -t get --prefill
   respbench compare --spawn redis-server --vary tests=sadd,zadd
   respbench compare --spawn redis-server --side '--spawn-nodes 1' --side '--spawn-nodes 3 --cluster'
   respbench compare --spawn main/redis-server --spawn patch/redis-server --suite test-suites --only '*hash*' --markdown pr.md
@@ -40,7 +39,7 @@ pub fn command() -> Command {
         .value_name("RESULT")
         .value_hint(ValueHint::AnyPath);
     let [side, vary, names] = side_flags();
-    let compare_flags = vec![
+    let mut compare_flags = vec![
         saved
             .help("Saved results to compare: a file, or a folder of them, for each side")
             .value_parser(value_parser!(PathBuf))
@@ -54,6 +53,20 @@ pub fn command() -> Command {
         .conflicts_with_all(["side", "vary"])
         .help("Make each phase of the scenario, or each of the tests, a side"),
         names,
+    ];
+    compare_flags.extend(trial_flags());
+    compare_flags.extend(question::flags());
+    experiment_command(
+        "compare",
+        "Tell whether one server or setting is really faster",
+        EXAMPLES,
+        compare_flags,
+    )
+}
+
+/// The flags that say how many trials a comparison makes, and how.
+pub(super) fn trial_flags() -> [Arg; 3] {
+    [
         flag(
             "trials",
             "N",
@@ -65,33 +78,7 @@ pub fn command() -> Command {
             "Without --trials, stop after this long for each test, clear or not [default: 40s]",
         ),
         turn_flag(),
-        flag(
-            "tolerance",
-            "PERCENT",
-            "A difference within this counts as the same [default: 3%]",
-        ),
-        flag(
-            "fail-if-worse",
-            "PERCENT",
-            "Exit 3 if throughput, latency or CPU time is surely worse, and by more than this, or if fewer reads hit",
-        ),
-        flag(
-            "gate",
-            "LIST",
-            "The figures that --fail-if-worse judges, as in p99,cpu,memory",
-        ),
-        Arg::new("fail-if-unsure")
-            .long("fail-if-unsure")
-            .help("With --fail-if-worse, also exit 3 if a figure may be worse by that much")
-            .help_heading(HEADING)
-            .action(ArgAction::SetTrue),
-    ];
-    experiment_command(
-        "compare",
-        "Tell whether one server or setting is really faster",
-        EXAMPLES,
-        compare_flags,
-    )
+    ]
 }
 
 /// The flags that define sides, besides repeated servers and files.
@@ -119,21 +106,8 @@ fn refuse<T>(message: impl Into<String>) -> Result<T> {
 }
 
 pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
-    let tolerance = parse_flag(matches, "tolerance", percentage)?.unwrap_or(TOLERANCE);
-    let limit = parse_flag(matches, "fail-if-worse", percentage)?;
-    let fails_if_unsure = matches.get_flag("fail-if-unsure");
-    if fails_if_unsure && limit.is_none() {
-        return refuse("--fail-if-unsure needs a limit; add one such as --fail-if-worse 5%");
-    }
-    let figures = parse_flag(matches, "gate", str::parse)?;
-    if figures.is_some() && limit.is_none() {
-        return refuse("--gate needs a limit; add one such as --fail-if-worse 5%");
-    }
-    let limit = limit.map(|worse| Limit {
-        worse,
-        fails_if_unsure,
-        figures: figures.unwrap_or_default(),
-    });
+    let question = question::parse(matches)?;
+    let Question { tolerance, limit } = question;
     let (mut runner, mut file);
     if matches.contains_id("saved") {
         file = annotated(
@@ -165,11 +139,19 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
             &request.inputs,
             sides.iter().flat_map(|side| &side.plans),
         )?;
-        file = compare::live(&mut runner, &sides, method, Question { tolerance, limit })?;
+        file = compare::live(&mut runner, &sides, method, question)?;
     }
-    let regressions = limit.map_or(Vec::new(), |limit| regression::apply(&mut file, limit));
+    if let Some(limit) = limit {
+        regression::apply(&mut file, limit);
+    }
+    conclude(&mut runner, &file, exit_for(&file))
+}
+
+/// The exit code of a comparison whose gate, if it has one, has been applied.
+pub(super) fn exit_for(file: &ResultFile) -> Exit {
+    let has_regressions = file.regressions.iter().flatten().next().is_some();
     let judged_runs = file.judged_runs();
-    let exit = match gate::exit_for(&judged_runs) {
+    match gate::exit_for(&judged_runs) {
         // A profile's trial meets no gate, but its failure is a failure.
         _ if file
             .runs
@@ -178,21 +160,21 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         {
             Exit::Failed
         }
-        Exit::Success if !regressions.is_empty() => Exit::GateFailed,
+        Exit::Success if has_regressions => Exit::GateFailed,
         // If a side failed only by skipping work that its server cannot do, report the regression rather than a
         // failed measurement.
-        Exit::Failed
-            if !regressions.is_empty() && judged_runs.iter().all(gate::only_skipped_work) =>
-        {
+        Exit::Failed if has_regressions && judged_runs.iter().all(gate::only_skipped_work) => {
             Exit::GateFailed
         }
         exit => exit,
-    };
-    let exit = runner.conclude(&file, &judged_runs, exit);
+    }
+}
+
+/// Writes a comparison's outputs, and then the reasons why it failed its gate.
+pub(super) fn conclude(runner: &mut Runner, file: &ResultFile, exit: Exit) -> Result<Exit> {
+    let exit = runner.conclude(file, &file.judged_runs(), exit);
     if exit == Ok(Exit::GateFailed) {
-        for regression in &regressions {
-            streams::error(regression);
-        }
+        question::print_regressions(file);
     }
     exit
 }

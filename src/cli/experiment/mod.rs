@@ -1,6 +1,9 @@
-//! `respbench sweep`, `compare`, `search` and `explain`.
+//! `respbench sweep`, `compare`, `bisect`, `trend`, `search` and `explain`.
 
+mod bisect;
 mod compare;
+mod question;
+pub mod trend;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
@@ -141,6 +144,8 @@ pub fn commands() -> Vec<Command> {
             sweep,
         ),
         compare::command(),
+        bisect::command(),
+        trend::command(),
         experiment_command(
             "search",
             "Find the highest rate, or the smallest setting, that keeps your limits",
@@ -157,10 +162,14 @@ pub fn commands() -> Vec<Command> {
 }
 
 pub fn execute(name: &str, matches: &ArgMatches) -> Result<Exit> {
+    if name == "trend" {
+        return trend::execute(matches);
+    }
     let mut request = Request::from_matches(matches, &super::new_inputs())?;
-    request.read_suite = matches!(name, "compare" | "sweep").then_some(suite::read);
+    request.read_suite = matches!(name, "compare" | "sweep" | "bisect").then_some(suite::read);
     match name {
         "sweep" => run_sweep(&request, matches),
+        "bisect" => bisect::execute(&request, matches),
         "search" => run_search(&request, matches),
         "explain" => run_explain(&request, matches),
         _ => compare::execute(&request, matches),
@@ -176,16 +185,6 @@ fn parse_flag<T>(
     let text = matches.try_get_one::<String>(name).ok().flatten();
     let value = text.map(|text| read(text)).transpose();
     value.map_err(|cause| usage!("--{name}: {cause}"))
-}
-
-/// Parses `5%` or `0.05` as a fraction. A bare number from 0.5 up is refused: `1` could mean 1% or 100%, and a gate
-/// set to the wrong one would never fail.
-fn percentage(text: &str) -> Result<f64> {
-    match text.trim().strip_suffix('%') {
-        Some(percent) => Ok(units::number(percent)? / 100.0),
-        None if units::number(text)? < 0.5 => units::number(text),
-        None => Err(usage!("'{0}' is ambiguous; write '{0}%'", text.trim())),
-    }
 }
 
 fn turn_flag() -> Arg {
@@ -253,7 +252,10 @@ fn print_plans<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> Result<Exit> {
 fn run_sweep(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     let mut shared = request.clone();
     let mut varied = varied(matches)?;
-    if let Some(servers) = sides::take_spawns_to_vary(&mut shared) {
+    for id in [REV, SPAWN] {
+        let Some(servers) = sides::take_repeats_to_vary(&mut shared, id) else {
+            continue;
+        };
         if varied.iter().any(|other| other.option == servers.option) {
             return Err(usage!(
                 "--{0} is both repeated and varied; list every server in one of those ways",
@@ -281,7 +283,7 @@ fn run_search(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         rate if (0.001..=MAX_RATE).contains(&rate) => Ok(rate),
         _ => Err(usage!("it must be from 0.001 to 10^9 a second")),
     };
-    let precision = parse_flag(matches, "precision", percentage)?
+    let precision = parse_flag(matches, "precision", units::percentage)?
         .unwrap_or(search::Bounds::default().precision);
     let min_rate = parse_flag(matches, "min-rate", rate)?;
     let max_rate = parse_flag(matches, "max-rate", rate)?;

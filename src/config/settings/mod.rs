@@ -8,6 +8,7 @@ mod load;
 mod parts;
 mod receivers;
 mod replay;
+mod revision;
 mod snapshot;
 mod suite;
 mod target;
@@ -36,6 +37,7 @@ type Show = fn(&GroupPlan) -> Vec<String>;
 pub enum Heading {
     Target,
     Tls,
+    Revisions,
     Load,
     Workload,
     Data,
@@ -57,6 +59,7 @@ impl Heading {
         match self {
             Heading::Target => "Target",
             Heading::Tls => "TLS",
+            Heading::Revisions => "Revisions",
             Heading::Load => "Load",
             Heading::Workload => "Workload",
             Heading::Data => "Keys and values",
@@ -239,6 +242,7 @@ impl Setting {
                 self.heading,
                 Heading::Target
                     | Heading::Tls
+                    | Heading::Revisions
                     | Heading::Suite
                     | Heading::Drills
                     | Heading::Groups
@@ -341,6 +345,7 @@ impl fmt::Debug for SettingValue {
 pub fn all() -> impl Iterator<Item = &'static Setting> {
     [
         target::SETTINGS,
+        revision::SETTINGS,
         load::SETTINGS,
         workload::SETTINGS,
         snapshot::SETTINGS,

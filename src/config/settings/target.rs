@@ -31,6 +31,10 @@ const ADDRESS_SETTINGS: &[SettingId] = &[
     SPAWN_REPLICAS,
     DOWN_AFTER,
     SERVER_SETTING,
+    REV,
+    REPO,
+    BUILD,
+    LAYOUT_ALLOWANCE,
 ];
 const NON_TCP_SETTINGS: &[SettingId] = &[
     SPAWN_REPLICAS,
@@ -42,6 +46,10 @@ const NON_TCP_SETTINGS: &[SettingId] = &[
     SPAWN_NODES,
     SPAWN_CPUS,
     SERVER_SETTING,
+    REV,
+    REPO,
+    BUILD,
+    LAYOUT_ALLOWANCE,
 ];
 
 pub static SETTINGS: &[Setting] = &[

@@ -73,7 +73,12 @@ struct Trials<'a> {
     earlier: ResultFile,
     /// In a suite, the number of other specifications that can run.
     other_tests: usize,
+    /// A stopping rule that replaces the usual one.
+    is_settled: Option<&'a StoppingRule<'a>>,
 }
+
+/// Tells from a comparison's rows whether its trials can stop.
+pub type StoppingRule<'a> = dyn Fn(&[Comparison]) -> bool + 'a;
 
 /// Runs the sides and compares each with the first. If a run fails, it returns the results so far.
 pub fn live(
@@ -89,6 +94,22 @@ pub fn live(
         return suite::compare(executor, sides, method, question);
     }
     let mut trials = Trials::new(executor, sides.to_vec(), method, question)?;
+    trials.run_all()?;
+    Ok(trials.file)
+}
+
+/// Runs the sides as [`live`] does, but stops early only once `is_settled` says so. That may go only by the main rows and
+/// those that the question's gate names, since the intervals of the others do not allow for early looks. A suite must
+/// have been cut to one specification.
+pub(super) fn live_until<'a>(
+    executor: &'a mut dyn Executor,
+    sides: &[Side],
+    method: Method,
+    question: Question,
+    is_settled: &'a StoppingRule<'a>,
+) -> Result<ResultFile> {
+    let mut trials = Trials::new(executor, sides.to_vec(), method, question)?;
+    trials.is_settled = Some(is_settled);
     trials.run_all()?;
     Ok(trials.file)
 }
@@ -216,6 +237,7 @@ impl<'a> Trials<'a> {
             file: ResultFile::new(Vec::new()),
             earlier: ResultFile::new(Vec::new()),
             other_tests: 0,
+            is_settled: None,
         })
     }
 
@@ -399,6 +421,9 @@ impl<'a> Trials<'a> {
     /// Tells whether every candidate is decided, or has surely failed the gate.
     fn early_stop(&self) -> Option<Stop> {
         let (rows, limit) = (&self.file.comparisons, self.question.limit);
+        if let Some(is_settled) = self.is_settled {
+            return is_settled(rows).then_some(Stop::Decided);
+        }
         let samples = || self.file.runs.iter().flat_map(Run::groups);
         let open_commands = self
             .file
@@ -481,12 +506,15 @@ fn is_decided(row: &Comparison, all: &[Comparison], limit: Option<Limit>) -> boo
     let is_same = high.max(1.0 / low) <= 1.0 + row.tolerance;
     // A difference must also be measured closely: "from 1% to 80% slower" is a verdict, but no answer.
     let is_precise = (high / ratio).ln() <= row.tolerance.max(ratio.ln().abs() / 2.0);
-    let differs = (low > 1.0 || high < 1.0) && is_precise;
+    let is_layout_settled = row.stays_within_layout();
+    let differs =
+        (low > 1.0 || high < 1.0) && is_precise && (!row.is_within_layout() || is_layout_settled);
     let limit = limit.filter(|limit| limit.judges(row, all));
     let settles_gate = limit.is_none_or(|limit| match regression::standing(row, limit.worse) {
         Standing::Cleared => true,
         Standing::Past(_) => is_precise,
-        Standing::Doubtful(_) | Standing::Unjudged => false,
+        Standing::Doubtful(_) => is_layout_settled && row.figure().worsening(ratio) > limit.worse,
+        Standing::Unjudged => false,
     });
     settles_gate && (!row.main || is_same || differs)
 }

@@ -26,24 +26,7 @@ impl<'a> TestPair<'a> {
         hit_source: HitSource,
     ) -> Option<f64> {
         match figure {
-            Figure::Throughput => sample.judged_throughput(),
-            Figure::P50 => sample.latency_us.p50,
-            Figure::P99 => sample.latency_us.p99,
-            Figure::ServerTime => None,
-            Figure::QueueP99 | Figure::DeliveryP50 | Figure::DeliveryP99
-                if sample.is_of_several_groups() =>
-            {
-                None
-            }
-            Figure::QueueP99 => sample.waits()?.1.p99,
-            Figure::DeliveryP50 => sample.messages()?.latency_us.p50,
-            Figure::DeliveryP99 => sample.messages()?.latency_us.p99,
-            // A vector search always finds something, and its vector set is a single key.
-            Figure::HitRate | Figure::BytesPerKey if sample.index().is_some() => None,
-            Figure::HitRate => hit_source.hit_rate(sample),
-            Figure::Recall => sample.recall,
-            Figure::BuildTime => sample.index_build_seconds(),
-            Figure::IndexMemory => sample.index_bytes(),
+            Figure::HitRate if sample.index().is_none() => hit_source.hit_rate(sample),
             _ if (figure.is_of_memory() || figure == Figure::BytesPerKey)
                 && self.shares_memory() =>
             {
@@ -52,16 +35,7 @@ impl<'a> TestPair<'a> {
             // A flush empties a server, but leaves it the resident memory of the side before.
             _ if figure.is_of_memory() && figure != Figure::Memory && self.shares_server() => None,
             Figure::Memory | Figure::Fragmentation if !self.counts_memory_alike() => None,
-            Figure::Memory
-            | Figure::Rss
-            | Figure::PeakRss
-            | Figure::Fragmentation
-            | Figure::CopyOnWrite
-            | Figure::ForkTime => sample.run?.memory_figure(figure),
-            Figure::BytesPerKey => sample.run?.bytes_per_key,
-            Figure::ServerCpu => sample.run?.server_cpu_us_per_op,
-            Figure::Outage => sample.run?.outage_seconds(),
-            Figure::LostWrites => sample.run?.lost_writes(),
+            _ => sample.figure(figure),
         }
     }
 

@@ -3,6 +3,7 @@
 use super::fairness::FAILURE_GAP;
 use super::{TestPair, VerdictRules};
 use crate::experiment::hits::{HIT_GAP, HitSource, hits_less, is_explained_by_fewer_writes};
+use crate::experiment::layout;
 use crate::experiment::stats::Estimate;
 use crate::plan::Group;
 use crate::results::answers::{Figure, Verdict};
@@ -174,7 +175,7 @@ impl TestPair<'_> {
             }
             _ => Estimate::mean(values).map(Estimate::value),
         };
-        Comparison {
+        let mut row = Comparison {
             baseline: self.sides[0].into(),
             candidate: self.sides[1].into(),
             name: self.name.clone(),
@@ -216,6 +217,14 @@ impl TestPair<'_> {
                             ))
                 }
             },
+            layout_allowance: layout::allowance_between(
+                figure,
+                self.samples.each_ref().map(Vec::as_slice),
+            ),
+        };
+        if row.verdict != Verdict::Same && row.is_within_layout() {
+            row.verdict = Verdict::Inconclusive;
         }
+        row
     }
 }

@@ -20,6 +20,10 @@ pub(super) fn check(target: &Target) -> Result<()> {
         embedded && target.spawn.is_some() => "{EMBEDDED} and {SPAWN} each start a server; keep one",
         embedded && (target.layout != Layout::Single || reads_replicas || memcache || target.tls.is_some())
             => "the embedded server is one plain RESP node; use a real server for TLS, clusters, shards, replicas and memcached",
+        target.revision().is_some_and(|revision| revision.name.is_empty())
+            => "{BUILD}, {REPO} and {LAYOUT_ALLOWANCE} go with a revision; add one such as {REV} HEAD, or {REV} . for the work tree",
+        target.revision().is_some() && target.spawn.as_ref().is_some_and(|spawn| spawn.command.trim().is_empty())
+            => "a revision needs a server to start; name the one that its build makes, as in {SPAWN} src/redis-server",
         target.spawn.as_ref().is_some_and(|spawn| spawn.command.trim().is_empty())
             => "{SPAWN_NODES}, {SPAWN_CPUS}, {SPAWN_REPLICAS} and {DOWN_AFTER} need a server to start; add {SPAWN} redis-server",
         target.user.is_some() && target.password.is_none()

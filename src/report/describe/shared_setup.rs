@@ -52,8 +52,10 @@ fn unvaried_command(run: &Run) -> Option<String> {
     if varied == 0 {
         return None;
     }
-    let mut words = shlex::split(&run.plan.target.spawn.as_ref()?.command)?;
+    let mut spawn = run.plan.target.spawn.clone()?;
+    let mut words = shlex::split(&spawn.command)?;
     // Each varied setting added a flag and a value at the end of the command.
     words.truncate(words.len().checked_sub(2 * varied)?);
-    shlex::try_join(words.iter().map(String::as_str)).ok()
+    spawn.command = shlex::try_join(words.iter().map(String::as_str)).ok()?;
+    Some(spawn.title())
 }

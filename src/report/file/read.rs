@@ -29,16 +29,14 @@ pub fn read(path: &Path) -> Result<ResultFile> {
     parse(&bytes).map_err(|error| usage!("{name}: {error}"))
 }
 
-/// The runs of all the files, each labelled with the file that it came from.
-pub fn read_together(paths: &[&PathBuf]) -> Result<ResultFile> {
+/// The runs of all the files, each labelled with the file that it came from. Returns `None` if a file holds an
+/// experiment, whose answer does not cover the other files.
+pub fn read_together(paths: &[PathBuf]) -> Result<Option<ResultFile>> {
     let mut all = ResultFile::new(Vec::new());
     for path in paths {
         let mut result = read(path)?;
         if is_experiment(&result) {
-            return Err(usage!(
-                "{} holds an experiment, whose answer does not cover other files; report it alone",
-                path.display()
-            ));
+            return Ok(None);
         }
         for run in &mut result.runs {
             run.labels
@@ -48,7 +46,7 @@ pub fn read_together(paths: &[&PathBuf]) -> Result<ResultFile> {
         all.runs.extend(result.runs);
         all.warnings.extend(result.warnings);
     }
-    Ok(all)
+    Ok(Some(all))
 }
 
 /// Reads all of `source` if it starts like a JSON object. Otherwise it reads only the start, since the source
@@ -148,7 +146,9 @@ fn check_required_fields(value: &Value) -> Result<()> {
             ));
         }
     }
-    let runs = value["runs"].as_array().filter(|runs| !runs.is_empty());
+    let runs = value["runs"]
+        .as_array()
+        .filter(|runs| !runs.is_empty() || value["trend"].is_object());
     let runs = runs.ok_or_else(|| usage!("this result has no \"runs\", so nothing to read"))?;
     for (number, run) in (1..).zip(runs) {
         let fields = ["name", "status", "ledger"].map(|field| (field, &run[field]));

@@ -1,6 +1,7 @@
 //! Charts of comparisons and explanations.
 
 use super::chart::{Chart, colour};
+use super::history_charts::{of_bisect, of_trend};
 use super::run_charts::percentiles;
 use super::scale::Scale;
 use super::search_charts::of_searches;
@@ -17,6 +18,8 @@ use crate::results::{Comparison, Explanation, Latencies, Measured, ResultFile, R
 pub fn of_answer(answer: ExperimentAnswer, result: &ResultFile) -> Vec<Chart> {
     match answer {
         ExperimentAnswer::Check(_) => Vec::new(),
+        ExperimentAnswer::Bisect(bisect) => Vec::from_iter(of_bisect(bisect)),
+        ExperimentAnswer::Trend(trend) => of_trend(trend),
         ExperimentAnswer::Comparisons(all) if result.is_suite() => {
             let pairs = by_pair(all).into_iter().map(|pair| suite::deciding(&pair));
             // Nearly every specification's name has this prefix, and the chart has little room.

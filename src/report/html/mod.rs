@@ -4,6 +4,7 @@
 mod answer_charts;
 mod chart;
 mod flame_graph;
+mod history_charts;
 mod run_charts;
 mod scale;
 mod search_charts;
@@ -12,6 +13,7 @@ mod sweep_charts;
 use minijinja::{Environment, UndefinedBehavior, Value, context};
 
 use self::chart::Chart;
+use super::describe::answers::ExperimentAnswer;
 use super::describe::{self, distinct, failures, setup};
 use super::document::{Block, ReportTable, Text, Tone};
 use super::{escape_controls, figures};
@@ -72,12 +74,12 @@ fn page(result: &ResultFile) -> Value {
             };
             let charts = charts(answer_charts::of_answer(*answer, result));
             let tiles = result.check.as_ref().map(check_tiles);
-            let flame_graphs = flame_graph::of_comparison(result);
+            let is_comparison = matches!(answer, ExperimentAnswer::Comparisons(_));
+            let flame_graphs = is_comparison.then(|| flame_graph::of_comparison(result));
             context! { title, tiles, charts, flame_graphs, blocks => blocks(&described.blocks) }
         })
         .collect();
-    // The runs of a check measure nothing.
-    if result.check.is_none() && (runs.len() > 1 || !answers.is_empty()) {
+    if result.has_measuring_runs() && (runs.len() > 1 || !answers.is_empty()) {
         let shown = if answers.is_empty() {
             run_charts::of_runs(runs)
         } else {

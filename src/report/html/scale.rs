@@ -67,6 +67,24 @@ impl Scale {
         }
     }
 
+    /// A linear axis between round numbers just below and above the values. It spans a tenth of them at least, so that
+    /// slight noise does not fill it.
+    pub fn around(values: impl IntoIterator<Item = f64>, format: impl Fn(f64) -> String) -> Scale {
+        let (least, most) = extent(values).unwrap_or((1.0, 1.0));
+        let middle = least.midpoint(most);
+        let (least, most) = (least.min(middle * 0.95), most.max(middle * 1.05));
+        let step = Scale::step_for(most - least);
+        let indexes = (least / step).floor() as u32..=(most / step).ceil() as u32;
+        let [low, high] = [indexes.start(), indexes.end()].map(|&index| f64::from(index) * step);
+        let ticks = indexes.map(|index| f64::from(index) * step);
+        Scale {
+            low,
+            high,
+            is_log: false,
+            ticks: ticks.map(|at| (at, without_zeros(format(at)))).collect(),
+        }
+    }
+
     fn step_for(high: f64) -> f64 {
         round_numbers()
             .find(|step| high / step <= (MAX_TICKS - 1) as f64 + 1e-9)

@@ -45,7 +45,9 @@ pub fn answers(result: &ResultFile) -> String {
         return verdicts_first(&suite::tally(result));
     }
     let lay_out = |(answer, section): (ExperimentAnswer, ReportSection)| match answer {
-        ExperimentAnswer::Comparisons(_) | ExperimentAnswer::Check(_) => verdicts_first(&section),
+        ExperimentAnswer::Comparisons(_)
+        | ExperimentAnswer::Check(_)
+        | ExperimentAnswer::Trend(_) => verdicts_first(&section),
         ExperimentAnswer::Searches => {
             let charts: String = result.searches().map(chart::curve).collect();
             verdicts_last(&section, &charts)
@@ -53,10 +55,18 @@ pub fn answers(result: &ResultFile) -> String {
         ExperimentAnswer::Sweep(sweep) => {
             verdicts_last(&section, &chart::throughput_by_recall(sweep))
         }
-        ExperimentAnswer::Explanation(_) => verdicts_last(&section, ""),
+        ExperimentAnswer::Explanation(_) | ExperimentAnswer::Bisect(_) => {
+            verdicts_last(&section, "")
+        }
     };
-    let sections = describe::answers::sections(result).into_iter();
-    sections.map(lay_out).collect::<Vec<_>>().join("\n")
+    let mut sections = describe::answers::sections(result);
+    // A bisect's answer follows the comparison that confirms it, so that it ends the output.
+    sections.sort_by_key(|(answer, _)| matches!(answer, ExperimentAnswer::Bisect(_)));
+    sections
+        .into_iter()
+        .map(lay_out)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// Lays out a section with its verdicts instead of its title.

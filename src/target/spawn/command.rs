@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::built::command_in_build;
 use super::configuration::Configuration;
 use super::files::{anchor_paths, copy_name, seal_files};
 use super::options::{add_memcached_options, add_redis_options, refuse_joining};
@@ -34,7 +35,9 @@ fn is_on_path(word: &str) -> bool {
 
 impl ServerCommandLine {
     pub fn parse(spawn: &Spawn, target: &Target, pipes: &Pipes) -> Result<ServerCommandLine> {
-        let Some(mut words) = shlex::split(&spawn.command).filter(|words| !words.is_empty()) else {
+        let Some(mut words) =
+            shlex::split(&command_in_build(spawn)).filter(|words| !words.is_empty())
+        else {
             return refuse(&format!(
                 "{SPAWN} needs a command with its quotes closed, such as 'redis-server --appendonly yes'"
             ));

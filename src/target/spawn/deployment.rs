@@ -1,29 +1,28 @@
 //! Starts a deployment's servers, and waits until they are ready.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use super::built::check_uses_build;
 use super::command::ServerCommandLine;
 use super::error::{Milestone, SpawnError};
 use super::process_group::ProcessGroup;
 use super::program::ServerKind;
 use super::waiting::{WaitLimit, try_greeting};
-use super::{cluster, replication, sentinel};
+use super::{cluster, log, replication, sentinel};
 use crate::error::{Error, Result, failed, usage};
 use crate::plan::setting::SPAWN;
 use crate::plan::{Address, Layout, Protocol, Secret, Spawn, Target, secrets};
-use crate::results::figures::LOG_FOLLOWS;
 use crate::system::source::Pipes;
 use crate::workload::placement::tag_of_slot;
 
 const GREETING_WAIT: Duration = Duration::from_secs(2);
 pub(super) const LOG_FILE: &str = "log";
 const SENTINEL_FILE: &str = "sentinel.conf";
-const LOG_LINES: usize = 15;
 const CLUSTER_BUS_OFFSET: u16 = 10_000;
 
 /// Running servers. They stop, and their folder is removed, when this is dropped or this process dies.
@@ -49,9 +48,10 @@ pub(super) struct SpawnedNode {
     words: Vec<String>,
 }
 
-/// Refuses a `--spawn` that cannot work, without starting anything.
+/// Refuses a `--spawn` that cannot work, without starting anything. Its revision, if it has one, must have been built.
 pub fn check(target: &Target, pipes: &Pipes) -> Result<()> {
     target.spawn.as_ref().map_or(Ok(()), |spawn| {
+        check_uses_build(spawn)?;
         ServerCommandLine::parse(spawn, target, pipes).map(drop)
     })
 }
@@ -437,23 +437,6 @@ impl SpawnedNode {
 
     /// The last lines of the node's log, worded to follow a message.
     pub(super) fn log_tail(&self) -> String {
-        let mut bytes = Vec::new();
-        if let Ok(mut log) = File::open(self.folder.join(LOG_FILE)) {
-            // Fails on a shorter log, which is then read whole.
-            let _ = log.seek(SeekFrom::End(-4096));
-            let _ = log.take(4096).read_to_end(&mut bytes);
-        }
-        let text = String::from_utf8_lossy(&bytes);
-        let lines: Vec<_> = text
-            .lines()
-            .filter(|line| !line.trim().is_empty())
-            .collect();
-        if lines.is_empty() {
-            return "; it printed nothing".into();
-        }
-        let tail = lines[lines.len().saturating_sub(LOG_LINES)..].iter();
-        tail.fold(LOG_FOLLOWS.into(), |all, line| {
-            all + "\n    " + &line.replace(char::is_control, " ")
-        })
+        log::tail(&self.folder.join(LOG_FILE))
     }
 }

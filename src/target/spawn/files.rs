@@ -72,18 +72,22 @@ pub(super) fn seal_files(words: &mut Vec<String>, pipes: &Pipes) -> Result<Vec<C
     Ok(configurations)
 }
 
+/// Whether the word at this index names a file that the server will write.
+pub(super) fn is_output(words: &[String], at: usize) -> bool {
+    at > 0 && OUTPUT_OPTIONS.contains(&words[at - 1].as_str())
+}
+
 /// Makes the user's relative paths absolute, since the server starts in a temporary folder.
 pub(super) fn anchor_paths(words: &mut [String]) {
     for at in 0..words.len() {
         let word = &words[at];
-        let is_output = at > 0 && OUTPUT_OPTIONS.contains(&words[at - 1].as_str());
         let is_input =
             Path::new(word).is_file() && (word.contains('/') || (at > 0 && word.contains('.')));
         let anchored = match word.strip_prefix("~/") {
             Some(rest) => std::env::home_dir().map(|home| home.join(rest)),
             None if word.starts_with("./")
                 || word.starts_with("../")
-                || (is_input && !is_output) =>
+                || (is_input && !is_output(words, at)) =>
             {
                 std::path::absolute(word).ok()
             }

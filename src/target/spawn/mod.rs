@@ -1,5 +1,6 @@
 //! Private servers that live as long as a run.
 
+mod built;
 mod cluster;
 mod command;
 mod configuration;
@@ -7,6 +8,7 @@ mod deployment;
 mod error;
 mod faults;
 mod files;
+pub mod log;
 mod options;
 mod process_group;
 mod program;
@@ -16,9 +18,10 @@ mod sentinel;
 mod settings;
 mod waiting;
 
+pub use built::command_in_build;
 pub use deployment::{Spawned, check};
 pub use faults::{FaultError, Faults};
-pub use process_group::on_cores;
+pub use process_group::{ProcessGroup, on_cores};
 pub use program::{starts_memcached, starts_redis};
 pub use settings::{
     sets_own_cores, setting_name, shapes_cache, threads_asked, with_setting, without_cache_settings,

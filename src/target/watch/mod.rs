@@ -254,11 +254,16 @@ impl Watch {
         .to_owned();
         let version = first(&[&format!("{name}_version"), "redis_version", "version"]);
         let mode = first(&["server_mode", "redis_mode"]);
+        // A server that was built outside a repository gives zeros for its commit.
+        let commit =
+            first(&["redis_git_sha1", "git_sha1"]).filter(|id| !id.trim_matches('0').is_empty());
         (!info.is_empty() || !settings.is_empty()).then_some(ServerFacts {
             name,
             version,
             mode,
             settings,
+            commit,
+            build_id: first(&["redis_build_id"]),
         })
     }
 

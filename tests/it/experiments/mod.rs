@@ -1,11 +1,13 @@
 //! Sweep, compare, search, explain and `--spawn`: first against a modelled server, whose truth is
 //! known exactly and which takes no time, and then through the binary against real ones.
 
+mod bisect;
 mod compare;
 mod explain;
 mod fairness;
 mod gates;
 mod groups;
+mod layout;
 mod model;
 mod sealing;
 mod search;
@@ -14,6 +16,7 @@ mod sizing;
 mod spawn;
 mod stopping;
 mod sweep;
+mod trend;
 mod turns;
 mod verdicts;
 

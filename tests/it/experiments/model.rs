@@ -6,9 +6,10 @@ use respbench::internals::analysis::gate;
 use respbench::internals::engine::Inputs;
 use respbench::internals::engine::turns::{Entrant, Halt, Obstacle, TurnRules};
 use respbench::internals::error::Result;
+use respbench::internals::experiment::compare::Side;
 use respbench::internals::experiment::method::Method;
 use respbench::internals::experiment::{Executor, Labels};
-use respbench::internals::plan::{Operation, Plan, Source, Span};
+use respbench::internals::plan::{Operation, Plan, Revision, Source, Span, Spawn};
 use respbench::internals::results::{Figures, Latencies, Ledger, ResultFile, Run, Status};
 use respbench::internals::system::clock::Instant;
 
@@ -133,6 +134,29 @@ pub fn plan(command: &str) -> Plan {
     };
     plan.groups[0].source = Source::mix(vec![operation]);
     plan
+}
+
+/// A plan of GETs on a server that is built from this commit.
+pub fn plan_of_commit(commit: &str) -> Plan {
+    let mut plan = plan("GET __key__");
+    plan.target.spawn = Some(Spawn {
+        command: "src/redis-server".into(),
+        revision: Some(Revision {
+            name: commit.into(),
+            commit: commit.into(),
+            ..Revision::default()
+        }),
+        ..Spawn::default()
+    });
+    plan
+}
+
+pub fn side_of_commit(commit: &str) -> Side {
+    Side {
+        name: commit.into(),
+        labels: Labels::new(),
+        plans: vec![plan_of_commit(commit)],
+    }
 }
 
 /// A run at this throughput in which every operation took `micros`. What a fixed rate asks beyond it is unsent.

@@ -28,7 +28,7 @@ fn expected_charts(kind: &str) -> u32 {
         "groups" => 5,
         "runs" => 8,
         "comparison" | "replay" | "profiles" | "shapes" => 3,
-        "sweep-grid" => 4,
+        "sweep-grid" | "bisect" => 4,
         "sweep-line" | "search" => 2,
         "check" => 0,
         _ => 1,

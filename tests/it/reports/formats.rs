@@ -193,7 +193,8 @@ fn absurd_figures_break_no_format() {
             let mut value = serde_json::to_value(&result).unwrap();
             replace_measurements(&mut value, &json!(absurd));
             let result: ResultFile = serde_json::from_value(value).unwrap();
-            let terminal = text::run(&result.runs[0]) + &text::answers(&result);
+            let terminal =
+                String::from_iter(result.runs.first().map(text::run)) + &text::answers(&result);
             for text in super::render_all(&result).into_iter().chain([terminal]) {
                 assert!(!text.contains("NaN"), "{kind} with {absurd}: {text}");
             }

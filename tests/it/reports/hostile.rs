@@ -22,12 +22,12 @@ fn acts(c: char) -> bool {
 fn no_output_holds_a_control_code() {
     for (kind, result) in samples::of_each_kind(&hostile) {
         let (full, quiet) = (report(&result, "--runs"), report(&result, "-q"));
-        assert_eq!(
-            respbench::internals::report::text::quiet(&result.runs[0])
+        for run in &result.runs {
+            let lines = respbench::internals::report::text::quiet(run)
                 .lines()
-                .count(),
-            1 + result.runs[0].by_group.len()
-        );
+                .count();
+            assert_eq!(lines, 1 + run.by_group.len());
+        }
         let files = render_all(&result);
         for text in files
             .iter()
@@ -47,7 +47,9 @@ fn the_terminal_spells_control_codes_out() {
     );
     for (kind, result) in samples::of_each_kind(&hostile) {
         use respbench::internals::report::text::{answers, run, warnings};
-        let styled = run(&result.runs[0]) + &answers(&result) + &warnings(&result);
+        let styled = String::from_iter(result.runs.first().map(run))
+            + &answers(&result)
+            + &warnings(&result);
         assert!(
             !styled.contains("\x1b[2J") && !styled.contains(['\x07', '\r', '\u{9b}']),
             "{kind}"

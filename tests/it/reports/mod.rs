@@ -9,6 +9,7 @@ mod reading;
 mod real;
 mod sample_causes;
 mod sample_check;
+mod sample_history;
 mod samples;
 mod schema;
 mod terminal;
@@ -28,11 +29,11 @@ const FORMATS: [Format; 5] = [
     Format::Hdr,
 ];
 
-/// A result in every format, the flame graph included.
+/// A result in every format, the flame graph and Bencher's included.
 fn render_all(result: &ResultFile) -> Vec<String> {
     FORMATS
         .into_iter()
-        .chain([Format::FlameGraph])
+        .chain([Format::FlameGraph, Format::Bencher])
         .map(|format| render(result, format))
         .collect()
 }

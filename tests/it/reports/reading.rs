@@ -120,7 +120,7 @@ fn a_changed_histogram_is_never_read_as_other_latencies() {
 }
 
 #[test]
-fn several_results_are_listed_together_but_experiments_are_not() {
+fn several_results_are_listed_together_but_a_search_is_not() {
     let folder = TempDir::new().unwrap();
     let results = [
         ("a.json", sample()),
@@ -140,7 +140,7 @@ fn several_results_are_listed_together_but_experiments_are_not() {
     );
     report("a.json c.json")
         .exits(2)
-        .says("c.json holds an experiment");
+        .says("c.json is no run, sweep, comparison or suite");
     report("a.json --html ./a.json")
         .exits(2)
         .says("would overwrite the result");

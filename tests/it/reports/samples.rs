@@ -136,7 +136,7 @@ pub fn eventful(text: &dyn Fn(&str) -> String) -> Run {
         name,
         version,
         settings,
-        mode: None,
+        ..ServerFacts::default()
     });
     run.total.environment.library = ["library fred", "version 10.1.0", "pool 15"]
         .map(|pair| pair.split_once(' ').unwrap())
@@ -581,5 +581,7 @@ pub fn of_each_kind(text: &dyn Fn(&str) -> String) -> Vec<(&'static str, ResultF
         ("causes", super::sample_causes::run(text)),
         ("profiles", super::sample_causes::comparison(text)),
         ("shapes", super::sample_causes::shapes(text)),
+        ("bisect", super::sample_history::bisect(text)),
+        ("trend", super::sample_history::trend(text)),
     ]
 }

@@ -70,6 +70,10 @@ pub(super) fn describe(result: &ResultFile) -> ReportSection {
 pub(super) fn gates(result: &ResultFile) -> Vec<Text> {
     let mut texts = Vec::new();
     match result.regressions.as_deref() {
+        Some([]) if result.trend.is_some() => texts.push(
+            Tone::Good
+                .of("The gate passed, since the latest result proves no new loss past its limit."),
+        ),
         Some([])
             if result
                 .runs
@@ -198,6 +202,9 @@ fn table(pair: &[&Comparison]) -> ReportTable {
         let verdict = match row.withheld_because {
             Some(_) => "withheld",
             None if row.withheld => "unequal work",
+            None if row.verdict == Verdict::Inconclusive && row.is_within_layout() => {
+                "within layout"
+            }
             None => row.verdict.name(),
         };
         table.words("verdict", verdict_tone(row.verdict).of(verdict));
@@ -223,9 +230,9 @@ fn undecided(pair: &[&Comparison]) -> Option<String> {
             (None, needs) => format!("{test}{} is too noisy to bound ({})", row.title(), needs?),
         })
     };
-    let undecided = pair
-        .iter()
-        .filter(|row| row.verdict == Verdict::Inconclusive && !row.withheld);
+    let undecided = pair.iter().filter(|row| {
+        row.verdict == Verdict::Inconclusive && !row.withheld && !row.is_within_layout()
+    });
     let bounds: Vec<_> = undecided.filter_map(describe).collect();
     (!bounds.is_empty()).then(|| format!("Undecided: {}.", bounds.join("; ")))
 }
@@ -237,9 +244,16 @@ fn footnote(all: &[Comparison]) -> String {
     } else {
         ""
     };
+    let allowances = all.iter().filter_map(|row| row.layout_allowance);
+    let layout = allowances.reduce(f64::max).map_or(String::new(), |most| {
+        format!(
+            " Up to {} is allowed for the layout of the builds.",
+            units::percent(most)
+        )
+    });
     format!(
         "Figures are geometric means of {} a side{pooled}, and the ratio is the candidate over the baseline. \
-         The verdict \"same\" means within {}.",
+         The verdict \"same\" means within {}.{layout}",
         trials(all.iter().map(|row| row.trials)),
         units::percent(all[0].tolerance)
     )

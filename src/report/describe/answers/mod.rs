@@ -1,5 +1,6 @@
-//! What sweeps, comparisons, searches and explanations concluded.
+//! What experiments, checks and trends concluded.
 
+pub mod bisect;
 mod check;
 mod commands;
 pub mod comparison;
@@ -10,6 +11,7 @@ mod sentence;
 pub mod side_names;
 pub mod suite;
 pub mod sweep;
+pub mod trend;
 
 use self::side_names::SideNames;
 use super::{
@@ -20,8 +22,10 @@ use crate::plan::units::grouped;
 use crate::report::document::{Block, ColumnKind, Facts, ReportSection, ReportTable, Text, Tone};
 use crate::report::figures::{self, UNKNOWN, plural};
 use crate::results::answers::{GroupFigures, Stop, Verdict};
+use crate::results::bisect::Bisect;
 use crate::results::check::Check;
 use crate::results::labels::{AGAINST, SIDE};
+use crate::results::trend::Trend;
 use crate::results::{Comparison, Explanation, ResultFile, Run, Status, Sweep};
 
 /// The answer that one kind of experiment gave.
@@ -33,11 +37,15 @@ pub enum ExperimentAnswer<'a> {
     Searches,
     Explanation(&'a Explanation),
     Check(&'a Check),
+    Bisect(&'a Bisect),
+    Trend(&'a Trend),
 }
 
 /// Each answer that the result holds, with its description.
 pub fn sections(result: &ResultFile) -> Vec<(ExperimentAnswer<'_>, ReportSection)> {
     let answers = [
+        result.bisect.as_ref().map(ExperimentAnswer::Bisect),
+        result.trend.as_ref().map(ExperimentAnswer::Trend),
         (!result.comparisons.is_empty())
             .then_some(ExperimentAnswer::Comparisons(&result.comparisons)),
         result.sweep.as_ref().map(ExperimentAnswer::Sweep),
@@ -57,6 +65,9 @@ pub fn sections(result: &ResultFile) -> Vec<(ExperimentAnswer<'_>, ReportSection
     let names = SideNames::among(&sides);
     let describe = |answer| {
         let mut section = match answer {
+            // The runs of a bisect are described with the comparison that they belong to.
+            ExperimentAnswer::Bisect(found) => return (answer, bisect::describe(found)),
+            ExperimentAnswer::Trend(found) => trend::describe(found),
             ExperimentAnswer::Comparisons(_) if result.is_suite() => suite::describe(result),
             ExperimentAnswer::Comparisons(_) => comparison::describe(result),
             ExperimentAnswer::Sweep(found) => sweep::describe(found),
@@ -64,7 +75,10 @@ pub fn sections(result: &ResultFile) -> Vec<(ExperimentAnswer<'_>, ReportSection
             ExperimentAnswer::Check(found) => check::describe(result, found, &names),
             ExperimentAnswer::Explanation(found) => explanation::describe(found),
         };
-        if matches!(answer, ExperimentAnswer::Comparisons(_)) {
+        if matches!(
+            answer,
+            ExperimentAnswer::Comparisons(_) | ExperimentAnswer::Trend(_)
+        ) {
             functions::add(&mut section, result);
             section.verdicts.extend(comparison::gates(result));
         }
@@ -91,8 +105,7 @@ pub fn sections(result: &ResultFile) -> Vec<(ExperimentAnswer<'_>, ReportSection
         snapshot::add(&mut section, &result.runs, &|side| names.short(side).into());
         let mut shared = shared_setup::facts(&runs);
         add_method(&mut shared, result);
-        // A check has no load to describe.
-        if !shared.0.is_empty() && result.check.is_none() {
+        if !shared.0.is_empty() && result.has_measuring_runs() {
             section.blocks.insert(0, Block::Facts(shared));
         }
         (answer, section)
@@ -187,13 +200,14 @@ fn add_method(facts: &mut Facts, result: &ResultFile) {
     }
 }
 
-/// Whether the result holds the answer of a sweep, a comparison, a search, an explanation or a check.
+/// Whether the result holds the answer of a sweep, a comparison, a search, an explanation, a check or a trend.
 pub fn is_experiment(result: &ResultFile) -> bool {
     !result.comparisons.is_empty()
         || result.sweep.is_some()
         || result.search.is_some()
         || result.explanation.is_some()
         || result.check.is_some()
+        || result.trend.is_some()
 }
 
 /// Stresses the first sentence, which is the answer. The others qualify it.

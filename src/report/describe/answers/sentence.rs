@@ -5,6 +5,7 @@ use crate::report::describe::listed;
 use crate::report::figures::{self, or_unknown};
 use crate::results::Comparison;
 use crate::results::answers::{Figure, Verdict};
+use crate::results::bisect::Ratio;
 
 /// A ratio this large reads better as a factor than as a percentage.
 const LARGE_RATIO: f64 = 2.0;
@@ -86,6 +87,14 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
             aside(|_| false)
         );
     };
+    if lead.verdict == Verdict::Inconclusive && lead.is_within_layout() {
+        return format!(
+            "{change} ({}), but that need not be the change's doing: the layout of a build alone can move it by {}.{}",
+            range(ratio, low, high),
+            distance_from_one(1.0 + lead.layout_allowance.unwrap_or(0.0)),
+            aside(|_| false)
+        );
+    }
     let is_wide = high / low > WIDE_INTERVAL;
     let opening = match (lead.verdict, is_paced) {
         (Verdict::Better | Verdict::Worse, _) => format!("{change} ({})", range(ratio, low, high)),
@@ -249,10 +258,7 @@ fn change(lead: &Comparison, ratio: f64, baseline: &str, candidate: &str) -> Str
 /// A phrase for a row other than the lead, such as `12% less memory`, or `None` if the row is not worth naming.
 fn detail(row: &Comparison) -> Option<String> {
     let figure = row.figure();
-    let is_latency = matches!(
-        figure,
-        Figure::P50 | Figure::P99 | Figure::QueueP99 | Figure::DeliveryP50 | Figure::DeliveryP99
-    );
+    let is_latency = is_latency(figure);
     let name = figure.phrase().unwrap_or(row.title());
     match row.verdict {
         _ if figure == Figure::Recall => {
@@ -275,18 +281,37 @@ fn detail(row: &Comparison) -> Option<String> {
         }
         Verdict::Inconclusive => None,
         _ if row.withheld => None,
-        Verdict::Better | Verdict::Worse => {
-            let ratio = row.ratio?;
-            let size = size(ratio, 0);
-            Some(match (ratio, is_latency) {
-                (LARGE_RATIO.., _) => format!("{size} the {name}"),
-                (1.0.., true) => format!("a {name} {size} higher"),
-                (_, true) => format!("a {name} {size} lower"),
-                (1.0.., false) => format!("{size} more {name}"),
-                (_, false) => format!("{size} less {name}"),
-            })
-        }
+        Verdict::Better | Verdict::Worse => Some(named_amount(figure, name, row.ratio?, 0)),
     }
+}
+
+fn is_latency(figure: Figure) -> bool {
+    matches!(
+        figure,
+        Figure::P50 | Figure::P99 | Figure::QueueP99 | Figure::DeliveryP50 | Figure::DeliveryP99
+    )
+}
+
+/// A phrase for a ratio of the figure with this name, such as `12% less memory` or `a p99 8% higher`.
+fn named_amount(figure: Figure, name: &str, ratio: f64, decimals: usize) -> String {
+    let size = size(ratio, decimals);
+    match (ratio, is_latency(figure) || figure.is_share_found()) {
+        (LARGE_RATIO.., _) => format!("{size} the {name}"),
+        (1.0.., true) => format!("a {name} {size} higher"),
+        (_, true) => format!("a {name} {size} lower"),
+        (1.0.., false) => format!("{size} more {name}"),
+        (_, false) => format!("{size} less {name}"),
+    }
+}
+
+/// A phrase for a ratio of a figure, such as `5.2% less throughput`.
+pub fn amount(figure: Figure, ratio: f64) -> String {
+    named_amount(figure, figure.phrase().unwrap_or(figure.title()), ratio, 1)
+}
+
+/// The phrase of [`amount`], followed by its interval, as in `5.2% less throughput (4% to 6%)`.
+pub fn of_change(figure: Figure, Ratio { ratio, low, high }: Ratio) -> String {
+    format!("{} ({})", amount(figure, ratio), range(ratio, low, high))
 }
 
 /// The number of decimals for an interval's percentages: one if whole percents would hide its width or its

@@ -1,0 +1,121 @@
+//! What a result was measured on, and which part of that may explain a change.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use serde_json::json;
+
+use crate::experiment::setup::{self, Fields};
+use crate::plan::revision::short_id;
+use crate::results::Run;
+use crate::results::trend::ChangeCause;
+
+/// Keeps one copy of each set of fields. Most are the same night after night, and a server's settings are many.
+#[derive(Default)]
+pub(super) struct SharedFields(BTreeSet<Rc<Fields>>);
+
+impl SharedFields {
+    fn share(&mut self, fields: Fields) -> Rc<Fields> {
+        self.0.get(&fields).cloned().unwrap_or_else(|| {
+            let shared = Rc::new(fields);
+            self.0.insert(shared.clone());
+            shared
+        })
+    }
+}
+
+/// What one test of one result was measured on.
+#[derive(Clone)]
+pub(super) struct Circumstances {
+    machine: Rc<Fields>,
+    pub plan: Rc<Fields>,
+    server: Rc<Fields>,
+    settings: Rc<Fields>,
+    /// In a comparison, which server the baseline was. Otherwise it is empty.
+    pub baseline: Rc<Fields>,
+    pub commit: Option<String>,
+}
+
+/// The commit that a run's server was built from: its revision's, or else the one that the server named.
+fn commit_of(run: &Run) -> Option<String> {
+    let revision = run.plan.target.revision().map(|it| it.commit.clone());
+    revision.or_else(|| run.total.environment.server.as_ref()?.commit.clone())
+}
+
+/// Which server a run loaded. A build id is left out if a version or a commit tells that, since it changes whenever the
+/// same source is built again.
+fn identity(run: &Run) -> Fields {
+    let target = &run.plan.target;
+    let revision = target.revision();
+    let spawn = target.spawn.as_ref();
+    let facts = run.total.environment.server.as_ref();
+    let commit = commit_of(run);
+    setup::fields(json!({
+        "target": spawn.map_or_else(|| target.describe(), |spawn| spawn.command.clone()),
+        "nodes": spawn.map(|spawn| [spawn.nodes, spawn.replicas]),
+        "commit": commit.as_deref().map(short_id),
+        "build": revision.map(|it| &it.build),
+        "uncommitted changes": revision.and_then(|it| it.changes.as_deref()).map(short_id),
+        "server": facts.filter(|_| commit.is_none()).map(|facts| facts.title()),
+    }))
+}
+
+impl Circumstances {
+    pub fn of(run: &Run, baseline: Option<&Run>, shared: &mut SharedFields) -> Circumstances {
+        let environment = &run.total.environment;
+        let mut machine = setup::of_machine(run);
+        machine.insert("machine.os".into(), environment.os.clone());
+        let mut plan = setup::of_load(run);
+        let clock = run.total.seen_latency_us.max.and(run.total.latency_clock);
+        plan.extend(setup::fields(json!({
+            "respbench": environment.respbench,
+            "debug build": environment.unoptimised,
+            "latency_clock": clock,
+        })));
+        Circumstances {
+            machine: shared.share(machine),
+            plan: shared.share(plan),
+            server: shared.share(identity(run)),
+            settings: shared.share(setup::server_settings(run).collect()),
+            baseline: shared.share(baseline.map(identity).unwrap_or_default()),
+            commit: commit_of(run),
+        }
+    }
+
+    /// Names the likeliest cause of a change from these circumstances to the `later` ones, and lists all that differs,
+    /// with the cause's part first. A ratio to a baseline cancels the machine, so for one the machine is suspected last.
+    pub fn explain(&self, later: &Circumstances, is_ratio: bool) -> (ChangeCause, Vec<String>) {
+        let between = |before: &Fields, after: &Fields| setup::differences(before, after, "to");
+        let plan = (ChangeCause::Plan, between(&self.plan, &later.plan));
+        let machine = (ChangeCause::Machine, between(&self.machine, &later.machine));
+        let of_server = [
+            between(&self.server, &later.server),
+            between(&self.settings, &later.settings),
+        ];
+        let server = (ChangeCause::Server, of_server.concat());
+        let mut suspects = if is_ratio {
+            let of_baseline = between(&self.baseline, &later.baseline).into_iter();
+            let of_baseline = of_baseline.map(|difference| format!("the baseline's {difference}"));
+            vec![
+                plan,
+                (ChangeCause::Baseline, of_baseline.collect()),
+                server,
+                machine,
+            ]
+        } else {
+            // Another machine also changes the plan, as it gives the generator other cores.
+            vec![machine, plan, server]
+        };
+        suspects.retain(|(_, differences)| !differences.is_empty());
+        let cause = suspects
+            .first()
+            .map_or(ChangeCause::Unknown, |(cause, _)| *cause);
+        (
+            cause,
+            suspects
+                .into_iter()
+                .flat_map(|(_, differences)| differences)
+                .collect(),
+        )
+    }
+}
