@@ -179,10 +179,9 @@ pub mod internals {
                 Share, Stop, Sweep, Unit, Verdict,
             };
         }
+        pub use crate::results::Ratio;
         pub mod bisect {
-            pub use crate::results::bisect::{
-                Bisect, BisectOutcome, BisectStep, Ratio, StepVerdict,
-            };
+            pub use crate::results::bisect::{Bisect, BisectOutcome, BisectStep, StepVerdict};
         }
         pub mod trend {
             pub use crate::results::trend::{Change, ChangeCause, Point, Series, Trend};

@@ -5,6 +5,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint};
 use super::experiment::{side_flags, side_options};
 use super::output::{self, with_output_flags};
 use crate::check;
+use crate::cli::prepare;
 use crate::config::flags::{values_of, with_plan_flags};
 use crate::config::request::Request;
 use crate::config::scenario;
@@ -93,7 +94,7 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
 
     let outputs = output::outputs_of_run(matches, plans.iter().map(|(_, plan)| plan))?;
     let interrupt = Interrupt::install()?;
-    output::build(
+    prepare::build(
         plans.iter().map(|(_, plan)| plan),
         &request.inputs,
         &interrupt,

@@ -8,6 +8,7 @@ mod manual;
 mod merge;
 mod output;
 mod parts;
+mod prepare;
 mod report;
 mod run;
 mod serve;

@@ -6,14 +6,10 @@ use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use crate::config::flags::values_of;
 use crate::config::settings::Heading;
-use crate::engine::{self, Inputs};
 use crate::error::{Result, usage};
-use crate::experiment::Runner;
 use crate::plan::{CpuSampling, Group, Plan};
+use crate::report::Format;
 use crate::report::output::Outputs;
-use crate::report::{Format, streams};
-use crate::revisions::BuildError;
-use crate::system::Interrupt;
 
 const FORMATS: [(&str, Format, &str); 7] = [
     (
@@ -156,25 +152,4 @@ pub fn check_flame_graph(is_profiled: bool, matches: &ArgMatches) -> Result<()> 
         ));
     }
     Ok(())
-}
-
-/// Builds the revisions that these plans spawn their servers from, and says so on stderr.
-pub fn build<'a>(
-    plans: impl IntoIterator<Item = &'a Plan>,
-    inputs: &Inputs,
-    interrupt: &Interrupt,
-) -> Result<(), BuildError> {
-    engine::build(plans, inputs, interrupt, &streams::progress)
-}
-
-/// Makes all that these plans need before they run: their outputs, which are checked first, and their builds.
-pub fn runner<'a>(
-    matches: &ArgMatches,
-    inputs: &Inputs,
-    plans: impl IntoIterator<Item = &'a Plan>,
-) -> Result<Runner> {
-    let plans = Vec::from_iter(plans);
-    let runner = Runner::new(outputs_of_run(matches, plans.iter().copied())?, inputs)?;
-    build(plans, inputs, runner.interrupt())?;
-    Ok(runner)
 }

@@ -8,8 +8,8 @@ use super::experiment::trend;
 use super::output::with_output_flags;
 use crate::cli::output;
 use crate::config::flags::values_of;
-use crate::config::request::{annotated, with_annotation_flags};
-use crate::error::{Exit, Result};
+use crate::config::request::{ANNOTATIONS, annotated, with_annotation_flags};
+use crate::error::{Exit, Result, usage};
 use crate::experiment::compare::{Question, TOLERANCE};
 use crate::report::{file, is_experiment, streams, text};
 
@@ -45,6 +45,11 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
         several => file::read_together(several)?,
     };
     let Some(result) = result else {
+        if let Some(id) = ANNOTATIONS.iter().find(|id| matches.contains_id(id.name())) {
+            return Err(usage!(
+                "{id} is for one result, and these files make a trend; leave it out"
+            ));
+        }
         let question = Question {
             tolerance: TOLERANCE,
             limit: None,

@@ -4,7 +4,7 @@ use clap::{ArgMatches, Command};
 
 use super::output::with_output_flags;
 use super::parts;
-use crate::cli::output;
+use crate::cli::prepare;
 use crate::compat::suite;
 use crate::config::flags::with_plan_flags;
 use crate::config::request::Request;
@@ -44,7 +44,7 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     if let Some(options) = parts::emit_options(matches)? {
         return streams::print(&emit::emit(&options, &request, &plans)?);
     }
-    let runner = output::runner(matches, &request.inputs, &plans)?;
+    let runner = prepare::runner(matches, &request.inputs, &plans)?;
     let mut observer = (runner.outputs().observer(), parts::observer(matches)?);
     series::run(runner, &plans, &mut observer)
 }

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::gated::Gated;
-use super::pair::FAILURE_GAP;
 use super::words;
 use crate::analysis::own_delay;
 use crate::plan::setting::{BUDGET, LAYOUT_ALLOWANCE};
 use crate::plan::units;
 use crate::report::figures;
 use crate::results::answers::{Figure, Verdict};
+use crate::results::readings::FAILURE_GAP;
 use crate::results::{Code, Comparison, ResultFile, Run, Warning};
 
 /// A hit rate may fall by this much through luck in which keys the cache evicts.

@@ -22,9 +22,15 @@ impl Plan {
             spawn.command = secrets::redact_shell_line(&spawn.command);
             hide(&mut spawn.command);
         }
-        if let Some(build) = target.revision_mut().and_then(|it| it.build.as_mut()) {
-            *build = secrets::redact_shell_line(build);
-            hide(build);
+        if let Some(revision) = target.revision_mut() {
+            for text in revision
+                .build
+                .iter_mut()
+                .chain(revision.variables.values_mut())
+            {
+                *text = secrets::redact_shell_line(text);
+                hide(text);
+            }
         }
 
         if let Some(reader) = plan

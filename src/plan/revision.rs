@@ -1,5 +1,6 @@
 //! A revision of a git repository, which is built so that a spawned server can come from it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -26,6 +27,8 @@ pub struct Revision {
     pub changes: Option<String>,
     /// The share by which the layout of a binary alone may change its speed, if the user gave one.
     pub layout_allowance: Option<f64>,
+    /// The variables of the environment that bear on the build, such as `CFLAGS`.
+    pub variables: BTreeMap<String, String>,
     /// Where the revision is checked out and built. It is `None` in a plan that was saved or is only printed.
     #[serde(skip)]
     pub folder: Option<PathBuf>,
@@ -57,7 +60,8 @@ impl Revision {
 
     /// Whether both revisions are the same source, built in the same way.
     pub fn is_same_build(&self, other: &Revision) -> bool {
-        (&self.commit, &self.changes, &self.build) == (&other.commit, &other.changes, &other.build)
+        (&self.commit, &self.changes) == (&other.commit, &other.changes)
+            && (&self.build, &self.variables) == (&other.build, &other.variables)
     }
 }
 

@@ -198,6 +198,7 @@ settings! {
     MAX_RATE = "max-rate";
     NOOP = "noop";
     RAISE = "raise";
+    GATE = "gate";
     GOOD = "good";
     BAD = "bad";
 }

@@ -12,6 +12,7 @@ use super::escape_controls;
 use crate::error::{Result, failed};
 use crate::results::ResultFile;
 use crate::results::answers::Figure;
+use crate::results::readings::{FAILURE_GAP, Reading};
 
 #[derive(Serialize)]
 struct Metric {
@@ -26,6 +27,24 @@ struct Metric {
 struct Benchmarks(BTreeMap<String, BTreeMap<String, Metric>>);
 
 impl Benchmarks {
+    /// Adds a figure, unless it could show less work as a gain. Throughput counts only successes, so it cannot.
+    fn add_reading(&mut self, reading: &Reading) {
+        let Reading { name, figure, .. } = reading;
+        if *figure == Figure::Throughput {
+            self.add(name, "failed-share".into(), reading.failed, None);
+        }
+        let has_failures = reading.unplanned_failures() > FAILURE_GAP;
+        if reading.is_withheld() || (has_failures && *figure != Figure::Throughput) {
+            return;
+        }
+        self.add_figure(name, *figure, reading.value, reading.range);
+        if let Some((row, _)) = reading.compared
+            && let Some(ratio) = row.ratio
+        {
+            self.add_ratio(name, *figure, ratio, row.low.zip(row.high));
+        }
+    }
+
     fn add(&mut self, benchmark: &str, measure: String, value: f64, bounds: Option<(f64, f64)>) {
         if value.is_finite() {
             let (lower_value, upper_value) = bounds.unzip();
@@ -81,11 +100,12 @@ fn measure(figure: Figure) -> (String, f64) {
 pub fn render(result: &ResultFile) -> Result<Vec<u8>> {
     let mut benchmarks = Benchmarks::default();
     if let Some(trend) = &result.trend {
+        let since = trend.ends_of_earlier_rounds()[0];
         for series in &trend.series {
             match series
                 .points
                 .last()
-                .filter(|point| trend.files.last() == Some(&point.file))
+                .filter(|point| point.started_at > since)
             {
                 Some(point) if series.baseline.is_some() => {
                     benchmarks.add_ratio(&series.name, series.figure(), point.value, None);
@@ -109,14 +129,10 @@ pub fn render(result: &ResultFile) -> Result<Vec<u8>> {
             }
         }
     } else if result.has_measuring_runs() {
-        for reading in result.readings() {
-            benchmarks.add_figure(&reading.name, reading.figure, reading.value, reading.range);
-            if let Some((row, _)) = reading.compared.filter(|(row, _)| !row.withheld)
-                && let Some(ratio) = row.ratio
-            {
-                benchmarks.add_ratio(&reading.name, reading.figure, ratio, row.low.zip(row.high));
-            }
-        }
+        result
+            .readings()
+            .iter()
+            .for_each(|reading| benchmarks.add_reading(reading));
     }
     let text = serde_json::to_string_pretty(&benchmarks).map_err(|cause| failed!("{cause}"))?;
     Ok((text + "\n").into_bytes())

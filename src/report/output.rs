@@ -22,6 +22,8 @@ const FEW_RUNS: usize = 20;
 
 pub struct Outputs {
     pub quiet: bool,
+    /// Whether the text for people is left out, as when the result is only a step towards another answer.
+    pub is_silent: bool,
     files: Vec<(Format, PathBuf)>,
     /// The format that has stdout to itself.
     piped: Option<Format>,
@@ -85,6 +87,7 @@ impl Outputs {
         let view = View(Rc::new(RefCell::new(Live::on_terminal())));
         Ok(Outputs {
             quiet: false,
+            is_silent: false,
             files,
             piped: piped.first().copied(),
             view,
@@ -114,7 +117,7 @@ impl Outputs {
     /// Prints text for people, unless a format has stdout to itself.
     pub fn show(&self, text: &str) {
         self.clear();
-        if self.piped.is_none() {
+        if self.piped.is_none() && !self.is_silent {
             out(text);
         }
     }

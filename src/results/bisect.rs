@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Comparison;
+use super::{Comparison, Ratio};
 use crate::choices;
 
 choices!(BisectOutcome {
@@ -55,6 +55,12 @@ pub struct Bisect {
     pub steps: Vec<BisectStep>,
     /// The same figure on the commit that the steps led to, against the last good commit before it.
     pub confirmation: Option<Comparison>,
+    /// The commits that lie between the two sides of `confirmation`, oldest first. All but the last were passed over.
+    pub confirmed_commits: Vec<String>,
+    /// The rows in which the bad end is also worse, but which the bisect did not follow: those of other tests, and memory.
+    pub other_losses: Vec<Comparison>,
+    /// Why the ends gave no loss to follow and did not rule one out, if more trials would not help.
+    pub obstacle: Option<String>,
     /// The first line of the message of each commit that a report names, by its id.
     pub subjects: BTreeMap<String, String>,
 }
@@ -72,33 +78,6 @@ pub struct BisectStep {
     pub trials: u32,
     /// Why the commit could not be judged.
     pub failure: Option<String>,
-}
-
-/// A ratio with the ends of its 95% interval.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Ratio {
-    pub ratio: f64,
-    pub low: f64,
-    pub high: f64,
-}
-
-impl Ratio {
-    pub fn of(row: &Comparison) -> Option<Ratio> {
-        Some(Ratio {
-            ratio: row.ratio?,
-            low: row.low?,
-            high: row.high?,
-        })
-    }
-
-    pub fn inverse(self) -> Ratio {
-        Ratio {
-            ratio: self.ratio.recip(),
-            low: self.high.recip(),
-            high: self.low.recip(),
-        }
-    }
 }
 
 impl BisectStep {

@@ -7,6 +7,9 @@ use super::answers::Figure;
 use super::labels::{SIDE, TRIAL};
 use super::{Comparison, Measured, ResultFile, Run};
 
+/// How far two shares of failed operations may differ before the speeds that go with them cannot be compared.
+pub const FAILURE_GAP: f64 = 0.001;
+
 /// One figure of one test, over all its trials.
 pub struct Reading<'a> {
     /// The test's name, with the labels of a sweep's cell or, if a comparison has several candidates, the candidate's.
@@ -21,6 +24,22 @@ pub struct Reading<'a> {
     pub run: &'a Run,
     /// In a comparison, the figure's row and the baseline's first trial.
     pub compared: Option<(&'a Comparison, &'a Run)>,
+}
+
+impl Reading<'_> {
+    /// The share of the operations that did not succeed, unless that is what a drill is meant to cause.
+    pub fn unplanned_failures(&self) -> f64 {
+        if self.run.plan.expects_outage() {
+            0.0
+        } else {
+            self.failed
+        }
+    }
+
+    /// Whether a comparison withheld its verdict on this figure. The sides of a drill are expected to fail unequally.
+    pub fn is_withheld(&self) -> bool {
+        self.compared.is_some_and(|(row, _)| row.withheld) && !self.run.plan.expects_outage()
+    }
 }
 
 impl Measured<'_> {

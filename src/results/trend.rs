@@ -87,13 +87,27 @@ pub struct Change {
     pub commit_before: Option<String>,
     /// The commit of the first result that surely came after the change.
     pub commit_after: Option<String>,
-    /// Whether it took the latest result of the series to show the change.
+    /// Whether it took the latest result of the series to show the change, or to show it at this size.
     pub is_new: bool,
     /// The index of the change's series in `series`.
     pub series: usize,
 }
 
 impl Trend {
+    /// When the round before the latest ended, and when the one before that did. A round is all the files that a job
+    /// saves at a time, so it ends with a result that has a test of the latest file. A missing round is infinitely old.
+    pub fn ends_of_earlier_rounds(&self) -> [f64; 2] {
+        let is_in_latest =
+            |series: &&Series| series.points.last().map(|it| &it.file) == self.files.last();
+        [1, 2].map(|rounds_ago| {
+            let in_latest = self.series.iter().filter(is_in_latest);
+            let earlier = in_latest.filter_map(|series| series.points.iter().nth_back(rounds_ago));
+            earlier
+                .map(|point| point.started_at)
+                .fold(f64::NEG_INFINITY, f64::max)
+        })
+    }
+
     /// The changes of the series with this index.
     pub fn changes_of(&self, series: usize) -> impl Iterator<Item = &Change> {
         self.changes

@@ -61,6 +61,7 @@ choices!(Code {
     NoRefills = "no-refills",
     NoProfile = "no-profile",
     WithinLayout = "within-layout",
+    UnprovenLoss = "unproven-loss",
     ResultsLeftOut = "results-left-out",
 });
 

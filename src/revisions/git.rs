@@ -1,11 +1,13 @@
-//! Asks the `git` program about the user's repository, and checks commits out elsewhere. Nothing here writes to that
-//! repository or to its work tree.
+//! Asks the `git` program about the user's repository, and checks commits out elsewhere. Nothing here changes that
+//! repository or its work tree.
 
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+
+use url::Url;
 
 use crate::error::{Result, failed, usage};
 use crate::plan::setting::{REPO, REV};
@@ -24,7 +26,7 @@ fn git(folder: &Path, arguments: &[&str]) -> Command {
     for name in LOCATION_VARIABLES {
         command.env_remove(name);
     }
-    command.arg("-C").arg(folder);
+    command.env("GIT_OPTIONAL_LOCKS", "0").arg("-C").arg(folder);
     command.args(["-c", "core.hooksPath=/dev/null"]);
     // Ctrl-C must not reach git, whose failure would then pass for a fault of the commit.
     command
@@ -163,15 +165,47 @@ impl Repository {
         };
         run(&["read-tree", commit])?;
         run(&["add", "--all"])?;
+        // A patch cannot carry the changes of a submodule, whose mode in git's listing is 160000.
+        let listing = run(&["diff-index", "--ignore-submodules=untracked", commit, "--"])?;
+        for line in String::from_utf8_lossy(&listing).lines() {
+            if let Some((modes, path)) = line.split_once('\t')
+                && modes.split([':', ' ']).any(|mode| mode == "160000")
+            {
+                return Err(usage!(
+                    "{REV} . cannot take the changes of '{path}', which is a repository of its own; commit them there \
+                     and here, or have git ignore it"
+                ));
+            }
+        }
         run(&[
             "diff-index",
             "--cached",
             "--patch",
             "--binary",
-            "--ignore-submodules",
             commit,
             "--",
         ])
+    }
+
+    /// The address of the remote `origin` without any login, or this repository's own folder if it has no such remote.
+    /// The addresses of submodules may be relative to it.
+    fn origin(&self) -> String {
+        let own_folder = || {
+            self.git_folder
+                .to_string_lossy()
+                .trim_end_matches("/.git")
+                .into()
+        };
+        let address = self
+            .ask(&["remote", "get-url", "origin"])
+            .unwrap_or_else(|_| own_folder());
+        match Url::parse(&address) {
+            Ok(mut url) if url.scheme().starts_with("http") => {
+                let _ = (url.set_username(""), url.set_password(None));
+                url.into()
+            }
+            _ => address,
+        }
     }
 
     /// Makes `destination` a new repository that borrows this one's objects and has its tags, with `commit` checked out
@@ -193,7 +227,22 @@ impl Repository {
             &source,
             commit,
         ])?;
+        // A checkout would leave out the files that a partial clone has not fetched, and still succeed.
+        run(&[
+            "rev-list",
+            "--objects",
+            "--no-walk",
+            "--quiet",
+            commit,
+            "--",
+        ])
+        .map_err(|_| {
+            failed!(
+                "the clone lacks some of its files; clone the repository again, without a filter"
+            )
+        })?;
         run(&["checkout", "--detach", commit, "--"])?;
+        run(&["remote", "add", "--", "origin", &self.origin()])?;
         if !patch.is_empty() {
             fs::write(destination.join(".git/changes.patch"), patch).map_err(unwritable)?;
             run(&["apply", "--whitespace=nowarn", ".git/changes.patch"])?;

@@ -78,8 +78,10 @@ pub fn digest(bytes: &[u8]) -> String {
 }
 
 fn slot_of(revision: &Revision) -> Result<Slot> {
-    let variables = BUILD_VARIABLES.map(std::env::var_os);
-    let recipe = format!("{:?}", (&revision.changes, &revision.build, variables));
+    let recipe = format!(
+        "{:?}",
+        (&revision.changes, &revision.build, &revision.variables)
+    );
     Slot::of(&format!(
         "{}-{}",
         revision.commit,
@@ -109,12 +111,15 @@ impl Revisions {
         Ok(sources.entry(key).or_insert(Arc::new(source)).clone())
     }
 
-    /// Fills in the commit that the revision's name stands for, and the folder in which it is to be built.
+    /// Fills in the commit that the revision's name stands for, the variables that its build will see, and the folder in
+    /// which it is to be built.
     pub fn resolve(&self, revision: &mut Revision) -> Result<()> {
         let source = self.source(revision)?;
         revision.commit = source.commit.id.clone();
         revision.subject = source.commit.subject.clone();
         revision.changes = (!source.patch.is_empty()).then(|| digest(&source.patch));
+        let variable = |name: &&str| Some(((*name).into(), std::env::var(name).ok()?));
+        revision.variables = BUILD_VARIABLES.iter().filter_map(variable).collect();
         revision.folder = Some(slot_of(revision)?.checkout());
         Ok(())
     }

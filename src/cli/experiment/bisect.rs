@@ -3,7 +3,7 @@
 use clap::{ArgMatches, Command};
 
 use super::{compare, experiment_command, flag, method, print_plans, question};
-use crate::cli::output;
+use crate::cli::prepare;
 use crate::config::request::Request;
 use crate::config::settings::SettingValue;
 use crate::config::sides::{SideOptions, sides};
@@ -19,6 +19,7 @@ use crate::report::describe::answers::bisect::progress;
 use crate::report::output::Outputs;
 use crate::report::streams;
 use crate::results::ResultFile;
+use crate::results::answers::Verdict;
 use crate::results::bisect::{Bisect, BisectOutcome};
 use crate::revisions::{BuildError, Repository};
 
@@ -108,7 +109,7 @@ impl History for GitHistory<'_> {
         let sides = commits.iter().map(|commit| self.side_of(commit));
         let sides = sides.collect::<Result<Vec<_>>>()?;
         let plans = sides.iter().flat_map(|side| &side.plans);
-        output::build(plans, self.inputs, self.reporter.interrupt())?;
+        prepare::build(plans, self.inputs, self.reporter.interrupt())?;
         Ok(sides)
     }
 
@@ -186,9 +187,12 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     let (good, bad) = (revision_of(&ends[0]), revision_of(&ends[1]));
     let repository = Repository::open(good.repo.as_deref())?;
     check_order(&repository, good, bad)?;
-    let mut reporter = output::runner(matches, &request.inputs, plans())?;
+    let mut reporter = prepare::runner(matches, &request.inputs, plans())?;
     // The comparisons of the steps must not be saved over the bisect's own result, so their runner has no outputs.
-    let mut executor = Runner::new(Outputs::new(Vec::new())?, &request.inputs)?;
+    let mut of_steps = Outputs::new(Vec::new())?;
+    of_steps.quiet = reporter.outputs().quiet;
+    of_steps.is_silent = true;
+    let mut executor = Runner::new(of_steps, &request.inputs)?;
 
     let checkpoint = Checkpoint::of(&ends, question, figures)?;
     let mut file = checkpoint
@@ -226,16 +230,25 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         bisector.bisect.outcome,
         BisectOutcome::EndsUndecided | BisectOutcome::Unconfirmed
     );
+    // More trials may still confirm the culprit, and the steps need not be made again for that.
+    let may_go_on = !has_answer
+        && bisector
+            .bisect
+            .confirmation
+            .as_ref()
+            .is_some_and(|row| row.verdict == Verdict::Inconclusive);
     let file = bisector.result();
     executor.restart();
     executor.outputs().clear();
     if outcome.is_err() {
         return reporter.finish(&file, outcome.map(|()| Exit::Failed));
     }
-    checkpoint.remove();
-    let exit = match compare::exit_for(&file) {
+    if !may_go_on {
+        checkpoint.remove();
+    }
+    let exit = match question::exit_for(&file) {
         Exit::Success if !has_answer => Exit::Failed,
         exit => exit,
     };
-    compare::conclude(&mut reporter, &file, exit)
+    question::conclude(&mut reporter, &file, exit)
 }

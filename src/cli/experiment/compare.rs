@@ -6,18 +6,18 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use super::{
-    HEADING, experiment_command, flag, method, parse_flag, print_plans, question, turn_flag,
+    HEADING, experiment_command, flag, method, parse_flag, print_plans, question, trend, turn_flag,
     varied, vary_flag,
 };
-use crate::analysis::gate;
 use crate::cli::output;
+use crate::cli::prepare;
 use crate::config::flags::values_of;
 use crate::config::request::{ANNOTATIONS, Request, annotated};
 use crate::config::sides::{SideOptions, sides};
 use crate::config::vary;
 use crate::error::{Error, Exit, Result};
 use crate::experiment::compare::{self, Question};
-use crate::experiment::{Runner, regression, saved};
+use crate::experiment::{regression, saved};
 use crate::results::ResultFile;
 
 const EXAMPLES: &str = "\
@@ -56,6 +56,8 @@ pub fn command() -> Command {
     ];
     compare_flags.extend(trial_flags());
     compare_flags.extend(question::flags());
+    let history = "Add the result to this folder, and report the trend of its results; gates and outputs are the trend's";
+    compare_flags.push(flag("history", "DIR", history).value_hint(ValueHint::DirPath));
     experiment_command(
         "compare",
         "Tell whether one server or setting is really faster",
@@ -120,7 +122,7 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
                 "--fail-if-worse needs at least two whole trials of each side; save them with respbench sweep --trials 6",
             );
         }
-        runner = output::runner(
+        runner = prepare::runner(
             matches,
             &request.inputs,
             file.runs.iter().map(|run| &run.plan),
@@ -134,7 +136,17 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
         if request.print_plan {
             return print_plans(sides.iter().flat_map(|side| &side.plans));
         }
-        runner = output::runner(
+        if let Some(folder) = matches.get_one::<String>("history") {
+            return trend::add_comparison(
+                folder.as_ref(),
+                &sides,
+                method,
+                question,
+                &request.inputs,
+                matches,
+            );
+        }
+        runner = prepare::runner(
             matches,
             &request.inputs,
             sides.iter().flat_map(|side| &side.plans),
@@ -144,39 +156,7 @@ pub fn execute(request: &Request, matches: &ArgMatches) -> Result<Exit> {
     if let Some(limit) = limit {
         regression::apply(&mut file, limit);
     }
-    conclude(&mut runner, &file, exit_for(&file))
-}
-
-/// The exit code of a comparison whose gate, if it has one, has been applied.
-pub(super) fn exit_for(file: &ResultFile) -> Exit {
-    let has_regressions = file.regressions.iter().flatten().next().is_some();
-    let judged_runs = file.judged_runs();
-    match gate::exit_for(&judged_runs) {
-        // A profile's trial meets no gate, but its failure is a failure.
-        _ if file
-            .runs
-            .iter()
-            .any(|run| run.is_profile_trial() && run.has_failed()) =>
-        {
-            Exit::Failed
-        }
-        Exit::Success if has_regressions => Exit::GateFailed,
-        // If a side failed only by skipping work that its server cannot do, report the regression rather than a
-        // failed measurement.
-        Exit::Failed if has_regressions && judged_runs.iter().all(gate::only_skipped_work) => {
-            Exit::GateFailed
-        }
-        exit => exit,
-    }
-}
-
-/// Writes a comparison's outputs, and then the reasons why it failed its gate.
-pub(super) fn conclude(runner: &mut Runner, file: &ResultFile, exit: Exit) -> Result<Exit> {
-    let exit = runner.conclude(file, &file.judged_runs(), exit);
-    if exit == Ok(Exit::GateFailed) {
-        question::print_regressions(file);
-    }
-    exit
+    question::conclude(&mut runner, &file, question::exit_for(&file))
 }
 
 pub fn side_options(matches: &ArgMatches) -> Result<SideOptions> {
@@ -197,6 +177,7 @@ fn read_saved(request: &Request, matches: &ArgMatches) -> Result<Vec<(String, Re
         "trials",
         "budget",
         "turn",
+        "history",
         "print-plan",
     ];
     let typed = live_only

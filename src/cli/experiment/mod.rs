@@ -8,7 +8,8 @@ pub mod trend;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 pub use self::compare::{side_flags, side_options};
-use super::output::{runner, with_output_flags};
+use super::output::with_output_flags;
+use super::prepare::runner;
 use crate::analysis::gate;
 use crate::compat::suite;
 use crate::config::flags::{with_flags_under, with_plan_flags};

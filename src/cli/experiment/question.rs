@@ -1,9 +1,11 @@
-//! The flags that say how large a difference must be to count, and to fail a gate.
+//! The flags that say how large a difference must be to count or to fail a gate, and the exit code that follows.
 
 use clap::{Arg, ArgAction, ArgMatches};
 
 use super::{HEADING, flag, parse_flag};
-use crate::error::{Result, usage};
+use crate::analysis::gate;
+use crate::error::{Exit, Result, usage};
+use crate::experiment::Runner;
 use crate::experiment::compare::{Question, TOLERANCE};
 use crate::experiment::gated::Gated;
 use crate::experiment::regression::Limit;
@@ -70,4 +72,36 @@ pub fn print_regressions(file: &ResultFile) {
         .iter()
         .flatten()
         .for_each(|regression| streams::error(regression));
+}
+
+/// The exit code of a comparison whose gate, if it has one, has been applied.
+pub fn exit_for(file: &ResultFile) -> Exit {
+    let has_regressions = file.regressions.iter().flatten().next().is_some();
+    let judged_runs = file.judged_runs();
+    match gate::exit_for(&judged_runs) {
+        // A profile's trial meets no gate, but its failure is a failure.
+        _ if file
+            .runs
+            .iter()
+            .any(|run| run.is_profile_trial() && run.has_failed()) =>
+        {
+            Exit::Failed
+        }
+        Exit::Success if has_regressions => Exit::GateFailed,
+        // If a side failed only by skipping work that its server cannot do, report the regression rather than a
+        // failed measurement.
+        Exit::Failed if has_regressions && judged_runs.iter().all(gate::only_skipped_work) => {
+            Exit::GateFailed
+        }
+        exit => exit,
+    }
+}
+
+/// Writes a comparison's outputs, and then the reasons why it failed its gate.
+pub fn conclude(runner: &mut Runner, file: &ResultFile, exit: Exit) -> Result<Exit> {
+    let exit = runner.conclude(file, &file.judged_runs(), exit);
+    if exit == Ok(Exit::GateFailed) {
+        print_regressions(file);
+    }
+    exit
 }

@@ -3,7 +3,7 @@
 use crate::experiment::compare::Side;
 use crate::experiment::gated::Gated;
 use crate::results::Comparison;
-use crate::results::answers::Verdict;
+use crate::results::answers::{Figure, Verdict};
 
 /// Picks the loss to follow among the rows that are surely worse: a main row if there is one, and of those the one that
 /// stands out most from its noise.
@@ -32,6 +32,40 @@ pub(super) fn rules_out_loss(rows: &[Comparison], figures: Gated) -> bool {
     };
     let mut asked_about = rows.iter().filter(is_asked_about).peekable();
     asked_about.peek().is_some() && asked_about.all(is_cleared)
+}
+
+/// Says why the rows give no loss to follow and yet cannot rule one out, if more trials would not change that.
+pub(super) fn obstacle(rows: &[Comparison], figures: Gated) -> Option<String> {
+    if let Some(figure) = figures
+        .named()
+        .find(|&figure| rows.iter().all(|row| row.figure() != figure))
+    {
+        return Some(format!("{} was not measured on both ends", figure.title()));
+    }
+    let mut asked_about = rows.iter().filter(|row| figures.includes(row.figure()));
+    asked_about.find_map(|row| match row.ratio {
+        None if row.verdict == Verdict::Worse => Some(format!(
+            "the bad end is worse in {} of {}, but a figure that can be zero has no ratio to follow",
+            row.title(),
+            row.name
+        )),
+        None if row.main => Some(format!("{} did not succeed on both ends", row.name)),
+        _ if row.main && row.withheld => Some(format!("the ends did not do the same work in {}", row.name)),
+        _ => None,
+    })
+}
+
+/// The rows that are surely worse and that `loss` may not account for: the main ones of other tests, and memory.
+pub(super) fn other_losses(rows: &[Comparison], loss: Option<&Comparison>) -> Vec<Comparison> {
+    let is_other = |row: &&Comparison| match row.figure() {
+        Figure::Memory => loss != Some(row),
+        _ => row.main && loss.is_none_or(|loss| loss.name != row.name),
+    };
+    rows.iter()
+        .filter(|row| row.verdict == Verdict::Worse)
+        .filter(is_other)
+        .cloned()
+        .collect()
 }
 
 /// Removes the tests that cannot bear on `loss`: the other specifications of a suite, or else the tests after its own.

@@ -17,6 +17,7 @@ use crate::plan::CpuSampling;
 use crate::plan::revision::short_id;
 use crate::results::answers::Verdict;
 use crate::results::bisect::{Bisect, BisectOutcome, BisectStep, StepVerdict};
+use crate::results::figures::LOG_FOLLOWS;
 use crate::results::{Comparison, ResultFile, Run};
 use crate::revisions::BuildError;
 
@@ -110,7 +111,9 @@ impl Bisector<'_> {
             });
         }
         let is_answered = |rows: &[Comparison]| {
-            ends::clearest_loss(rows, figures).is_some() || ends::rules_out_loss(rows, figures)
+            ends::clearest_loss(rows, figures).is_some()
+                || ends::obstacle(rows, figures).is_some()
+                || ends::rules_out_loss(rows, figures)
         };
         self.file = self.compare(&sides, question, None, &is_answered)?;
         self.check_complete(&self.file)?;
@@ -119,9 +122,15 @@ impl Bisector<'_> {
         }
         let rows = &self.file.comparisons;
         self.bisect.loss = ends::clearest_loss(rows, figures).cloned();
+        self.bisect.other_losses = ends::other_losses(rows, self.bisect.loss.as_ref());
+        if self.bisect.loss.is_none() {
+            self.bisect.obstacle = ends::obstacle(rows, figures);
+        }
         self.bisect.outcome = match self.bisect.loss {
             Some(_) => BisectOutcome::Unfinished,
-            None if ends::rules_out_loss(rows, figures) => BisectOutcome::NoLoss,
+            None if self.bisect.obstacle.is_none() && ends::rules_out_loss(rows, figures) => {
+                BisectOutcome::NoLoss
+            }
             None => BisectOutcome::EndsUndecided,
         };
         Ok(self.bisect.loss.clone())
@@ -182,15 +191,16 @@ impl Bisector<'_> {
         }
         sides.rotate_right(1);
         leave_out_profile(&mut sides);
-        let is_decided = |rows: &[Comparison]| {
-            let step = step::judge(commit, rows, loss);
-            step.verdict != StepVerdict::Undecided || step.failure.is_some()
+        let is_decided =
+            |rows: &[Comparison]| step::judge(commit, rows, loss).verdict != StepVerdict::Undecided;
+        let is_answered = |rows: &[Comparison]| {
+            is_decided(rows) || step::judge(commit, rows, loss).failure.is_some()
         };
         let file = self.compare(
             &sides,
             self.question_on(loss),
             Some(&is_decided),
-            &is_decided,
+            &is_answered,
         )?;
         let is_of_commit = |run: &&Run| run.labels.get(SIDE) == Some(&sides[0].name);
         let mut runs = file.runs.iter().filter(is_of_commit);
@@ -198,7 +208,7 @@ impl Bisector<'_> {
         match runs.find(|run| run.has_failed() || lacks_test(run)) {
             Some(run) if !self.executor.is_interrupted() => Ok(passed_over(
                 StepVerdict::DoesNotRun,
-                words::failure_reason(run),
+                failure_with_notes(run),
             )),
             _ => {
                 self.check_complete(&file)?;
@@ -249,6 +259,7 @@ impl Bisector<'_> {
             regressions: self.file.regressions.take(),
             ..file
         };
+        self.bisect.confirmed_commits = self.bisect.first_bad.clone();
         self.conclude(&row, [&parent, culprit], loss)?;
         self.bisect.confirmation = Some(row);
         Ok(())
@@ -376,6 +387,18 @@ impl Bisector<'_> {
         }
         Ok(())
     }
+}
+
+/// Says why a run failed. If its server died, a note says how.
+fn failure_with_notes(run: &Run) -> String {
+    let notes = run
+        .total
+        .notes
+        .iter()
+        .filter_map(|note| note.lines().next());
+    notes.fold(words::failure_reason(run), |all, note| {
+        format!("{all}; {}", note.trim_end_matches(LOG_FOLLOWS))
+    })
 }
 
 /// Turns `--profile` off. Only the confirmation is profiled, since no other comparison's profile would be shown.

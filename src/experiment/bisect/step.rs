@@ -1,8 +1,10 @@
 //! Judges one step of a bisect: which end a commit is like.
 
 use crate::results::Comparison;
+use crate::results::Ratio;
 use crate::results::answers::Figure;
-use crate::results::bisect::{BisectStep, Ratio, StepVerdict};
+use crate::results::bisect::{BisectStep, StepVerdict};
+use crate::results::readings::FAILURE_GAP;
 
 /// A commit has a part of the loss if it is surely further than this share of the loss from each end.
 pub(super) const NEAR_AN_END: f64 = 0.25;
@@ -23,7 +25,11 @@ pub(super) fn followed<'a>(
 pub(super) fn judge(commit: &str, rows: &[Comparison], loss: &Comparison) -> BisectStep {
     let ends = END_NAMES.map(|end| followed(rows, loss).find(|row| row.candidate == end));
     let [to_good, to_bad] = ends.map(|row| Some(Ratio::of(row?)?.inverse()));
-    let is_unequal = ends.iter().flatten().any(|row| row.withheld);
+    // If the bad end does less work, as by missing a rate, that is a part of the loss, and a commit may share it.
+    let added_failures = loss.candidate_failed.unwrap_or(0.0) - loss.baseline_failed.unwrap_or(0.0);
+    let does_bad_end_do_less = added_failures > FAILURE_GAP || loss.candidate_hits_less;
+    let [differs_from_good, differs_from_bad] = ends.map(|row| row.is_some_and(|row| row.withheld));
+    let is_unequal = differs_from_good || (differs_from_bad && !does_bad_end_do_less);
     BisectStep {
         commit: commit.into(),
         verdict: match to_good.zip(to_bad) {

@@ -6,11 +6,9 @@ use crate::experiment::hits::{HitSource, hits_less};
 use crate::experiment::recall::{Recall, recalls_less};
 use crate::experiment::stats::median;
 use crate::results::answers::Figure;
+use crate::results::readings::FAILURE_GAP;
 use crate::results::replay::ReplayResult;
 use crate::results::{Ledger, Measured};
-
-/// How far the sides' shares of failed operations may differ before their speeds cannot be compared.
-pub const FAILURE_GAP: f64 = 0.001;
 
 impl TestPair<'_> {
     /// Returns the candidate's mean number of successful operations as a share of the baseline's.

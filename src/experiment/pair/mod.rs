@@ -8,8 +8,6 @@ mod reading;
 mod rows;
 mod warnings;
 
-pub use fairness::FAILURE_GAP;
-
 use super::gated::Gated;
 use super::looks::Look;
 use super::stats::RISK;

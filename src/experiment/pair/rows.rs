@@ -1,12 +1,12 @@
 //! Makes a pair's rows: for each figure a ratio, an interval and a verdict, at that figure's share of the risk.
 
-use super::fairness::FAILURE_GAP;
 use super::{TestPair, VerdictRules};
 use crate::experiment::hits::{HIT_GAP, HitSource, hits_less, is_explained_by_fewer_writes};
 use crate::experiment::layout;
 use crate::experiment::stats::Estimate;
 use crate::plan::Group;
 use crate::results::answers::{Figure, Verdict};
+use crate::results::readings::FAILURE_GAP;
 use crate::results::{Comparison, Ledger, Measured, Run};
 
 /// The shares of a test's risk of a wrong verdict that go to its primary figures, to the server's CPU time and to the

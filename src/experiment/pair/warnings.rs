@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use super::fairness::FAILURE_GAP;
 use super::{TestPair, VerdictRules};
 use crate::experiment::cores::Crowding;
 use crate::experiment::hits::hits_less;
@@ -10,6 +9,7 @@ use crate::experiment::setup::setup_changes;
 use crate::experiment::words;
 use crate::plan::setting::{FOR, REQUIRE, TRIALS};
 use crate::report::figures;
+use crate::results::readings::FAILURE_GAP;
 use crate::results::{Code, Measured, Run, Warning};
 use crate::system::source::Pipes;
 

@@ -29,6 +29,9 @@ impl SharedFields {
 pub(super) struct Circumstances {
     machine: Rc<Fields>,
     pub plan: Rc<Fields>,
+    /// Which source the server was built from.
+    source: Rc<Fields>,
+    /// How the server was built and started.
     server: Rc<Fields>,
     settings: Rc<Fields>,
     /// In a comparison, which server the baseline was. Otherwise it is empty.
@@ -42,21 +45,32 @@ fn commit_of(run: &Run) -> Option<String> {
     revision.or_else(|| run.total.environment.server.as_ref()?.commit.clone())
 }
 
-/// Which server a run loaded. A build id is left out if a version or a commit tells that, since it changes whenever the
-/// same source is built again.
-fn identity(run: &Run) -> Fields {
-    let target = &run.plan.target;
-    let revision = target.revision();
-    let spawn = target.spawn.as_ref();
+/// Which source a run's server was built from. A build id is left out if a version or a commit tells that, since it
+/// changes whenever the same source is built again.
+fn source(run: &Run) -> Fields {
+    let changes = run
+        .plan
+        .target
+        .revision()
+        .and_then(|it| it.changes.as_deref());
     let facts = run.total.environment.server.as_ref();
     let commit = commit_of(run);
     setup::fields(json!({
+        "commit": commit.as_deref().map(short_id),
+        "uncommitted changes": changes.map(short_id),
+        "version": facts.filter(|_| commit.is_none()).map(|facts| facts.title()),
+    }))
+}
+
+/// How a run's server was built and started, or where it was reached.
+fn server(run: &Run) -> Fields {
+    let target = &run.plan.target;
+    let spawn = target.spawn.as_ref();
+    setup::fields(json!({
         "target": spawn.map_or_else(|| target.describe(), |spawn| spawn.command.clone()),
         "nodes": spawn.map(|spawn| [spawn.nodes, spawn.replicas]),
-        "commit": commit.as_deref().map(short_id),
-        "build": revision.map(|it| &it.build),
-        "uncommitted changes": revision.and_then(|it| it.changes.as_deref()).map(short_id),
-        "server": facts.filter(|_| commit.is_none()).map(|facts| facts.title()),
+        "build": target.revision().map(|it| &it.build),
+        "variables": target.revision().map(|it| &it.variables).filter(|it| !it.is_empty()),
     }))
 }
 
@@ -75,11 +89,24 @@ impl Circumstances {
         Circumstances {
             machine: shared.share(machine),
             plan: shared.share(plan),
-            server: shared.share(identity(run)),
+            source: shared.share(source(run)),
+            server: shared.share(server(run)),
             settings: shared.share(setup::server_settings(run).collect()),
-            baseline: shared.share(baseline.map(identity).unwrap_or_default()),
+            baseline: shared.share(
+                baseline
+                    .into_iter()
+                    .flat_map(|run| [source(run), server(run)])
+                    .flatten()
+                    .collect(),
+            ),
             commit: commit_of(run),
         }
+    }
+
+    /// Whether the servers differ in nothing but their source.
+    pub fn differs_only_in_source(&self, other: &Circumstances) -> bool {
+        self.source != other.source
+            && (&self.server, &self.settings) == (&other.server, &other.settings)
     }
 
     /// Names the likeliest cause of a change from these circumstances to the `later` ones, and lists all that differs,
@@ -89,6 +116,7 @@ impl Circumstances {
         let plan = (ChangeCause::Plan, between(&self.plan, &later.plan));
         let machine = (ChangeCause::Machine, between(&self.machine, &later.machine));
         let of_server = [
+            between(&self.source, &later.source),
             between(&self.server, &later.server),
             between(&self.settings, &later.settings),
         ];

@@ -13,7 +13,7 @@ use crate::plan::setting::JSON;
 use crate::report::file;
 use crate::results::answers::Figure;
 use crate::results::readings::Reading;
-use crate::results::{FORMAT, ResultFile};
+use crate::results::{FORMAT, ResultFile, Run};
 
 const MOST_FILES: usize = 10_000;
 
@@ -21,7 +21,7 @@ const MOST_FILES: usize = 10_000;
 pub struct Night {
     pub(super) file: String,
     pub(super) started_at: f64,
-    /// Whether a run failed or was cut short.
+    /// Whether a run failed, was cut short, or had no operation that succeeded.
     pub(super) is_incomplete: bool,
     pub(super) samples: Vec<Sample>,
 }
@@ -34,7 +34,7 @@ pub(super) struct Sample {
     pub value: f64,
     /// In a comparison, the baseline's name and the ratio to it. The ratio is `None` if the sides did unequal work.
     pub compared: Option<(String, Option<f64>)>,
-    /// The share of the operations that did not succeed.
+    /// The share of the operations that did not succeed, apart from those that a drill made fail.
     pub failed: f64,
     pub layout_allowance: Option<f64>,
     pub circumstances: Circumstances,
@@ -46,8 +46,8 @@ pub struct Nights {
     pub(super) nights: Vec<Night>,
     /// Why each file that may be a result could not be used.
     pub(super) left_out: Vec<String>,
-    /// Whether the last result by name could not be used. It may have been the latest.
-    pub(super) lacks_last: bool,
+    /// The last result in the order of the names, if it could not be used. It may have been the latest.
+    pub(super) unusable_last: Option<PathBuf>,
     shared: SharedFields,
 }
 
@@ -67,7 +67,7 @@ impl Nights {
                 Err(_) if !is_named && is_other_json(&path) => continue,
                 read => read.and_then(|result| nights.add(&path.display().to_string(), &result)),
             };
-            nights.lacks_last = added.is_err();
+            nights.unusable_last = added.is_err().then_some(path);
             match added {
                 Err(refusal) if is_named => return Err(refusal),
                 Err(cause) => nights.left_out.push(cause.to_string()),
@@ -114,14 +114,21 @@ impl Nights {
                 .or_insert_with(|| Circumstances::of(reading.run, baseline, &mut self.shared));
             Sample::of(reading, circumstances.clone())
         };
-        let samples = result.readings().into_iter().map(sample).collect();
+        let samples: Vec<_> = result.readings().into_iter().map(sample).collect();
+        let values = |samples: &[Sample]| Vec::from_iter(samples.iter().map(|sample| sample.value));
+        // A job may keep a copy of its newest result under a fixed name.
+        let is_original = |night: &Night| {
+            night.started_at == started_at && values(&night.samples) == values(&samples)
+        };
+        if self.nights.iter().any(is_original) {
+            return Ok(());
+        }
+        let has_no_success = |run: &Run| run.total.ledger.ok == 0 && run.total.ledger.due > 0;
+        let mut supported = result.runs.iter().filter(|run| !run.unsupported);
         self.nights.push(Night {
             file: file.into(),
             started_at,
-            is_incomplete: result
-                .runs
-                .iter()
-                .any(|run| !run.is_sample() && !run.unsupported),
+            is_incomplete: supported.any(|run| !run.is_sample() || has_no_success(run)),
             samples,
         });
         Ok(())
@@ -138,13 +145,17 @@ impl Sample {
         };
         let compared = reading.compared.map(|(row, _)| row);
         Sample {
+            compared: compared.map(|row| {
+                (
+                    row.baseline.clone(),
+                    row.ratio.filter(|_| !reading.is_withheld()),
+                )
+            }),
+            failed: reading.unplanned_failures(),
             name: reading.name,
             figure: reading.figure,
             main,
             value: reading.value,
-            compared: compared
-                .map(|row| (row.baseline.clone(), row.ratio.filter(|_| !row.withheld))),
-            failed: reading.failed,
             layout_allowance: layout::allowance(reading.figure, &[total]),
             circumstances,
         }

@@ -13,6 +13,8 @@ use crate::results::trend::{Series, Trend};
 
 /// A series with more points than this is drawn as a line alone, or the page would be huge.
 const MOST_DOTS: usize = 120;
+/// An axis of ratios reaches at least this far, so that slight noise does not fill it.
+const LEAST_REACH: f64 = 1.05;
 /// The axis of a series that spans less than this many seconds shows times of day, and not dates.
 const TWO_DAYS: f64 = 2.0 * 86_400.0;
 
@@ -66,7 +68,14 @@ fn of_series(trend: &Trend, index: usize, series: &Series) -> Option<Chart> {
         .collect();
     let values = points.iter().map(|point| point.value);
     let (y, subject) = match &series.baseline {
-        Some(baseline) => (Scale::ratios(values), format!(" over {baseline}")),
+        Some(baseline) => (
+            Scale::ratios(values.chain([LEAST_REACH])),
+            format!(" over {baseline}"),
+        ),
+        None if series.figure().ratio_offset().is_some() => (
+            Scale::linear(values, |it| figures::compact_of(series.figure(), it)),
+            String::new(),
+        ),
         None => (
             Scale::around(values, |it| figures::compact_of(series.figure(), it)),
             String::new(),

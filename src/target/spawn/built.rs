@@ -1,6 +1,5 @@
 //! Points a `--spawn` command at the files of a revision's build.
 
-use std::fs::Metadata;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -60,48 +59,59 @@ pub(super) fn check_uses_build(spawn: &Spawn) -> Result<()> {
         return Ok(());
     };
     let title = revision.title();
-    let is_in_build = |index| path_in_build(&words, index, folder).is_some();
-    let programs = [Some(program_index(&words)), find_server(&words)];
-    for index in programs
-        .into_iter()
-        .flatten()
-        .filter(|&at| !is_in_build(at))
+    let in_build = |index| path_in_build(&words, index, folder);
+    let server = find_server(&words);
+    for (index, word) in words
+        .iter()
+        .enumerate()
+        .filter(|&(at, _)| in_build(at).is_none())
     {
-        let program = &words[index];
-        let shown = secrets::redact_shell_line(program);
-        if let Some(namesake) = find_program(folder, Path::new(program)) {
+        let is_program = index == program_index(&words)
+            || server == Some(index)
+            || (word.contains('/') && is_executable(Path::new(word)));
+        if !is_program {
+            continue;
+        }
+        let shown = secrets::redact_shell_line(word);
+        if let Some(namesake) = find_program(folder, Path::new(word)) {
             return Err(usage!(
                 "{SPAWN}: '{shown}' is not the program that {title} built; write {}",
                 namesake.display()
             ));
         }
-        if program.contains('/') && !program.starts_with(['/', '~']) && !program.starts_with("../")
-        {
+        if word.contains('/') && !word.starts_with(['/', '~']) && !word.starts_with("../") {
             return Err(usage!(
                 "{SPAWN}: there is no '{shown}' in the build of {title}; check {BUILD}, and give the path from the top \
                  of the repository"
             ));
         }
     }
-    if !(0..words.len()).any(is_in_build) {
+    // A server from PATH may load a module of the build. With only a configuration from there, it is likelier that the
+    // server itself was meant to be built.
+    let is_server_from_path = server.is_some_and(|at| !words[at].contains('/'));
+    let mut built = (0..words.len()).filter_map(in_build);
+    if !built.any(|path| !is_server_from_path || is_executable(&path)) {
         return Err(usage!(
-            "{SPAWN} names no file in the build of {title}, so the revision would not be measured; check {BUILD}, and \
-             give the server's path from the top of the repository"
+            "{SPAWN} names no program in the build of {title}, so the revision would not be measured; check {BUILD}, \
+             and give the server's path from the top of the repository"
         ));
     }
     Ok(())
 }
 
+fn is_executable(path: &Path) -> bool {
+    path.metadata()
+        .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
+
 /// Looks in `folder` for an executable file with the name of `program`, and returns its path from there.
 fn find_program(folder: &Path, program: &Path) -> Option<PathBuf> {
-    let is_executable = |file: Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;
     let mut entries = WalkDir::new(folder)
         .sort_by_file_name()
         .into_iter()
         .flatten();
     let found = entries.find(|entry| {
-        Some(entry.file_name()) == program.file_name()
-            && entry.path().metadata().is_ok_and(is_executable)
+        Some(entry.file_name()) == program.file_name() && is_executable(entry.path())
     })?;
     Some(found.path().strip_prefix(folder).ok()?.to_owned())
 }

@@ -209,3 +209,30 @@ fn a_loss_in_two_halves_or_in_many_slivers_is_called_spread() {
         );
     }
 }
+
+#[test]
+fn a_part_of_the_loss_is_not_blamed_on_the_commit_that_mends_the_build() {
+    let found = bisect(1, 0.005, &[3], &[(3, 0.07), (12, 0.07)]);
+    assert_eq!(
+        (found.outcome, &found.confirmed_commits[..]),
+        (BisectOutcome::Spread, &["3", "4"].map(String::from)[..])
+    );
+}
+
+#[test]
+fn failures_that_come_with_the_loss_do_not_hide_its_commit() {
+    let found = bisect_with(1, 0.01, &[], |plan, commit, speed| match commit {
+        ..5 => at_speed(plan, speed),
+        _ => with_errors(at_speed(plan, 0.5 * speed), 5000 + 500 * u64::from(commit)),
+    });
+    assert_eq!(answer(&found), (BisectOutcome::Found, vec![5]));
+}
+
+#[test]
+fn ends_that_did_unequal_work_are_not_cleared() {
+    let found = bisect_with(1, 0.005, &[], |plan, commit, speed| {
+        with_errors(at_speed(plan, speed), if commit == LAST { 5000 } else { 0 })
+    });
+    assert_eq!(found.outcome, BisectOutcome::EndsUndecided);
+    assert!(found.obstacle.unwrap().contains("same work"));
+}

@@ -148,7 +148,7 @@ fn history(seed: u64, step: Option<usize>, has_baseline: bool) -> Vec<ResultFile
     (0..60).map(night).collect()
 }
 
-const HISTORIES: u64 = 200;
+const HISTORIES: u64 = 500;
 
 fn share_of_histories(holds: impl Fn(u64) -> bool) -> f64 {
     (0..HISTORIES).filter(|&seed| holds(seed)).count() as f64 / HISTORIES as f64
@@ -276,7 +276,8 @@ fn the_gate_fails_once_for_a_new_loss_past_its_limit() {
 
 #[test]
 fn the_gate_does_not_pass_what_it_could_not_judge() {
-    assert!(regressions(&with_step(4, 4, 1.0)).contains("it takes 5 results"));
+    assert_eq!(regressions(&with_step(4, 4, 1.0)), "");
+    assert!(regressions(&with_step(4, 3, 0.8)).contains("it takes 5 results"));
     let mut failed = with_step(10, 10, 1.0);
     failed[9].runs[0].total.status = Status::Failed;
     assert!(regressions(&failed).contains("a run of 9 failed"));
@@ -292,4 +293,115 @@ fn the_gate_does_not_pass_what_it_could_not_judge() {
     let file = trend(&fast_by_failing);
     assert!(throughput_changes(&file).is_empty());
     assert_eq!(file.warnings[0].code, Code::ResultsLeftOut);
+}
+
+/// Twelve level nights, and then nights at these speeds.
+fn followed_by(speeds: &[f64]) -> Vec<ResultFile> {
+    let speeds = [1.0; 12].iter().chain(speeds).enumerate();
+    speeds
+        .map(|(night, speed)| alone(night, speed * wobble(night)))
+        .collect()
+}
+
+#[test]
+fn a_loss_on_the_heels_of_another_is_a_change_of_its_own() {
+    for speeds in [
+        &[0.96, 0.96, 0.88][..],
+        &[0.9, 0.6],
+        &[0.9, 0.81],
+        &[0.58, 0.58, 0.44],
+    ] {
+        let results = followed_by(speeds);
+        let file = trend(&results);
+        let changes = throughput_changes(&file);
+        assert_eq!(changes.len(), 2, "{speeds:?}");
+        assert_near(changes[1].ratio, speeds[speeds.len() - 1] / speeds[0], 0.01);
+        assert!(
+            regressions(&results).contains("past the limit"),
+            "{speeds:?}"
+        );
+    }
+}
+
+#[test]
+fn one_old_outlier_does_not_mask_a_loss_but_frequent_ones_delay_it() {
+    assert!(regressions(&followed_by(&[0.5, 1.0, 1.0, 1.0, 0.7])).contains("past the limit"));
+    let mut speeds = vec![0.5, 1.0, 1.0, 1.0, 0.5, 1.0, 1.0, 1.0];
+    for is_proven in [false, false, true, false] {
+        speeds.push(0.7);
+        assert_eq!(
+            regressions(&followed_by(&speeds)).is_empty(),
+            !is_proven,
+            "{speeds:?}"
+        );
+    }
+}
+
+#[test]
+fn every_file_of_the_latest_round_is_judged() {
+    let rounds = |change: fn(&mut Vec<ResultFile>)| {
+        let mut results = with_step(20, 20, 1.0);
+        results
+            .iter_mut()
+            .step_by(2)
+            .for_each(|result| result.runs[0].name = "SET".into());
+        change(&mut results);
+        regressions(&results)
+    };
+    assert_eq!(rounds(|_| {}), "");
+    assert_eq!(
+        rounds(|results| results.push(results[19].clone())),
+        "",
+        "a copy is no result"
+    );
+    assert!(
+        rounds(|results| results[18].runs[0].total.ops_per_second = Some(1e4))
+            .contains("throughput of SET")
+    );
+    assert!(
+        rounds(|results| results[18].runs[0].total.status = Status::Failed)
+            .contains("a run of 18 failed")
+    );
+    assert!(
+        rounds(|results| results[18].runs[0].total.ledger.ok = 0).contains("a run of 18 failed")
+    );
+    assert!(rounds(|results| drop(results.remove(18))).contains("of SET was measured last time"));
+}
+
+#[test]
+fn a_small_change_is_put_down_to_layout_only_if_nothing_but_the_source_changed() {
+    let cause = |flags: Option<&str>| {
+        let mut results = with_step(12, 6, 0.94);
+        for (night, result) in results.iter_mut().enumerate() {
+            let revision = result.runs[0].plan.target.revision_mut().unwrap();
+            revision.layout_allowance = Some(0.1);
+            revision.variables.extend(
+                flags
+                    .filter(|_| night >= 6)
+                    .map(|flags| ("CFLAGS".into(), flags.into())),
+            );
+        }
+        causes(&results)
+    };
+    assert_eq!(cause(None), [(6, ChangeCause::Layout)]);
+    assert_eq!(cause(Some("-O1")), [(6, ChangeCause::Server)]);
+}
+
+#[test]
+fn a_drill_that_begins_to_lose_writes_fails_the_gate() {
+    let nights = |last: f64| {
+        let night = |night| {
+            let mut result = compared(night, "v1", 1.0, wobble(night));
+            result.comparisons.push(Comparison {
+                metric: "lost_writes".into(),
+                candidate_value: Some(if night == 9 { last } else { 0.0 }),
+                ratio: None,
+                ..result.comparisons[1].clone()
+            });
+            result
+        };
+        regressions(&Vec::from_iter((0..10).map(night)))
+    };
+    assert_eq!(nights(0.0), "");
+    assert!(nights(500.0).starts_with("lost writes of GET"));
 }

@@ -1,11 +1,9 @@
 //! The results of a bisect and of a trend, with every kind of text that a user or a repository supplies.
 
-use respbench::internals::results::ResultFile;
 use respbench::internals::results::answers::Verdict;
-use respbench::internals::results::bisect::{
-    Bisect, BisectOutcome, BisectStep, Ratio, StepVerdict,
-};
+use respbench::internals::results::bisect::{Bisect, BisectOutcome, BisectStep, StepVerdict};
 use respbench::internals::results::trend::{Change, ChangeCause, Point, Series, Trend};
+use respbench::internals::results::{Ratio, ResultFile};
 
 use super::samples::comparison;
 
@@ -46,6 +44,7 @@ pub fn bisect(text: &dyn Fn(&str) -> String) -> ResultFile {
         steps,
         confirmation: file.comparisons.first().cloned(),
         subjects: subjects.into(),
+        ..Bisect::default()
     };
     ResultFile {
         bisect: Some(bisect),

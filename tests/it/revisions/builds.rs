@@ -151,12 +151,65 @@ fn a_server_that_would_not_come_from_the_build_is_refused() {
             "bin/valkey-server",
             "there is no 'bin/valkey-server' in the build",
         ),
-        ("memcached", "names no file in the build"),
+        ("memcached", "names no program in the build"),
     ] {
         let line = format!("compare --rev 8.0.0 --rev main --build make --spawn {spawn}");
         project.respbench(&line).run().exits(2).says(advice);
     }
     assert_eq!(project.builds(), 1);
+    // Without a build, only the work tree and PATH have a server.
+    fs::copy("/bin/true", project.repository().join("server")).unwrap();
+    for (spawn, advice) in [
+        ("redis-server redis.conf", "names no program in the build"),
+        (
+            "nice ./server redis.conf {port}",
+            "there is no './server' in the build",
+        ),
+    ] {
+        project
+            .respbench("run --rev main --spawn")
+            .arg(spawn)
+            .run()
+            .exits(2)
+            .says(advice);
+    }
+}
+
+#[test]
+fn a_partial_clone_that_lacks_a_file_is_refused() {
+    let project = Project::new();
+    project.set_delay(SLOW_US);
+    project.commit("Wait longer");
+    project.git("config uploadpack.allowFilter true");
+    project.git(&format!(
+        "clone --filter=blob:none 'file://{}' ../clone",
+        project.repository().display()
+    ));
+    let line = format!("run --repo ../clone --rev 8.0.0 {SERVER}");
+    project
+        .respbench(&line)
+        .run()
+        .exits(1)
+        .says("without a filter");
+    assert_eq!(project.builds(), 0);
+}
+
+#[test]
+fn a_build_can_fetch_a_submodule_but_changes_in_it_are_refused() {
+    let project = Project::new();
+    project.git("clone . ../library");
+    project.git("-c protocol.file.allow=always submodule add ../library library");
+    project.commit("Add a library");
+    let build = "git -c protocol.file.allow=always submodule update --init && test -f library/Makefile && make";
+    let run = || {
+        project
+            .respbench("run --rev . --spawn src/redis-server -t set -n 10 --build")
+            .arg(build)
+            .run()
+    };
+    run().succeeds();
+    project.write("library/Makefile", "");
+    run().exits(2).says("cannot take the changes of 'library'");
 }
 
 #[test]

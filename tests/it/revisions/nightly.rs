@@ -10,9 +10,8 @@ use crate::support::respbench;
 #[test]
 fn the_recipe_for_a_nightly_job_names_the_night_and_the_commits_of_a_loss() {
     let project = Project::new();
-    fs::create_dir(project.repository().join("nightly")).unwrap();
     let night = || project.recipe("A nightly job").run();
-    night().exits(3).says("it takes 5 results");
+    night().succeeds().says("no earlier result");
     // Copies with other dates stand for the quiet nights, whose noise on a busy machine is beside the point.
     let first = fs::read_dir(project.repository().join("nightly"))
         .unwrap()
@@ -84,7 +83,7 @@ fn a_folder_may_hold_runs_sweeps_older_results_and_other_files() {
         .says("z.json: the JSON is cut short");
     run("trend nightly --fail-if-worse 5%")
         .exits(3)
-        .says("the last result by name could not be used");
+        .says("z.json cannot be used");
     run("trend nightly/a.json nightly/z.json")
         .exits(2)
         .says("cut short");
@@ -118,6 +117,11 @@ fn bencher_gets_each_test_with_its_figures_in_its_own_units() {
         benchmarks["SET"]["p99-ns"]["value"],
         run["latency_us"]["p99"].as_f64().unwrap() * 1e3
     );
+
+    let failing = "run --embedded --name mix -n 200 --command 'SET a b' --command NOPE --bencher -";
+    let benchmarks = respbench(failing).run().exits(1).json();
+    assert!(benchmarks["mix"]["failed-share"]["value"].as_f64().unwrap() > 0.1);
+    assert!(benchmarks["mix"]["throughput"].is_object() && benchmarks["mix"]["latency"].is_null());
 
     let (benchmarks, _) = export("sweep --vary pipeline=1,2 --trials 3");
     let [low, value, high] = ["lower_value", "value", "upper_value"].map(|field| {

@@ -3,11 +3,13 @@
 use super::comparison::ratio;
 use super::{interval, sentence};
 use crate::plan::revision::short_id;
-use crate::plan::setting::{BAD, BUDGET, GOOD};
+use crate::plan::setting::{BUDGET, GATE};
+use crate::report::describe::listed;
 use crate::report::document::{Facts, ReportSection, ReportTable, Text, Tone};
 use crate::report::figures::plural;
+use crate::results::Ratio;
 use crate::results::answers::Verdict;
-use crate::results::bisect::{Bisect, BisectOutcome, BisectStep, Ratio, StepVerdict};
+use crate::results::bisect::{Bisect, BisectOutcome, BisectStep, StepVerdict};
 
 /// A commit's short id with the first line of its message.
 fn title(bisect: &Bisect, commit: &str) -> String {
@@ -55,7 +57,7 @@ fn ends(bisect: &Bisect) -> Option<String> {
     let loss = bisect.loss.as_ref()?;
     let change = sentence::of_change(loss.figure(), Ratio::of(loss)?);
     Some(format!(
-        "From {} to {}, {} has {change}.",
+        "Over the whole range, from {} to {}, {} has {change}.",
         loss.baseline, loss.candidate, loss.name
     ))
 }
@@ -64,6 +66,16 @@ pub(super) fn describe(bisect: &Bisect) -> ReportSection {
     let mut section = ReportSection::new("Bisect");
     section.verdicts = conclusion(bisect);
     section.verdicts.extend(ends(bisect).map(Text::from));
+    let others = bisect
+        .other_losses
+        .iter()
+        .map(|row| format!("{} of {}", row.figure().title(), row.name));
+    section.verdicts.extend(listed(others.collect()).map(|others| {
+        Tone::Caution.of(format!(
+            "The bad end is worse in {others}, which was not followed. To find that commit, bisect again with only that \
+             test, and name the figure with {GATE}."
+        ))
+    }));
     let mut facts = Facts::default();
     facts.add("good", title(bisect, &bisect.good));
     facts.add("bad", title(bisect, &bisect.bad));
@@ -123,27 +135,35 @@ fn steps(bisect: &Bisect) -> ReportTable {
     table
 }
 
-fn conclusion(bisect: &Bisect) -> Vec<Text> {
-    let count = plural(bisect.first_bad.len() as u64, "commit");
-    let suspects = match &bisect.first_bad[..] {
+/// Names a commit that may be any of these. The text is empty if there are none.
+fn name_one_of(bisect: &Bisect, commits: &[String]) -> String {
+    match commits {
         [] => String::new(),
         [only] => title(bisect, only),
-        [first, .., last] => format!(
-            "one of {count}, from {} to {}",
-            short_id(first),
-            short_id(last)
-        ),
-    };
+        [first, .., last] => {
+            format!(
+                "one of the {} commits from {} to {}",
+                commits.len(),
+                short_id(first),
+                short_id(last)
+            )
+        }
+    }
+}
+
+fn conclusion(bisect: &Bisect) -> Vec<Text> {
+    let count = plural(bisect.first_bad.len() as u64, "commit");
+    let suspects = name_one_of(bisect, &bisect.first_bad);
     let row = bisect.confirmation.as_ref();
     let cost = row.and_then(|row| {
         let change = sentence::of_change(row.figure(), Ratio::of(row)?);
         Some(format!(
-            "On {}, {} has {change} than on {}.",
-            row.candidate, row.name, row.baseline
+            "From {} to {}, {} has {change}.",
+            row.baseline, row.candidate, row.name
         ))
     });
     let is_confirmed = row.is_some_and(|row| row.verdict == Verdict::Worse);
-    let culprit = row.map_or("", |row| &row.candidate);
+    let culprit = name_one_of(bisect, &bisect.confirmed_commits);
     let (tone, answer) = match bisect.outcome {
         BisectOutcome::NoLoss => (
             Tone::Good,
@@ -151,6 +171,16 @@ fn conclusion(bisect: &Bisect) -> Vec<Text> {
                 "There is no slowdown to find from {} to {}, beyond what the tolerance and the layout of a build allow.",
                 short_id(&bisect.good),
                 short_id(&bisect.bad)
+            ),
+        ),
+        BisectOutcome::EndsUndecided if let Some(obstacle) = &bisect.obstacle => (
+            Tone::Caution,
+            format!("There is no loss that a bisect can follow, as {obstacle}."),
+        ),
+        BisectOutcome::Unconfirmed if row.is_some_and(|row| row.stays_within_layout()) => (
+            Tone::Caution,
+            format!(
+                "The steps led to {culprit}, but the layout of a build alone could explain its loss."
             ),
         ),
         BisectOutcome::EndsUndecided => (
@@ -179,14 +209,14 @@ fn conclusion(bisect: &Bisect) -> Vec<Text> {
         BisectOutcome::Spread if is_confirmed => (
             Tone::Bad,
             format!(
-                "The loss is spread over several commits, and {culprit} causes a part of it. For the rest, bisect again \
-                 with that commit as {GOOD}, or its parent as {BAD}."
+                "The loss is spread over several commits, and {culprit} causes a part of it. The steps show \
+                 whether the rest comes before or after; bisect that range too."
             ),
         ),
         BisectOutcome::Spread => (
             Tone::Caution,
             format!(
-                "The loss is spread over several commits, and none was found to matter alone. Most of it comes with {count}."
+                "The loss is spread over several commits, and none was found to matter alone. Most of it builds up over {count}."
             ),
         ),
         BisectOutcome::Unconfirmed => (

@@ -202,7 +202,7 @@ fn table(pair: &[&Comparison]) -> ReportTable {
         let verdict = match row.withheld_because {
             Some(_) => "withheld",
             None if row.withheld => "unequal work",
-            None if row.verdict == Verdict::Inconclusive && row.is_within_layout() => {
+            None if row.verdict == Verdict::Inconclusive && row.stays_within_layout() => {
                 "within layout"
             }
             None => row.verdict.name(),
@@ -231,7 +231,7 @@ fn undecided(pair: &[&Comparison]) -> Option<String> {
         })
     };
     let undecided = pair.iter().filter(|row| {
-        row.verdict == Verdict::Inconclusive && !row.withheld && !row.is_within_layout()
+        row.verdict == Verdict::Inconclusive && !row.withheld && !row.stays_within_layout()
     });
     let bounds: Vec<_> = undecided.filter_map(describe).collect();
     (!bounds.is_empty()).then(|| format!("Undecided: {}.", bounds.join("; ")))

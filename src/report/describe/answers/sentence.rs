@@ -4,8 +4,8 @@
 use crate::report::describe::listed;
 use crate::report::figures::{self, or_unknown};
 use crate::results::Comparison;
+use crate::results::Ratio;
 use crate::results::answers::{Figure, Verdict};
-use crate::results::bisect::Ratio;
 
 /// A ratio this large reads better as a factor than as a percentage.
 const LARGE_RATIO: f64 = 2.0;
@@ -88,8 +88,12 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
         );
     };
     if lead.verdict == Verdict::Inconclusive && lead.is_within_layout() {
+        let doubt = match lead.stays_within_layout() {
+            true => "that need not come from the source",
+            false => "it takes more trials to be sure that this comes from the source",
+        };
         return format!(
-            "{change} ({}), but that need not be the change's doing: the layout of a build alone can move it by {}.{}",
+            "{change} ({}), but {doubt}: the layout of a build alone can move it by {}.{}",
             range(ratio, low, high),
             distance_from_one(1.0 + lead.layout_allowance.unwrap_or(0.0)),
             aside(|_| false)

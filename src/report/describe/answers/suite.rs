@@ -32,7 +32,7 @@ fn change(ratio: f64) -> String {
 fn verdict_word(row: &Comparison) -> &'static str {
     match row.verdict {
         _ if row.withheld => "unequal work",
-        Verdict::Inconclusive if row.is_within_layout() => "within layout",
+        Verdict::Inconclusive if row.stays_within_layout() => "within layout",
         Verdict::Better => "faster",
         Verdict::Worse => "slower",
         other => other.name(),

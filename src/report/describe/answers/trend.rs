@@ -10,8 +10,8 @@ use crate::plan::units;
 use crate::report::describe::{distinct, listed};
 use crate::report::document::{ColumnKind, Facts, ReportSection, ReportTable, Text, Tone};
 use crate::report::figures::{self, EIGHTHS, UNKNOWN, plural};
+use crate::results::Ratio;
 use crate::results::answers::{Figure, Verdict};
-use crate::results::bisect::Ratio;
 use crate::results::trend::{Change, ChangeCause, Series, Trend};
 
 /// Only the latest changes get a sentence. The table of changes has them all.
@@ -156,7 +156,7 @@ fn cause(change: &Change) -> String {
             "Nothing that the results record about the server, the machine or the plan changed."
                 .into()
         }
-        cause => format!("The {cause} changed, so this says nothing of the server: {differences}."),
+        cause => format!("The {cause} changed, so the server may not be the cause: {differences}."),
     }
 }
 
@@ -211,7 +211,7 @@ fn series_table(trend: &Trend) -> ReportTable {
         table.start_row();
         table.key("test", series.name.as_str());
         table.key("metric", metric_title(series.figure()));
-        table.words("course", sparkline(series));
+        table.words("over time", sparkline(series));
         let latest = series.points.last().map(|point| value(series, point.value));
         table.figure("latest", latest.map_or(Text::dash(), Text::from));
         table.figure(
@@ -256,13 +256,18 @@ fn changes_table(trend: &Trend) -> ReportTable {
 
 /// Draws a series in block characters. In a long series, each stands for the mean of several results.
 fn sparkline(series: &Series) -> String {
+    let offset = series.figure().ratio_offset().unwrap_or(0.0);
     let chunks = series
         .points
         .rchunks(series.points.len().div_ceil(SPARKLINE_WIDTH).max(1))
         .rev();
     let logs: Vec<f64> = chunks
         .map(|points| {
-            points.iter().map(|point| point.value.ln()).sum::<f64>() / points.len() as f64
+            points
+                .iter()
+                .map(|point| (point.value + offset).ln())
+                .sum::<f64>()
+                / points.len() as f64
         })
         .collect();
     let (least, most) = logs

@@ -1,4 +1,4 @@
-//! Finds the lasting steps in a series of noisy values.
+//! Finds the lasting shifts in a series of noisy values.
 //!
 //! Lone outliers are set aside first, since one bad night is no change. The rest is cut into level stretches, generously.
 //! Then the least convincing cut is undone, again and again, until each that is left would rarely appear in noise.
@@ -6,23 +6,23 @@
 use std::ops::{Range, RangeInclusive};
 
 use crate::experiment::stats::{RESOLUTION, StandardError, median};
-use crate::results::bisect::Ratio;
+use crate::results::Ratio;
 
-/// With fewer values than this, their noise cannot be told from a step.
+/// With fewer values than this, their noise cannot be told from a shift.
 pub const FEWEST_VALUES: usize = 5;
-/// A level must hold for this many values, unless it is the latest.
+/// A level from which the series turns back must have held for this many values.
 const SHORTEST_STRETCH: usize = 3;
 /// A value is an outlier if it is this many standard deviations from the median of its neighbourhood.
 const OUTLIER_DEVIATIONS: f64 = 4.0;
 /// In normal noise, the standard deviation is this many times the median distance between successive values.
 const DEVIATION_PER_MEDIAN_GAP: f64 = 1.048;
-/// A step may also lie at any place that adds less than this many variances to the sum of squared residuals.
+/// A shift may also lie at any place that adds less than this many variances to the sum of squared residuals.
 const PLAUSIBLE_VARIANCES: f64 = 6.0;
 const HIGHEST_CORRELATION: f64 = 0.9;
 
 /// A lasting change in a series.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Step {
+pub struct Shift {
     /// The index of the first value at the new level.
     pub start: usize,
     /// The indexes at which the new level may begin, given the noise.
@@ -31,10 +31,10 @@ pub struct Step {
     pub size: Ratio,
 }
 
-/// A series as level stretches with steps between them.
+/// A series as level stretches with shifts between them.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Fit {
-    pub steps: Vec<Step>,
+    pub shifts: Vec<Shift>,
     /// The level of each value's stretch.
     pub levels: Vec<f64>,
     /// The standard deviation of the values around their levels, as a share.
@@ -47,10 +47,8 @@ struct Logs {
     /// The index that each value has in the whole series.
     indexes: Vec<usize>,
     sums: Vec<f64>,
-    /// The standard deviation, as successive values show it. Steps and outliers barely affect that.
+    /// The standard deviation, as successive values show it. Shifts and outliers barely affect that.
     short_term_noise: f64,
-    /// How far the furthest outlier was from its neighbours.
-    largest_outlier: f64,
 }
 
 /// How the values scatter around the levels of their stretches.
@@ -62,7 +60,7 @@ struct Scatter {
     correlation: f64,
 }
 
-/// Finds the steps of more than `tolerance` in a series of positive values. The chance of finding any in pure noise is
+/// Finds the shifts of more than `tolerance` in a series of positive values. The chance of finding any in pure noise is
 /// about `risk`. Returns `None` if there are too few values.
 pub fn fit(values: &[f64], tolerance: f64, risk: f64) -> Option<Fit> {
     if values.len() < FEWEST_VALUES {
@@ -70,13 +68,11 @@ pub fn fit(values: &[f64], tolerance: f64, risk: f64) -> Option<Fit> {
     }
     let logs = Logs::without_outliers(values);
     let mut edges = logs.generous_edges();
-    // A step could have been found at any place, and each place has its share of the risk.
+    // A shift could have been found at any place, and each place has its share of the risk.
     let risk_of_place = risk / values.len() as f64;
     loop {
         let scatter = logs.scatter(&edges);
-        let strength = |cut: usize| {
-            logs.strength(&edges[cut - 1..=cut + 1], scatter, tolerance, risk_of_place)
-        };
+        let strength = |cut: usize| logs.strength(&edges, cut, scatter, tolerance, risk_of_place);
         let strengths = (1..edges.len() - 1).map(|cut| (cut, strength(cut)));
         match strengths.min_by(|a, b| a.1.total_cmp(&b.1)) {
             Some((cut, strength)) if strength <= 1.0 => edges.remove(cut),
@@ -105,8 +101,18 @@ impl Logs {
         // The latest values may be the start of a new level, so they are outliers only once the old level is back.
         let is_recent =
             |index: usize| index + SHORTEST_STRETCH > all.len() && (index..all.len()).all(is_far);
-        let (outliers, indexes): (Vec<_>, Vec<_>) =
-            (0..all.len()).partition(|&index| is_far(index) && !is_recent(index));
+        let earlier_outliers = (0..all.len()).filter(|&index| is_far(index) && !is_recent(index));
+        let mut distances: Vec<_> = earlier_outliers.map(distance).collect();
+        distances.sort_by(|a, b| b.total_cmp(a));
+        // If the series has been as far out twice before, a recent value is taken for one more outlier until its level holds.
+        let seen_twice = distances.get(1).copied().unwrap_or(0.0);
+        let is_kept =
+            |&index: &usize| !is_far(index) || (is_recent(index) && distance(index) > seen_twice);
+        let mut indexes: Vec<_> = (0..all.len()).filter(is_kept).collect();
+        if 2 * indexes.len() < all.len() {
+            // Values that make up most of a series are its noise.
+            indexes = (0..all.len()).collect();
+        }
         let first = values[0].ln();
         let values: Vec<_> = indexes.iter().map(|&index| first + all[index]).collect();
         let mut sums = vec![0.0];
@@ -118,7 +124,6 @@ impl Logs {
             indexes,
             sums,
             short_term_noise,
-            largest_outlier: outliers.into_iter().map(distance).fold(0.0, f64::max),
         }
     }
 
@@ -139,15 +144,9 @@ impl Logs {
         // For each length, the least cost of that many values, and where their last stretch starts.
         let mut best = vec![(0.0, 0)];
         for end in 1..=count {
-            let shortest = if end == count { 1 } else { SHORTEST_STRETCH };
-            let starts = 0..(end + 1).saturating_sub(shortest);
             let costs =
-                starts.map(|start| (best[start].0 + self.cost(start..end) + penalty, start));
-            best.push(
-                costs
-                    .min_by(|a, b| a.0.total_cmp(&b.0))
-                    .unwrap_or((f64::INFINITY, 0)),
-            );
+                (0..end).map(|start| (best[start].0 + self.cost(start..end) + penalty, start));
+            best.push(costs.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default());
         }
         let earlier = |&end: &usize| (end > 0).then(|| best[end].1);
         let mut edges: Vec<_> = std::iter::successors(Some(count), earlier).collect();
@@ -171,7 +170,7 @@ impl Logs {
         let seen = products / squares.max(f64::MIN_POSITIVE);
         // Each fitted level takes up some of the drift, which makes the correlation look lower than it is.
         let bias = (1.0 + 3.0 * seen.max(0.0)) * stretches / count;
-        // Drift must not pass for a step, so the correlation is also raised by its own standard error.
+        // Drift must not pass for a shift, so the correlation is also raised by its own standard error.
         let correlation = seen + bias + count.sqrt().recip();
         let degrees_of_freedom = (count - stretches).max(1.0);
         Scatter {
@@ -181,8 +180,8 @@ impl Logs {
         }
     }
 
-    /// The logarithm of the step between two stretches, which these three edges bound, and its standard error.
-    fn step(&self, edges: &[usize], scatter: Scatter) -> (f64, StandardError) {
+    /// The logarithm of the shift between two stretches, which these three edges bound, and its standard error.
+    fn shift(&self, edges: &[usize], scatter: Scatter) -> (f64, StandardError) {
         let (before, after) = (edges[0]..edges[1], edges[1]..edges[2]);
         // Correlated values tell less than independent ones, though never less than a single value does.
         let inflation = (1.0 + scatter.correlation) / (1.0 - scatter.correlation);
@@ -195,15 +194,31 @@ impl Logs {
         )
     }
 
-    /// A step's size as a multiple of the least that would be convincing.
-    fn strength(&self, edges: &[usize], scatter: Scatter, tolerance: f64, risk: f64) -> f64 {
-        let (size, error) = self.step(edges, scatter);
-        let mut needed = error.margin(risk).max(tolerance.ln_1p());
-        if edges[2] - edges[1] < SHORTEST_STRETCH {
-            // A level that has not held yet may be one more outlier, unless it lies further out than any before.
-            needed = needed.max(self.largest_outlier);
+    /// Whether the stretch with this index is a brief excursion: a short one that opens the series, or from which the
+    /// series turns back.
+    fn is_excursion(&self, edges: &[usize], index: usize) -> bool {
+        let level = |index: usize| self.mean(edges[index]..edges[index + 1]);
+        let is_short = edges[index + 1] - edges[index] < SHORTEST_STRETCH;
+        let is_last = index + 2 == edges.len();
+        let turns_back = || (level(index) > level(index - 1)) == (level(index) > level(index + 1));
+        is_short && !is_last && (index == 0 || turns_back())
+    }
+
+    /// How convincing the shift at `edges[cut]` is. It stands if that is more than 1.
+    fn strength(
+        &self,
+        edges: &[usize],
+        cut: usize,
+        scatter: Scatter,
+        tolerance: f64,
+        risk: f64,
+    ) -> f64 {
+        let (size, error) = self.shift(&edges[cut - 1..=cut + 1], scatter);
+        let strength = size.abs() / error.margin(risk).max(tolerance.ln_1p());
+        match self.is_excursion(edges, cut - 1) || self.is_excursion(edges, cut) {
+            true => strength / (1.0 + strength),
+            false => strength,
         }
-        size.abs() / needed
     }
 
     fn describe(&self, mut edges: Vec<usize>, scatter: Scatter, risk: f64, length: usize) -> Fit {
@@ -218,14 +233,14 @@ impl Logs {
             let mut plausible = (from + 1..to).filter(|&start| cost(start) <= highest_cost);
             let earliest = plausible.next().unwrap_or(edges[cut]);
             let latest = plausible.next_back().unwrap_or(earliest);
-            // An outlier that was set aside just before a step may be on either side of it.
+            // An outlier that was set aside just before a shift may be on either side of it.
             possible_starts.push(self.indexes[earliest - 1] + 1..=self.indexes[latest]);
         }
-        let step = |(edges, possible_starts): (&[usize], _)| {
-            let (size, error) = self.step(edges, scatter);
+        let shift = |(edges, possible_starts): (&[usize], _)| {
+            let (size, error) = self.shift(edges, scatter);
             let [low, ratio, high] =
                 [-1.0, 0.0, 1.0].map(|side| (size + side * error.margin(risk)).exp());
-            Step {
+            Shift {
                 start: self.indexes[edges[1]],
                 possible_starts,
                 size: Ratio { ratio, low, high },
@@ -237,7 +252,7 @@ impl Logs {
             levels.resize(end, self.mean(pair[0]..pair[1]).exp());
         }
         Fit {
-            steps: edges.windows(3).zip(possible_starts).map(step).collect(),
+            shifts: edges.windows(3).zip(possible_starts).map(shift).collect(),
             levels,
             noise: scatter.variance.sqrt(),
         }
