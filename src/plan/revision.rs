@@ -46,15 +46,15 @@ impl Revision {
         }
     }
 
-    /// The revision's name with its commit, as in `main (4f8cdc2a1)`.
+    /// The revision's name with its commit, as in `main at 4f8cdc2a1`.
     pub fn title(&self) -> String {
         let name = Revision::shown_name(&self.name);
         let id = short_id(&self.commit);
         match self.changes {
             _ if id.is_empty() => name.into(),
-            Some(_) => format!("{name} ({id} with changes)"),
+            Some(_) => format!("{name} at {id} with changes"),
             None if self.commit.starts_with(name) => id.into(),
-            None => format!("{name} ({id})"),
+            None => format!("{name} at {id}"),
         }
     }
 

@@ -21,13 +21,18 @@ pub struct ServerFacts {
 }
 
 impl ServerFacts {
-    /// The server's product and its version, as in `valkey 9.1.0`. Development builds all have one version, so they
-    /// are told apart by their commits or, failing that, by their build ids.
+    /// Whether the server has the version that all of its development builds have.
+    pub fn is_development_build(&self) -> bool {
+        matches!(self.version.as_deref(), Some("255.255.255" | "unstable"))
+    }
+
+    /// The server's product and its version, as in `valkey 9.1.0`. A development build is named by its commit or,
+    /// failing that, by its build id.
     pub fn title(&self) -> String {
-        let version = match (self.version.as_deref(), &self.commit, &self.build_id) {
-            (Some("255.255.255" | "unstable"), Some(commit), _) => format!("at commit {commit}"),
-            (Some("255.255.255" | "unstable"), None, Some(id)) => format!("build {id}"),
-            (version, ..) => version.unwrap_or_default().into(),
+        let version = match (self.is_development_build(), &self.commit, &self.build_id) {
+            (true, Some(commit), _) => format!("at commit {commit}"),
+            (true, None, Some(id)) => format!("build {id}"),
+            _ => self.version.clone().unwrap_or_default(),
         };
         format!("{} {version}", self.name).trim().into()
     }
@@ -181,6 +186,26 @@ impl Count {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_development_build_is_named_by_its_commit_or_its_build_id() {
+        let title = |version: &str, commit: Option<&str>| {
+            let facts = ServerFacts {
+                name: "redis".into(),
+                version: Some(version.into()),
+                commit: commit.map(String::from),
+                build_id: Some("77f0".into()),
+                ..ServerFacts::default()
+            };
+            facts.title()
+        };
+        assert_eq!(title("8.0.0", Some("4f8cdc2a")), "redis 8.0.0");
+        assert_eq!(
+            title("255.255.255", Some("4f8cdc2a")),
+            "redis at commit 4f8cdc2a"
+        );
+        assert_eq!(title("255.255.255", None), "redis build 77f0");
+    }
 
     #[test]
     fn a_peak_is_clear_if_it_is_large_both_in_bytes_and_in_proportion() {

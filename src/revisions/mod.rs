@@ -212,7 +212,8 @@ fn run_build(line: &str, slot: &Slot, interrupt: &Interrupt) -> Result<std::proc
     {
         command.env_remove(name);
     }
-    command.stdin(Stdio::null());
+    // Nobody would see or answer a prompt for the password of a submodule's server.
+    command.stdin(Stdio::null()).env("GIT_TERMINAL_PROMPT", "0");
     command
         .stdout(log.try_clone().map_err(unwritable)?)
         .stderr(log);

@@ -57,8 +57,10 @@ fn source(run: &Run) -> Fields {
     let commit = commit_of(run);
     setup::fields(json!({
         "commit": commit.as_deref().map(short_id),
-        "uncommitted changes": changes.map(short_id),
-        "version": facts.filter(|_| commit.is_none()).map(|facts| facts.title()),
+        "uncommitted changes": changes.map_or("none", short_id),
+        "product": facts.map(|facts| &facts.name),
+        "version": facts.map(|facts| &facts.version),
+        "build id": facts.filter(|it| commit.is_none() && it.is_development_build()).map(|it| &it.build_id),
     }))
 }
 
@@ -72,6 +74,16 @@ fn server(run: &Run) -> Fields {
         "build": target.revision().map(|it| &it.build),
         "variables": target.revision().map(|it| &it.variables).filter(|it| !it.is_empty()),
     }))
+}
+
+/// Describes how two sources differ. What only one of them tells is left out, since an older release recorded less.
+fn source_differences(before: &Fields, after: &Fields) -> Vec<String> {
+    let known_to = |other: &Fields, own: &Fields| {
+        let mut fields = own.clone();
+        fields.retain(|name, _| other.contains_key(name));
+        fields
+    };
+    setup::differences(&known_to(after, before), &known_to(before, after), "to")
 }
 
 impl Circumstances {
@@ -105,7 +117,7 @@ impl Circumstances {
 
     /// Whether the servers differ in nothing but their source.
     pub fn differs_only_in_source(&self, other: &Circumstances) -> bool {
-        self.source != other.source
+        !source_differences(&self.source, &other.source).is_empty()
             && (&self.server, &self.settings) == (&other.server, &other.settings)
     }
 
@@ -116,13 +128,13 @@ impl Circumstances {
         let plan = (ChangeCause::Plan, between(&self.plan, &later.plan));
         let machine = (ChangeCause::Machine, between(&self.machine, &later.machine));
         let of_server = [
-            between(&self.source, &later.source),
+            source_differences(&self.source, &later.source),
             between(&self.server, &later.server),
             between(&self.settings, &later.settings),
         ];
         let server = (ChangeCause::Server, of_server.concat());
         let mut suspects = if is_ratio {
-            let of_baseline = between(&self.baseline, &later.baseline).into_iter();
+            let of_baseline = source_differences(&self.baseline, &later.baseline).into_iter();
             let of_baseline = of_baseline.map(|difference| format!("the baseline's {difference}"));
             vec![
                 plan,

@@ -60,6 +60,13 @@ struct Scatter {
     correlation: f64,
 }
 
+impl Scatter {
+    /// The number of standard errors that noise exceeds with a chance of `risk`.
+    fn critical_value(self, risk: f64) -> f64 {
+        StandardError::new(1.0, self.degrees_of_freedom).margin(risk)
+    }
+}
+
 /// Finds the shifts of more than `tolerance` in a series of positive values. The chance of finding any in pure noise is
 /// about `risk`. Returns `None` if there are too few values.
 pub fn fit(values: &[f64], tolerance: f64, risk: f64) -> Option<Fit> {
@@ -72,7 +79,8 @@ pub fn fit(values: &[f64], tolerance: f64, risk: f64) -> Option<Fit> {
     let risk_of_place = risk / values.len() as f64;
     loop {
         let scatter = logs.scatter(&edges);
-        let strength = |cut: usize| logs.strength(&edges, cut, scatter, tolerance, risk_of_place);
+        let critical_value = scatter.critical_value(risk_of_place);
+        let strength = |cut: usize| logs.strength(&edges, cut, scatter, tolerance, critical_value);
         let strengths = (1..edges.len() - 1).map(|cut| (cut, strength(cut)));
         match strengths.min_by(|a, b| a.1.total_cmp(&b.1)) {
             Some((cut, strength)) if strength <= 1.0 => edges.remove(cut),
@@ -181,17 +189,14 @@ impl Logs {
     }
 
     /// The logarithm of the shift between two stretches, which these three edges bound, and its standard error.
-    fn shift(&self, edges: &[usize], scatter: Scatter) -> (f64, StandardError) {
+    fn shift(&self, edges: &[usize], scatter: Scatter) -> (f64, f64) {
         let (before, after) = (edges[0]..edges[1], edges[1]..edges[2]);
         // Correlated values tell less than independent ones, though never less than a single value does.
         let inflation = (1.0 + scatter.correlation) / (1.0 - scatter.correlation);
         let of_mean =
             |stretch: &Range<usize>| scatter.variance * (inflation / stretch.len() as f64).min(1.0);
         let error = (of_mean(&before) + of_mean(&after)).sqrt();
-        (
-            self.mean(after) - self.mean(before),
-            StandardError::new(error, scatter.degrees_of_freedom),
-        )
+        (self.mean(after) - self.mean(before), error)
     }
 
     /// Whether the stretch with this index is a brief excursion: a short one that opens the series, or from which the
@@ -211,10 +216,10 @@ impl Logs {
         cut: usize,
         scatter: Scatter,
         tolerance: f64,
-        risk: f64,
+        critical_value: f64,
     ) -> f64 {
         let (size, error) = self.shift(&edges[cut - 1..=cut + 1], scatter);
-        let strength = size.abs() / error.margin(risk).max(tolerance.ln_1p());
+        let strength = size.abs() / (error * critical_value).max(tolerance.ln_1p());
         match self.is_excursion(edges, cut - 1) || self.is_excursion(edges, cut) {
             true => strength / (1.0 + strength),
             false => strength,
@@ -238,8 +243,8 @@ impl Logs {
         }
         let shift = |(edges, possible_starts): (&[usize], _)| {
             let (size, error) = self.shift(edges, scatter);
-            let [low, ratio, high] =
-                [-1.0, 0.0, 1.0].map(|side| (size + side * error.margin(risk)).exp());
+            let [low, ratio, high] = [-1.0, 0.0, 1.0]
+                .map(|side| (size + side * error * scatter.critical_value(risk)).exp());
             Shift {
                 start: self.indexes[edges[1]],
                 possible_starts,

@@ -7,6 +7,7 @@ use respbench::internals::experiment::SIDE;
 use respbench::internals::experiment::compare::Question;
 use respbench::internals::experiment::regression::Limit;
 use respbench::internals::experiment::trend::{Nights, follow};
+use respbench::internals::results::server::ServerFacts;
 use respbench::internals::results::trend::{Change, ChangeCause};
 use respbench::internals::results::{Code, Comparison, Figures, Ledger, ResultFile, Run, Status};
 
@@ -238,6 +239,21 @@ fn a_changed_machine_or_plan_is_not_blamed_on_the_server() {
         after(|run| run.total.environment.hostname = "runner-7".into()),
         (ChangeCause::Server, false)
     );
+}
+
+#[test]
+fn a_commit_that_only_later_results_record_is_no_change_of_the_server() {
+    let mut results = with_step(10, 5, 0.8);
+    for (night, result) in results.iter_mut().enumerate() {
+        let run = &mut result.runs[0];
+        run.plan.target.spawn.as_mut().unwrap().revision = None;
+        run.total.environment.server = Some(ServerFacts {
+            version: Some("255.255.255".into()),
+            commit: (night >= 5).then(|| "4f8cdc2a".into()),
+            ..ServerFacts::default()
+        });
+    }
+    assert_eq!(causes(&results), [(5, ChangeCause::Unknown)]);
 }
 
 #[test]

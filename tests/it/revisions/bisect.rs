@@ -125,3 +125,42 @@ fn a_bad_end_that_is_faster_has_no_slowdown_to_find() {
         .json();
     assert_eq!(result["bisect"]["first_bad"], json!([]));
 }
+
+#[test]
+fn a_bisect_of_a_suite_follows_one_specification_and_names_the_other() {
+    let project = Project::new();
+    project.commit("First");
+    project.set_delay(SLOW_US);
+    let culprit = project.commit("Wait longer");
+    std::fs::create_dir(project.outside("suite")).unwrap();
+    for (name, command) in [("pings", "PING"), ("writes", "SET a b")] {
+        let load = format!("--command \"{command}\" -c 2 -t 1 --test-time 60");
+        let text = format!(
+            "name: {name}\nclientconfig: {{tool: memtier_benchmark, arguments: '{load}'}}\n"
+        );
+        std::fs::write(project.outside(&format!("suite/{name}.yml")), text).unwrap();
+    }
+    let flags = format!("{SERVER} --suite ../suite --duration 150ms --trials 6");
+    let output = project
+        .respbench(&format!("bisect --good 8.0.0 --bad main {flags}"))
+        .json()
+        .run();
+    let result = output.succeeds().says("which was not followed").json();
+    assert_eq!(result["bisect"]["first_bad"], json!([culprit]));
+    let followed = &result["bisect"]["loss"]["name"];
+    assert!(
+        result["runs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|run| run["name"] == *followed)
+    );
+
+    let nightly = format!("compare --rev 8.0.0 --rev main {flags} --history ../nightly");
+    project
+        .respbench(&nightly)
+        .run()
+        .succeeds()
+        .says("pings ops/s")
+        .says("writes ops/s");
+}
