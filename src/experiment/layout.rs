@@ -2,7 +2,7 @@
 //!
 //! Any change to the source moves functions against cache lines and branch predictors. That touches only the server's
 //! own code and not the kernel's, so the allowance grows with the share of the CPU time that its commands take. The
-//! constants follow the measurements of Redis in `docs/revisions.md`.
+//! constants cover the widest differences that were measured for Redis, which are in `docs/revisions.md`.
 
 use super::stats::median;
 use crate::results::answers::Figure;
@@ -11,9 +11,9 @@ use crate::results::{Measured, Run};
 /// The allowance for a load that spends no time in commands.
 const LEAST: f64 = 0.01;
 /// What is added for a load that spends all its time in commands.
-const FOR_COMMANDS: f64 = 0.12;
+const FOR_COMMANDS: f64 = 0.16;
 /// The share of the time in commands that is assumed of a server that does not tell it.
-const USUAL_SHARE: f64 = 0.2;
+const USUAL_SHARE: f64 = 0.15;
 
 /// The share of the server's CPU time that its commands took, by its own account.
 fn share_in_commands(run: &Run) -> Option<f64> {

@@ -38,7 +38,7 @@ pub static SETTINGS: &[Setting] = &[
         Revisions,
         LAYOUT_ALLOWANCE,
         Type::Other("PERCENT"),
-        "How much two builds may differ in speed through the layout of their code alone [default: 1% to 13%, by the load]",
+        "How much two builds may differ in speed through the layout of their code alone [default: 1% to 17%, by the load]",
         |builder, text| {
             let allowance = optional(text, units::percentage)?;
             set(&mut revision(builder).layout_allowance, allowance)

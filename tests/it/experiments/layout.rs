@@ -43,11 +43,11 @@ fn revisions() -> [Side; 2] {
 #[test]
 fn a_loss_counts_only_if_it_is_larger_than_layout_explains_for_that_load() {
     for (speed, share, allowance, verdict) in [
-        (0.93, 0.05, 0.016, Verdict::Worse),
-        (0.93, 0.75, 0.1, Verdict::Inconclusive),
-        (1.07, 0.75, 0.1, Verdict::Inconclusive),
-        (0.85, 0.75, 0.1, Verdict::Worse),
-        (0.99, 0.75, 0.1, Verdict::Same),
+        (0.93, 0.05, 0.018, Verdict::Worse),
+        (0.93, 0.75, 0.13, Verdict::Inconclusive),
+        (1.07, 0.75, 0.13, Verdict::Inconclusive),
+        (0.8, 0.75, 0.13, Verdict::Worse),
+        (0.99, 0.75, 0.13, Verdict::Same),
     ] {
         let row = compare(revisions(), speed, share).comparisons.remove(0);
         assert_eq!(
