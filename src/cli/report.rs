@@ -11,7 +11,8 @@ use crate::config::flags::values_of;
 use crate::config::request::{ANNOTATIONS, annotated, with_annotation_flags};
 use crate::error::{Exit, Result, usage};
 use crate::experiment::compare::{Question, TOLERANCE};
-use crate::report::{file, is_experiment, streams, text};
+use crate::report::file::{self, AlreadyRead, Together};
+use crate::report::{is_experiment, streams, text};
 
 const EXAMPLES: &str = "Examples:
   respbench report result.json
@@ -41,20 +42,11 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     output::protect_sources(&paths, matches)?;
     let outputs = output::outputs(matches)?;
     let result = match paths.as_slice() {
-        [path] => Some(file::read(path)?),
-        several => file::read_together(several)?,
-    };
-    let Some(result) = result else {
-        if let Some(id) = ANNOTATIONS.iter().find(|id| matches.contains_id(id.name())) {
-            return Err(usage!(
-                "{id} is for one result, and these files make a trend; leave it out"
-            ));
-        }
-        let question = Question {
-            tolerance: TOLERANCE,
-            limit: None,
-        };
-        return trend::follow(&paths, question, matches);
+        [path] => file::read(path)?,
+        several => match file::read_together(several)? {
+            Together::Runs(all) => *all,
+            Together::WithExperiment(read) => return report_trend(several, read, matches),
+        },
     };
     let result = annotated(result, matches)?;
     output::check_flame_graph(
@@ -71,4 +63,17 @@ pub fn execute(_name: &str, matches: &ArgMatches) -> Result<Exit> {
     }
     streams::err(&text::run_warnings(&result));
     outputs.finish(&result).map(|()| Exit::Success)
+}
+
+fn report_trend(paths: &[PathBuf], read: AlreadyRead, matches: &ArgMatches) -> Result<Exit> {
+    if let Some(id) = ANNOTATIONS.iter().find(|id| matches.contains_id(id.name())) {
+        return Err(usage!(
+            "{id} is for one result, and these files make a trend; leave it out"
+        ));
+    }
+    let question = Question {
+        tolerance: TOLERANCE,
+        limit: None,
+    };
+    trend::follow(paths, read, question, matches)
 }

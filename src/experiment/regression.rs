@@ -34,9 +34,33 @@ impl Limit {
         }
     }
 
-    /// Whether the gate holds this row, which is among `all`, to the limit. By default a server may spend more CPU time
-    /// to serve surely more. The hit rate and the recall have checks of their own, so the limit applies to them only
-    /// if the user names them.
+    /// Whether a sure gain in throughput excuses a loss in this figure. Unless the user names the figures, a server may
+    /// spend more CPU time to serve more.
+    pub(super) fn lets_throughput_excuse(self, figure: Figure) -> bool {
+        figure == Figure::ServerCpu && self.figures == Gated::default()
+    }
+
+    /// Settles the findings that may be losses, but are not proven. They join `regressions` if the gate fails when it is
+    /// unsure. Otherwise this returns the text of a warning about them, unless the gate has failed anyway.
+    pub(super) fn settle_doubts(
+        self,
+        doubts: Vec<String>,
+        regressions: &mut Vec<String>,
+    ) -> Option<String> {
+        if self.fails_if_unsure {
+            regressions.extend(doubts);
+            return None;
+        }
+        (regressions.is_empty() && !doubts.is_empty()).then(|| {
+            format!(
+                "no regression is proven, but {}",
+                words::some_of(&doubts, "; ")
+            )
+        })
+    }
+
+    /// Whether the gate holds this row, which is among `all`, to the limit. The hit rate and the recall have checks of
+    /// their own, so the limit applies to them only if the user names them.
     pub fn judges(self, row: &Comparison, all: &[Comparison]) -> bool {
         match row.figure() {
             figure if figure.ratio_offset().is_some() => false,
@@ -44,7 +68,7 @@ impl Limit {
             figure if figure.is_share_found() => {
                 self.figures.names(figure) && row.baseline_value != Some(0.0)
             }
-            Figure::ServerCpu if self.figures == Gated::default() => {
+            figure if self.lets_throughput_excuse(figure) => {
                 row.ratio.is_some()
                     && throughput(row, all).is_none_or(|it| it.verdict != Verdict::Better)
             }
@@ -54,8 +78,7 @@ impl Limit {
 
     /// Whether this row fails the gate by so much that more trials would not change that.
     pub fn is_surely_failed_by(self, row: &Comparison, all: &[Comparison]) -> bool {
-        let may_be_excused = row.figure() == Figure::ServerCpu
-            && !self.figures.names(Figure::ServerCpu)
+        let may_be_excused = self.lets_throughput_excuse(row.figure())
             && throughput(row, all).is_some_and(|it| it.verdict == Verdict::Inconclusive);
         let is_past =
             |end: Option<f64>| end.is_some_and(|ratio| row.figure().worsening(ratio) > self.worse);
@@ -292,22 +315,14 @@ pub fn apply(file: &mut ResultFile, limit: Limit) -> Vec<String> {
         .extend(overrun_generator(&file.judged_runs()));
     if limit.fails_if_unsure {
         let advice = format!(", so it is not cleared; a longer {BUDGET} or more trials would tell");
-        gate.regressions
-            .extend(gate.doubts.into_iter().map(|doubt| doubt + &advice));
-    } else if !gate.doubts.is_empty() && gate.regressions.is_empty() {
-        let message = format!(
-            "no regression is proven, but {}; more or longer trials would tell",
-            words::some_of(&gate.doubts, ", ")
-        );
+        gate.doubts.iter_mut().for_each(|doubt| *doubt += &advice);
+    }
+    if let Some(doubts) = limit.settle_doubts(gate.doubts, &mut gate.regressions) {
+        let message = format!("{doubts}; more or longer trials would tell");
         file.warnings.push(Warning::new(Code::FewTrials, message));
     }
-    if limit.fails_if_unsure {
-        gate.regressions.extend(gate.layout_doubts);
-    } else if !gate.layout_doubts.is_empty() && gate.regressions.is_empty() {
-        let message = format!(
-            "no regression is proven, but {}; {LAYOUT_ALLOWANCE} 0% judges the builds as they are",
-            words::some_of(&gate.layout_doubts, ", ")
-        );
+    if let Some(doubts) = limit.settle_doubts(gate.layout_doubts, &mut gate.regressions) {
+        let message = format!("{doubts}; {LAYOUT_ALLOWANCE} 0% judges the builds as they are");
         file.warnings
             .push(Warning::new(Code::WithinLayout, message));
     }

@@ -1,4 +1,5 @@
-//! Writes a result in the Bencher Metric Format: an object of benchmarks, each an object of measures with their values.
+//! Writes a result in version 0 of the Bencher Metric Format: an object of benchmarks, each an object of measures with
+//! their values.
 //!
 //! Bencher has the measures `throughput`, in operations a second, and `latency`, in nanoseconds. It makes any other when
 //! it first sees it, so the others carry their units in their names.

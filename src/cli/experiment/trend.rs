@@ -16,6 +16,7 @@ use crate::experiment::compare::{Question, Side, live};
 use crate::experiment::method::Method;
 use crate::experiment::trend::{self, Nights};
 use crate::report::Format;
+use crate::report::file::AlreadyRead;
 use crate::report::output::Outputs;
 
 const EXAMPLES: &str = "\
@@ -57,6 +58,7 @@ pub fn command() -> Command {
 pub fn execute(matches: &ArgMatches) -> Result<Exit> {
     follow(
         &values_of(matches, "results"),
+        AlreadyRead::new(),
         question::parse(matches)?,
         matches,
     )
@@ -111,17 +113,23 @@ pub fn add_comparison(
             ..question
         },
     )?;
+    let follow_folder = || follow(&[folder.into()], AlreadyRead::new(), question, matches);
     match question::conclude(&mut runner, &file, question::exit_for(&file))? {
         exit @ Exit::Signal(_) => Ok(exit),
-        Exit::Success => follow(&[folder.into()], question, matches),
-        exit => follow(&[folder.into()], question, matches).map(|_| exit),
+        Exit::Success => follow_folder(),
+        exit => follow_folder().map(|_| exit),
     }
 }
 
 /// Follows the results at these paths, and writes the outputs that `matches` names.
-pub fn follow(paths: &[PathBuf], question: Question, matches: &ArgMatches) -> Result<Exit> {
+pub fn follow(
+    paths: &[PathBuf],
+    read: AlreadyRead,
+    question: Question,
+    matches: &ArgMatches,
+) -> Result<Exit> {
     let outputs = outputs(matches)?;
-    let nights = Nights::read(paths)?;
+    let nights = Nights::read(paths, read)?;
     output::protect_inputs("result", nights.files(), matches)?;
     let file = trend::follow(nights, question);
     outputs.finish(&file)?;

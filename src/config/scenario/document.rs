@@ -185,7 +185,7 @@ impl<'a> Field<'a> {
             DeValue::Datetime(time) => Ok(time.to_string()),
             DeValue::Array(_) => {
                 Err(self
-                    .error("this takes one value, not a list; to try several, use respbench sweep"))
+                    .error("this takes one value, not a list; to try several, give --vary to respbench compare or sweep"))
             }
             DeValue::Table(_) => Err(self.error("this takes a value, not a table")),
         }

@@ -2,10 +2,8 @@
 
 use super::nights::{Night, Nights};
 use super::shifts::FEWEST_VALUES;
-use crate::experiment::gated::Gated;
 use crate::experiment::regression::Limit;
 use crate::experiment::stats::median;
-use crate::experiment::words;
 use crate::plan::units;
 use crate::results::answers::{Figure, Verdict};
 use crate::results::trend::{ChangeCause, Series, Trend};
@@ -91,15 +89,8 @@ pub(super) fn apply(
             ));
         }
     }
-    if limit.fails_if_unsure {
-        regressions.extend(doubts);
-    } else if regressions.is_empty() && !doubts.is_empty() {
-        let message = format!(
-            "no regression is proven, but {}",
-            words::some_of(&doubts, "; ")
-        );
-        file.warnings
-            .push(Warning::new(Code::UnprovenLoss, message));
+    if let Some(doubts) = limit.settle_doubts(doubts, &mut regressions) {
+        file.warnings.push(Warning::new(Code::UnprovenLoss, doubts));
     }
     regressions.dedup();
     file.regressions = Some(regressions);
@@ -134,9 +125,7 @@ fn standing(trend: &Trend, index: usize, limit: Limit) -> Standing {
         let is_gain = other.figure() == Figure::Throughput && other.verdict == Verdict::Better;
         is_gain && other.is_new && other.name == series.name
     });
-    if worse <= allowed
-        || (figure == Figure::ServerCpu && serves_more && limit.figures == Gated::default())
-    {
+    if worse <= allowed || (serves_more && limit.lets_throughput_excuse(figure)) {
         return Standing::Cleared;
     }
     let finding = format!("is {:.1}% worse", worse * 100.0);

@@ -10,7 +10,7 @@ use super::circumstances::{Circumstances, SharedFields};
 use crate::error::{Result, usage};
 use crate::experiment::layout;
 use crate::plan::setting::JSON;
-use crate::report::file;
+use crate::report::file::{self, AlreadyRead};
 use crate::results::answers::Figure;
 use crate::results::readings::Reading;
 use crate::results::{FORMAT, ResultFile, Run};
@@ -53,7 +53,8 @@ pub struct Nights {
 
 impl Nights {
     /// Reads these files, and the JSON files in and below these folders. A file that was named must be usable.
-    pub fn read(paths: &[PathBuf]) -> Result<Nights> {
+    pub fn read(paths: &[PathBuf], already_read: AlreadyRead) -> Result<Nights> {
+        let mut already_read = BTreeMap::from_iter(already_read);
         let mut nights = Nights::default();
         let mut seen = BTreeSet::new();
         for path in files_in(paths)? {
@@ -61,7 +62,10 @@ impl Nights {
                 continue;
             }
             let is_named = paths.contains(&path);
-            let added = match file::read(&path) {
+            let read = already_read
+                .remove(&path)
+                .map_or_else(|| file::read(&path), Ok);
+            let added = match read {
                 // A folder may also hold an earlier trend, an export for a tracker, or another program's JSON.
                 Ok(result) if result.trend.is_some() && !is_named => continue,
                 Err(_) if !is_named && is_other_json(&path) => continue,

@@ -3,7 +3,7 @@
 mod read;
 mod write;
 
-pub use read::{parse, read, read_together};
+pub use read::{AlreadyRead, Together, parse, read, read_together};
 pub use write::{check_writable, is_stream, write_atomically};
 
 /// The message of an I/O error in lower case, without its `(os error N)` suffix.

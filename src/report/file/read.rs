@@ -29,15 +29,29 @@ pub fn read(path: &Path) -> Result<ResultFile> {
     parse(&bytes).map_err(|error| usage!("{name}: {error}"))
 }
 
-/// The runs of all the files, each labelled with the file that it came from. Returns `None` if a file holds an
-/// experiment, whose answer does not cover the other files.
-pub fn read_together(paths: &[PathBuf]) -> Result<Option<ResultFile>> {
-    let mut all = ResultFile::new(Vec::new());
+/// Results that have been read, each with its path. A pipe cannot be read a second time, so they are handed on.
+pub type AlreadyRead = Vec<(PathBuf, ResultFile)>;
+
+/// What several files come to when they are read together.
+pub enum Together {
+    /// The runs of all the files, each labelled with the file that it came from.
+    Runs(Box<ResultFile>),
+    /// A file holds an experiment, whose answer does not cover the other files. The reading stopped at that file.
+    WithExperiment(AlreadyRead),
+}
+
+pub fn read_together(paths: &[PathBuf]) -> Result<Together> {
+    let mut results = AlreadyRead::new();
     for path in paths {
-        let mut result = read(path)?;
-        if is_experiment(&result) {
-            return Ok(None);
+        let result = read(path)?;
+        let is_last = is_experiment(&result);
+        results.push((path.clone(), result));
+        if is_last {
+            return Ok(Together::WithExperiment(results));
         }
+    }
+    let mut all = ResultFile::new(Vec::new());
+    for (path, mut result) in results {
         for run in &mut result.runs {
             run.labels
                 .entry("file".into())
@@ -46,7 +60,7 @@ pub fn read_together(paths: &[PathBuf]) -> Result<Option<ResultFile>> {
         all.runs.extend(result.runs);
         all.warnings.extend(result.warnings);
     }
-    Ok(Some(all))
+    Ok(Together::Runs(Box::new(all)))
 }
 
 /// Reads all of `source` if it starts like a JSON object. Otherwise it reads only the start, since the source

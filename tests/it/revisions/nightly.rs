@@ -73,6 +73,13 @@ fn a_folder_may_hold_runs_sweeps_older_results_and_other_files() {
     run("report nightly/a.json nightly/b.json")
         .succeeds()
         .says("SET pipeline=2");
+    let sweep = fs::read(folder.path().join("nightly/a.json")).unwrap();
+    respbench("report nightly/b.json -")
+        .current_dir(&folder)
+        .stdin(sweep)
+        .run()
+        .succeeds()
+        .says("SET pipeline=2");
     run("trend nightly --json nightly/a.json")
         .exits(2)
         .says("would overwrite the result");
