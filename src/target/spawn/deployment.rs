@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -10,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::built::check_uses_build;
 use super::command::ServerCommandLine;
 use super::error::{Milestone, SpawnError};
+use super::port::ReservedPort;
 use super::process_group::ProcessGroup;
 use super::program::ServerKind;
 use super::waiting::{WaitLimit, try_greeting};
@@ -23,7 +23,6 @@ use crate::workload::placement::tag_of_slot;
 const GREETING_WAIT: Duration = Duration::from_secs(2);
 pub(super) const LOG_FILE: &str = "log";
 const SENTINEL_FILE: &str = "sentinel.conf";
-const CLUSTER_BUS_OFFSET: u16 = 10_000;
 
 /// Running servers. They stop, and their folder is removed, when this is dropped or this process dies.
 pub struct Spawned {
@@ -46,6 +45,7 @@ pub(super) struct SpawnedNode {
     pub(super) address: Address,
     pub(super) folder: PathBuf,
     words: Vec<String>,
+    _port: ReservedPort,
 }
 
 /// Refuses a `--spawn` that cannot work, without starting anything. Its revision, if it has one, must have been built.
@@ -310,11 +310,13 @@ impl Spawned {
     ) -> Result<(), SpawnError> {
         let folder = self.group.folder().join(self.nodes.len().to_string());
         fs::create_dir(&folder).map_err(|cause| unwritable(&folder, cause))?;
-        let (words, address) = fill(self.free_port()?, &folder);
+        let port = ReservedPort::any()?;
+        let (words, address) = fill(port.number, &folder);
         self.nodes.push(SpawnedNode {
             address,
             folder,
             words,
+            _port: port,
         });
         Ok(())
     }
@@ -364,21 +366,6 @@ impl Spawned {
                 .map_err(|cause| self.nodes[index].missed(Milestone::Exited, cause))?;
         }
         Ok(())
-    }
-
-    /// Ports are drawn from below the range that the kernel hands out, so that no outgoing
-    /// connection takes one before the server binds it.
-    fn free_port(&self) -> Result<u16, SpawnError> {
-        let is_free = |port: u16| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
-        let is_ours = |port: u16| {
-            self.nodes
-                .iter()
-                .any(|node| node.address.port() == Some(port))
-        };
-        (0..1000)
-            .map(|_| rand::random_range(12_000..22_000))
-            .find(|&port| !is_ours(port) && is_free(port) && is_free(port + CLUSTER_BUS_OFFSET))
-            .ok_or(SpawnError::NoFreePort)
     }
 
     /// A request that any live server answers. It is empty under TLS, where only connecting is tried.

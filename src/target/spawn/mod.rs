@@ -10,6 +10,7 @@ mod faults;
 mod files;
 pub mod log;
 mod options;
+mod port;
 mod process_group;
 mod program;
 mod replication;

@@ -1,11 +1,12 @@
 use std::fs;
+use std::net::TcpStream;
 
 use rustix::process::Signal;
 use tempfile::TempDir;
 
 use super::{events, fates};
 use crate::support::binary::warnings;
-use crate::support::{Certificates, Flavor, Mock, Respbench, respbench, wait_until};
+use crate::support::{Certificates, Flavor, Mock, Port, Respbench, respbench, wait_until};
 
 fn drill(server: &str, flags: &str) -> Respbench {
     respbench("run -t set -c 3 --rate 300 --audit --spawn")
@@ -62,6 +63,30 @@ fn a_kill_loses_every_earlier_write_unless_they_were_synced() {
             .only_run();
         assert_eq!(fates(&run)[2..], [0, 0], "{flags}");
     }
+}
+
+#[test]
+fn the_port_of_a_killed_server_stays_reserved() {
+    let folder = TempDir::new().unwrap();
+    let log = folder.path().join("log");
+    let mut running = drill(
+        &format!("redis-server --logfile {}", log.display()),
+        "--fault 200ms:kill --fault 59s:restart --duration 60s",
+    )
+    .spawn();
+    let logged = || fs::read_to_string(&log).unwrap_or_default();
+    wait_until("the server listens", || {
+        logged().contains("Ready to accept")
+    });
+    let text = logged();
+    let (_, rest) = text.split_once("port=").unwrap();
+    let port: u16 = rest.split_once('.').unwrap().0.parse().unwrap();
+    wait_until("the server is killed", || {
+        TcpStream::connect(("127.0.0.1", port)).is_err()
+    });
+    assert!(Port::claim(port).is_none());
+    running.signal(Signal::INT);
+    running.wait().exits(130);
 }
 
 #[test]

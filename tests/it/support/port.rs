@@ -1,4 +1,4 @@
-//! Loopback ports that no other test, in this process or another, will take.
+//! Loopback ports that no other test, in this process or another, and no spawned server will take.
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
@@ -8,11 +8,13 @@ use socket2::{Domain, Socket, Type};
 
 /// Below the range from which the kernel picks, so no outgoing connection takes one meanwhile.
 const PORTS: Range<u16> = 12_000..26_000;
+/// The lock on a port is the UDP port that is this much higher, as it is for the servers that respbench spawns.
+const LOCK_OFFSET: u16 = 20_000;
 
 /// A TCP port on which nothing listens yet. It stays ours until dropped, also across a restart.
 pub struct Port {
     pub number: u16,
-    /// The UDP port of the same number is the lock: the kernel frees it however we end.
+    /// The kernel frees this lock however the test ends.
     _lock: UdpSocket,
 }
 
@@ -24,9 +26,9 @@ impl Port {
             .expect("no loopback port is free")
     }
 
-    fn claim(number: u16) -> Option<Port> {
+    pub fn claim(number: u16) -> Option<Port> {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, number));
-        let lock = UdpSocket::bind(address).ok()?;
+        let lock = UdpSocket::bind((Ipv4Addr::LOCALHOST, number + LOCK_OFFSET)).ok()?;
         // It never listens, so a copy that a forking thread briefly inherits is in nobody's way.
         let probe = Socket::new(Domain::IPV4, Type::STREAM, None).ok()?;
         probe.set_reuse_address(true).ok()?;
