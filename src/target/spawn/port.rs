@@ -6,25 +6,29 @@ use std::ops::Range;
 use super::error::SpawnError;
 use crate::system::raise_open_file_limit;
 
-/// These lie below the range that the kernel hands out, so no outgoing connection takes one before the server binds it.
+/// The ports for spawned servers. They lie below the range that the kernel gives to outgoing connections,
+/// so no connection takes a port before its server binds it.
 const PORTS: Range<u16> = 12_000..22_000;
 const CLUSTER_BUS_OFFSET: u16 = 10_000;
-/// The lock on a TCP port is the UDP port that is this much higher, which leaves a server its own number for UDP.
+/// respbench locks TCP port N by binding UDP port N + `LOCK_OFFSET`. UDP port N stays free, because a server
+/// such as memcached may listen on it.
 const LOCK_OFFSET: u16 = 20_000;
 
-/// A free TCP port and the port of its cluster bus, which no other respbench takes until this is dropped.
+/// A free TCP port and the port of its cluster bus, which no other respbench process takes until this value is dropped.
 ///
-/// Nothing listens on a port while its server starts, or is down in a drill. If another run started a server there
-/// meanwhile, our load would write to that server.
+/// Nothing listens on a port while its server is starting, or is down in a drill. Without a reservation, another
+/// respbench process could start a server on the port in that time, and our load would write to the wrong server.
 pub(super) struct ReservedPort {
     pub(super) number: u16,
-    /// Sockets serve as locks because all users share them, and the kernel frees them however this process ends.
+    /// The locks on the two ports. A bound UDP socket serves as a lock because it keeps out every user's processes,
+    /// and the kernel releases it even if this process is killed.
     _locks: [UdpSocket; 2],
 }
 
 impl ReservedPort {
     pub(super) fn any() -> Result<ReservedPort, SpawnError> {
-        // The locks of a large cluster would use up the usual limit. If it cannot be raised, a small one still fits.
+        // Each lock is an open file, so a large cluster would exceed the usual limit on open files.
+        // A failure to raise the limit is ignored, because a few servers fit within it.
         let _ = raise_open_file_limit();
         (0..1000)
             .find_map(|_| ReservedPort::at(rand::random_range(PORTS)))

@@ -8,7 +8,8 @@ use socket2::{Domain, Socket, Type};
 
 /// Below the range from which the kernel picks, so no outgoing connection takes one meanwhile.
 const PORTS: Range<u16> = 12_000..26_000;
-/// The lock on a port is the UDP port that is this much higher, as it is for the servers that respbench spawns.
+/// A test locks TCP port N by binding UDP port N + `LOCK_OFFSET`. respbench locks the ports of spawned servers
+/// in the same way, so neither takes the other's port.
 const LOCK_OFFSET: u16 = 20_000;
 
 /// A TCP port on which nothing listens yet. It stays ours until dropped, also across a restart.
