@@ -1,6 +1,6 @@
 //! Says in one sentence what set the throughput.
 
-use super::rate;
+use super::{network, rate};
 use crate::plan::setting::{CONNECTIONS, PIPELINE, POOL, SPIN, TASKS, THREADS};
 use crate::plan::units::grouped;
 use crate::results::figures::{Bottleneck, Limit};
@@ -122,6 +122,17 @@ impl Utilisation<'_> {
         if measured.seconds < Some(SHORTEST_SECONDS) {
             return unknown("The run was too short to tell what limited it");
         }
+        if let Some(message) = network::full_link(measured) {
+            return (
+                Limit::Bandwidth,
+                format!("{message} ({})", self.cpu_summary),
+            );
+        }
+        if let Some(percent) = network::busy_relay(measured.network.as_ref()) {
+            return unknown(&format!(
+                "The simulated network was the limit, as its thread used {percent:.0}% of a core"
+            ));
+        }
         if let Some(verdict) = self.saturation() {
             return verdict;
         }
@@ -236,13 +247,14 @@ impl Utilisation<'_> {
 /// median. If the kernel shows that the server had its core, only a mean far above the median counts.
 fn has_queued(measured: Measured, sees_starvation: bool) -> bool {
     let times = &measured.service_time_us;
+    let jitter = measured.plan.target.network.jitter.as_micros();
     let (Some(min), Some(median), Some(mean)) = (times.min, times.p50, times.mean) else {
         return false;
     };
     if sees_starvation {
         mean > 3.0 * median
     } else {
-        median > 3.0 * min + 200.0 || mean > 1.5 * median
+        median > 3.0 * (min + jitter) + 200.0 || mean > 1.5 * median
     }
 }
 

@@ -1,5 +1,8 @@
 //! Judges a failure drill: its stalls and outages, how long latency took to recover, and the writes that were lost.
 
+use std::ops::Range;
+
+use super::normality::{SliceHistory, first_calm, seconds_of, slice_at};
 use crate::generator::{SERVER_TICK, SLICE};
 use crate::plan::Span;
 use crate::plan::drill::STALL;
@@ -8,13 +11,6 @@ use crate::plan::units::grouped;
 use crate::results::audit::Recovery;
 use crate::results::figures::Outage;
 use crate::results::{ErrorKind, Ledger, Measured, Run};
-
-/// A p99 is normal up to this factor and margin above the usual one. The margin covers a machine's jitter.
-const HIGH_FACTOR: u64 = 2;
-const HIGH_MARGIN: Span = Span::MILLISECOND;
-/// Latency has recovered once this many slices in a row are normal. At the end of the run, `LAST_CALM_SLICES` suffice.
-const CALM_SLICES: usize = 4;
-const LAST_CALM_SLICES: usize = 2;
 
 /// One group's measurements, taken as evidence of whether a server had an outage.
 pub struct OutageWitness<'a> {
@@ -26,8 +22,10 @@ pub struct OutageWitness<'a> {
 }
 
 impl OutageWitness<'_> {
+    /// The time of the slowest reply, without the round trip of a simulated network.
     fn slowest_seconds(&self) -> f64 {
-        self.group.service_time_us.max.unwrap_or(0.0) / 1e6
+        let round_trip = self.group.plan.target.network.longest_round_trip();
+        self.group.service_time_us.max.unwrap_or(0.0) / 1e6 - round_trip.as_seconds()
     }
 
     fn is_active_in(&self, slice: usize) -> bool {
@@ -165,9 +163,9 @@ pub fn refusals(run: &Run, ledgers: &[Ledger]) -> Vec<Outage> {
     slices.chunk_by(|a, b| a + 1 == *b).map(outage).collect()
 }
 
-/// The slowest recovery of p99 after a fault. `p99s` and `ledgers` have one entry for each slice of the run. Returns
-/// `None` if there was no fault, or no time before it to show what is normal.
-pub fn recovery(run: &Run, p99s: &[Option<Span>], ledgers: &[Ledger]) -> Option<Recovery> {
+/// The slowest recovery of p99 after a fault. Returns `None` if there was no fault, or no time before it to show what is
+/// normal.
+pub fn recovery(run: &Run, history: SliceHistory) -> Option<Recovery> {
     let mut starts: Vec<_> = run.disruptions().map(|event| event.start_seconds).collect();
     // Outages count as starts too. A failure that respbench did not cause shows first as an outage, and a fault may
     // take a while to cause one.
@@ -195,39 +193,22 @@ pub fn recovery(run: &Run, p99s: &[Option<Span>], ledgers: &[Ledger]) -> Option<
     );
     starts.sort_by(f64::total_cmp);
 
-    let width = SLICE.as_seconds();
-    let slice_at = |seconds: f64| (seconds / width) as usize;
-    let mut usual: Vec<_> = p99s
-        .iter()
-        .take(slice_at(starts[0]))
-        .flatten()
-        .copied()
-        .collect();
-    usual.sort_unstable();
-    let highest_normal_p99 = *usual.get(usual.len() / 2)? * HIGH_FACTOR + HIGH_MARGIN;
+    let usual_p99 = history.usual_p99(starts[0])?;
     let is_normal = |slice: usize| {
-        let (from, to) = (slice as f64 * width, (slice + 1) as f64 * width);
-        let ledger = &ledgers[slice];
-        p99s[slice].is_none_or(|p99| p99 <= highest_normal_p99)
-            && ledger.not_ok() * 100 <= ledger.ok
-            && !outages
-                .iter()
-                .any(|outage| outage.start < to && from < outage.end)
+        let seconds = seconds_of(slice);
+        let overlaps =
+            |outage: &Range<f64>| outage.start < seconds.end && seconds.start < outage.end;
+        history.is_normal(slice, usual_p99) && !outages.iter().any(overlaps)
     };
-    let slices = slice_at(run.total.seconds?).min(p99s.len());
+    let slices = slice_at(run.total.seconds?).min(history.p99s.len());
     let mut worst: Option<Recovery> = None;
     let mut calm_at = 0.0;
     for start in starts {
         if start < calm_at {
             continue;
         }
-        let is_calm = |&slice: &usize| {
-            slice + LAST_CALM_SLICES <= slices
-                && (slice..slices.min(slice + CALM_SLICES)).all(is_normal)
-        };
-        let seconds = (slice_at(start)..slices)
-            .find(is_calm)
-            .map(|slice| (slice as f64 * width - start).max(0.0));
+        let seconds = first_calm(slice_at(start)..slices, is_normal)
+            .map(|slice| (seconds_of(slice).start - start).max(0.0));
         calm_at = start + seconds.unwrap_or(f64::INFINITY);
         if worst
             .as_ref()
@@ -321,7 +302,15 @@ mod tests {
                 ..Ledger::default()
             })
             .collect();
-        recovery(&run, &p99s, &ledgers).unwrap().seconds
+        recovery(
+            &run,
+            SliceHistory {
+                p99s: &p99s,
+                ledgers: &ledgers,
+            },
+        )
+        .unwrap()
+        .seconds
     }
 
     #[test]

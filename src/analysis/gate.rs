@@ -5,17 +5,18 @@ use std::borrow::Cow;
 use super::own_delay;
 use crate::error::Exit;
 use crate::plan::requirement::Metric;
-use crate::plan::setting::{AT, AUDIT, DURATION, GROUP, RATE, SNAPSHOT};
+use crate::plan::setting::{AT, AUDIT, CONNECTIONS, DURATION, GROUP, RATE, REQUIRE, SNAPSHOT};
 use crate::plan::units::grouped;
 use crate::plan::{Dataset, Requirement};
 use crate::results::answers::Figure;
 use crate::results::audit::Interruption;
+use crate::results::connecting::Connecting;
 use crate::results::deliveries::Deliveries;
 use crate::results::figures::{Gate, Outage};
 use crate::results::latency::rank_of;
 use crate::results::{ErrorKind, Latencies, Measured, Run, Status};
 
-/// The operations or the deliveries that a limit is judged on.
+/// The operations, deliveries or attempts to connect that a limit is judged on.
 struct Samples<'a> {
     latencies: Cow<'a, Latencies>,
     /// How many there should have been.
@@ -28,6 +29,9 @@ struct Samples<'a> {
 
 impl<'a> Samples<'a> {
     fn of(requirement: &Requirement, measured: Measured, latencies: &'a Latencies) -> Samples<'a> {
+        if requirement.metric.is_of_connecting() {
+            return Samples::of_connecting(measured.connecting.clone().unwrap_or_default());
+        }
         let includes_generator =
             requirement.metric.is_latency() && own_delay::fell_behind(measured);
         let deliveries = deliveries(requirement, measured);
@@ -56,6 +60,17 @@ impl<'a> Samples<'a> {
             due,
             are_deliveries,
             includes_generator,
+        }
+    }
+
+    fn of_connecting(connecting: Connecting) -> Samples<'a> {
+        let latencies = Latencies::decode(&connecting.histogram, &connecting.latency_us);
+        Samples {
+            latencies: Cow::Owned(latencies.unwrap_or_default()),
+            due: connecting.attempts(),
+            succeeded: connecting.opened,
+            are_deliveries: false,
+            includes_generator: false,
         }
     }
 
@@ -94,6 +109,7 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
         requirement.metric.is_drill_metric() && measured.run.is_some_and(Run::has_failed_fault);
     let of_servers = |figure| measured.run?.memory_figure(figure);
     let value = match requirement.metric {
+        Metric::Refused => measured.connecting.as_ref().map(|it| it.refused as f64),
         Metric::Memory => of_servers(Figure::Memory),
         Metric::PeakRss => of_servers(Figure::PeakRss),
         Metric::Fragmentation => of_servers(Figure::Fragmentation),
@@ -101,7 +117,7 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
         Metric::ForkTime => of_servers(Figure::ForkTime).map(|micros| micros * 1e3),
         _ if due == 0 && !(requirement.metric.is_drill_metric() && writes.is_some()) => None,
         _ if lacks_fault => None,
-        Metric::Percentile(percentile) => Some(
+        Metric::Percentile(percentile) | Metric::ConnectPercentile(percentile) => Some(
             latencies
                 .at_rank(rank_of(percentile, samples.count()))
                 .map_or(f64::INFINITY, |time| time.as_nanos() as f64)
@@ -176,6 +192,8 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
         (Some(f64::INFINITY), _) => {
             let fate = if samples.are_deliveries {
                 "were not delivered"
+            } else if requirement.metric.is_of_connecting() {
+                "attempts to connect were refused or failed"
             } else {
                 "did not succeed"
             };
@@ -193,11 +211,14 @@ pub fn check(requirement: &Requirement, measured: Measured, latencies: &Latencie
                 nanos / 1e6
             )
         }
-        (Some(nanos), Metric::Percentile(_) | Metric::Mean | Metric::ForkTime) => {
+        (
+            Some(nanos),
+            Metric::Percentile(_) | Metric::Mean | Metric::ForkTime | Metric::ConnectPercentile(_),
+        ) => {
             format!("{:.3} ms", nanos / 1e6)
         }
         (Some(rate), Metric::Ops) => format!("{} a second", grouped(rate.round() as u64)),
-        (Some(count), Metric::ErrorCount) => grouped(count as u64),
+        (Some(count), Metric::ErrorCount | Metric::Refused) => grouped(count as u64),
         (Some(share), Metric::Recall) if ledger.not_ok() > 0 => {
             format!(
                 "{:.3}%, as {} did not succeed",
@@ -349,6 +370,13 @@ pub enum Incomplete {
     StillFailing(Interruption),
     #[error("a fault was not carried out, so this is not the drill that was asked for")]
     FaultFailed,
+    #[error(
+        "the server refused {} of {} attempts to connect; raise its maxclients, lower {CONNECTIONS}, or allow some with \
+         {REQUIRE} 'refused<N'",
+        grouped(.0.refused),
+        grouped(.0.attempts())
+    )]
+    ConnectionsRefused(Box<Connecting>),
     #[error("no operation fell due, so nothing was measured; raise {DURATION} or {RATE}")]
     NothingDue,
     #[error("no timestamp reached its consumers; check that they read the key that is written")]
@@ -361,6 +389,19 @@ pub fn why_incomplete(measured: Measured) -> Option<Incomplete> {
     }
     if let Some(cause) = measured.run.and_then(why_drill_incomplete) {
         return Some(cause);
+    }
+    let allows_refusals =
+        measured.plan.expects_outage() || measured.plan.limits(Metric::is_of_connecting);
+    if let Some(connecting) = &measured.connecting
+        && connecting.refused > 0
+        && measured
+            .planned_groups()
+            .iter()
+            .any(|group| group.load.connections_profile.is_some())
+        && measured.outages.is_empty()
+        && !allows_refusals
+    {
+        return Some(Incomplete::ConnectionsRefused(Box::new(connecting.clone())));
     }
     if measured.ledger.due > 0 || !should_have_sent(measured) {
         return None;

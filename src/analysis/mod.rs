@@ -5,6 +5,8 @@ pub mod drill;
 mod failed_operations;
 pub mod gate;
 pub mod merge;
+mod network;
+mod normality;
 pub mod own_delay;
 mod prefill;
 pub mod queue;
@@ -13,12 +15,14 @@ mod reconcile;
 mod snapshot;
 mod stages;
 pub mod stalls;
+pub mod surges;
 #[cfg(test)]
 mod tests;
 pub mod warming;
 mod warnings;
 
 pub use bottleneck::bottleneck;
+pub use normality::SliceHistory;
 pub use prefill::prefill_evicted;
 pub use reconcile::{CountEvidence, GroupCounts, reconcile};
 pub use snapshot::snapshot_warnings;

@@ -14,13 +14,13 @@ const FEWEST_IN_A_PERIOD: u64 = 10;
 const LASTING_SHARE: f64 = 0.03;
 
 /// The rate and the connections that a group asks for, at the start and at the end of a stage.
-struct Levels {
-    rate: Option<(f64, f64)>,
-    connections: (f64, f64),
+pub(super) struct Levels {
+    pub rate: Option<(f64, f64)>,
+    pub connections: (f64, f64),
 }
 
 impl Levels {
-    fn of(group: &Group, (start, end): (Span, Span)) -> Levels {
+    pub fn of(group: &Group, (start, end): (Span, Span)) -> Levels {
         if group.time_limit().is_some_and(|limit| start >= limit) {
             return Levels {
                 rate: group.schedule.is_paced().then_some((0.0, 0.0)),

@@ -2,12 +2,12 @@
 
 use super::bottleneck::{BUSY_PERCENT, is_starved, was_paused};
 use super::failed_operations::{error_replies, lost_operations};
-use super::{drill, own_delay, queue, rate};
+use super::{drill, network, own_delay, queue, rate};
 use crate::plan::requirement::Metric;
 use crate::plan::setting::{
-    AT, AUDIT, CLUSTER, CONNECTIONS, CPUS, DURATION, FAULT, KEY_PREFIX, KEYS, KEYSPACE, LOOP,
-    PIPELINE, PREFILL, RATE, RECALL_PREFIX, REPLAY_ALL, REQUESTS, SETUP, SNAPSHOT, SPEED, SPIN,
-    START_AT, THREADS, VALUE_SIZE, VECTORS, VERIFY, WARMUP,
+    AT, AUDIT, BANDWIDTH, CLUSTER, CONNECTIONS, CPUS, DURATION, FAULT, KEY_PREFIX, KEYS, KEYSPACE,
+    LOOP, PIPELINE, PREFILL, RATE, RECALL_PREFIX, REPLAY_ALL, REQUESTS, SETUP, SNAPSHOT, SPEED,
+    SPIN, START_AT, THREADS, VALUE_SIZE, VECTORS, VERIFY, WARMUP,
 };
 use crate::plan::units::grouped;
 use crate::plan::{Distribution, Group, LatencyClock, Layout, Span, Streams};
@@ -49,6 +49,12 @@ const DETECTORS: &[(Code, Detector)] = &[
     (Code::RateNotMet, OfGroup(rate_not_met)),
     (Code::LateSends, OfGroup(late_sends)),
     (Code::ClientBound, OfRun(client_bound)),
+    (Code::SlowSimulation, OfGroup(network::slow_simulation)),
+    (
+        Code::SlowSimulation,
+        OfRun(network::slow_simulation_between_nodes),
+    ),
+    (Code::SlowConnecting, OfGroup(network::slow_connecting)),
     (Code::BusyMachine, OfRun(busy_machine)),
     (Code::CountMismatch, OfRun(count_mismatch)),
     (Code::HighMissRate, OfGroup(high_miss_rate)),
@@ -216,6 +222,7 @@ fn rate_not_met(measured: Measured) -> Option<String> {
             "give the generator cores of its own".into()
         }
         Limit::Client => format!("add {THREADS}"),
+        Limit::Bandwidth => format!("lower {pace}, or raise {BANDWIDTH}"),
         Limit::Server => format!("lower {pace}, or find the highest with respbench search"),
         _ => format!("lower {pace}, or allow more in flight with {CONNECTIONS} or {PIPELINE}"),
     };

@@ -58,8 +58,12 @@ fn validate(sides: &[(String, Plan)]) -> Result<()> {
                 .into()
         } else if plan.target.protocol == Protocol::Memcache {
             "check compares servers that speak RESP, and memcached does not".into()
-        } else if plan.has_requirements() || !plan.events.is_empty() || !plan.drill.is_empty() {
-            "check is untimed, and has no limits, events or faults; use respbench compare for those"
+        } else if plan.has_requirements()
+            || !plan.events.is_empty()
+            || !plan.drill.is_empty()
+            || plan.simulates_network()
+        {
+            "check is untimed, and has no limits, events, faults or simulated network; use respbench compare for those"
                 .into()
         } else if sides[..index].iter().any(is_same_server) {
             format!("two sides are the same server; give each its own, as with {SPAWN}")

@@ -22,6 +22,8 @@ const PACED_REPLAY_PIPELINE: u32 = 1000;
 
 /// By default, a run with faults goes on for this long after the servers could have noticed the last fault.
 const TIME_TO_RECOVER: Span = Span::seconds(4);
+/// By default, a run goes on for this long after it has begun to add a replica or a node, or to reshard.
+const TIME_FOR_ROUTINE_WORK: Span = Span::seconds(10);
 
 /// Supplies the commands that `--queue`, `--subscribers`, `--vectors` and `--idle` imply.
 pub fn add_commands(builder: &mut PlanBuilder) -> Result<()> {
@@ -300,8 +302,17 @@ pub fn fit_profiles(builder: &mut PlanBuilder, default_duration: Option<Span>) -
         .and_then(|spawn| spawn.down_after)
         .unwrap_or_default();
     let faults = drill.faults.first().zip(drill.faults.last());
+    let routine_work = drill
+        .faults
+        .iter()
+        .filter(|fault| fault.action.is_routine());
     let default_duration = faults
         .map(|(_, last)| last.at + down_after * 2 + TIME_TO_RECOVER)
+        .max(
+            routine_work
+                .map(|fault| fault.at + TIME_FOR_ROUTINE_WORK)
+                .max(),
+        )
         .max(default_duration);
     // A run gives up on a server that is away for the whole timeout, so the default timeout must outlast the
     // faults.

@@ -18,7 +18,7 @@ pub fn check(plan: &Plan, inputs: &Inputs) -> Result<()> {
     plan.validate()?;
     // The files of a revision do not exist until it is built, so `build` checks its command.
     if plan.target.revision().is_none() {
-        spawn::check(&plan.target, &inputs.pipes)?;
+        spawn::check(&plan.target_to_start(), &inputs.pipes)?;
     }
     inputs.snapshots.expect(plan)?;
     machine::check_cpus(&plan.total_load().cpus)?;

@@ -69,7 +69,7 @@ pub struct OpenPass {
     pub thread_log: ThreadLog,
     /// The median service time in the latest turn, of the group where it was longest.
     latest_round_trip: Option<Span>,
-    timeline: Timeline,
+    pub timeline: Timeline,
     finished: Vec<Option<Finished>>,
     /// The phase that is reported to observers.
     phase: Phase,

@@ -19,7 +19,12 @@ pub fn schedule(
     SideTask::spawn(clock, move |alarm| {
         let plan = &context.plan;
         let timeout = plan.timeout().as_duration();
-        let mut faults = Faults::new(spawned, context.servers.clone(), timeout);
+        let mut faults = Faults::new(
+            spawned,
+            context.servers.clone(),
+            context.network.clone(),
+            timeout,
+        );
         let mut results = Vec::new();
         for &fault in &plan.drill.faults {
             let began = Cell::new(start + fault.at);

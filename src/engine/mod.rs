@@ -12,6 +12,7 @@ mod failure;
 mod faults;
 mod inputs;
 mod key_hints;
+mod maintenance;
 mod prepare;
 mod prepared;
 mod private_server;

@@ -3,11 +3,12 @@
 
 use std::sync::Arc;
 
-use super::assemble::{self, Measurement, Silences};
+use super::assemble::{self, Measurement, NetworkTimes, Silences};
 use super::contexts::Contexts;
 use super::coordinator::{Coordinator, OpenPass, PassRecord, TurnLength};
 use super::describe::describe;
 use super::failure::{self, Failure};
+use super::maintenance::{self, SliceSorter};
 use super::prepare::vector_set;
 use super::{events, faults, queue};
 use crate::analysis::warming;
@@ -159,6 +160,8 @@ pub(super) struct ActiveRun {
 
     auditor: Option<Auditor>,
     profiler: Option<Profiler>,
+    /// The task that watches the servers for routine work during the measured pass.
+    work_watch: Option<SideTask<()>>,
 }
 
 enum RunState {
@@ -207,6 +210,7 @@ impl ActiveRun {
         Ok(ActiveRun {
             spawned,
             profiler,
+            work_watch: None,
             auditor,
             coordinator,
             interrupt,
@@ -262,6 +266,15 @@ impl ActiveRun {
         let context = &self.coordinator.contexts.run;
         let plan = &context.plan;
         let clock = &context.clock;
+        let is_measured_next = match self.state {
+            RunState::Ready(_) => plan.warmup.time.is_zero(),
+            RunState::WarmedUp(_) => true,
+            RunState::WarmingUp(..) | RunState::Measuring(..) => return self,
+        };
+        // A run that takes short turns is not watched, since its servers rest between them.
+        let lookout = (is_measured_next && length == TurnLength::ENTIRE_PASS)
+            .then(|| maintenance::lookout(context, self.spawned.as_deref()))
+            .flatten();
         let measurement = &mut self.measurement;
         let (watch, start) = match self.state {
             RunState::Ready(mut watch) => {
@@ -298,7 +311,9 @@ impl ActiveRun {
         } else {
             Sampler::Thread(watch.every_second(start))
         };
-        let events = schedule_events(&self.coordinator.contexts, self.spawned.take(), start);
+        let events = schedule_events(&self.coordinator.contexts, self.spawned.clone(), start);
+        // What the simulated networks did before this pass is no part of its figures.
+        NetworkTimes::take(context, self.spawned.as_deref());
         if let Some(auditor) = &mut self.auditor {
             auditor.start(clock, start, plan.time_limit().unwrap_or(Span::FOREVER));
         }
@@ -307,6 +322,10 @@ impl ActiveRun {
             .coordinator
             .begin(pass, Phase::Measure, plan.clone(), observer);
         open.thread_log = thread_log;
+        if let Some(lookout) = lookout {
+            open.timeline.sorter = Some(SliceSorter::new(lookout.tracker.clone(), start));
+            self.work_watch = Some(lookout.watch(clock));
+        }
         self.state = RunState::Measuring(open, sampler, events);
         self
     }
@@ -332,6 +351,8 @@ impl ActiveRun {
             }
             RunState::Measuring(open, sampler, events) if open.is_over() => {
                 let mut measurement = self.measurement;
+                measurement.network = NetworkTimes::take(context, self.spawned.as_deref());
+                self.work_watch.map(SideTask::finish);
                 if let Some(auditor) = &mut self.auditor {
                     auditor.stop();
                 }
@@ -356,8 +377,12 @@ impl ActiveRun {
                     record.thread_log.add_peaks(last);
                 }
                 let silences = Silences::take_from(&mut record, &measurement.snapshots);
+                let sorter = record.timeline.sorter.take();
                 if let Some(failure) = assemble::fill(run, contexts, record, measurement) {
                     failure::record(run, failure, &contexts.all[0]);
+                }
+                if let Some(sorter) = sorter {
+                    sorter.fill(run, now);
                 }
                 for group in contexts.groups() {
                     vector_set::describe_built(group, run.group_mut(group.index));

@@ -33,7 +33,7 @@ fn value_size(plan: &Plan) -> usize {
 
 impl PrivateServer {
     pub fn start(plan: &Plan, interrupt: &Interrupt, pipes: &Pipes) -> Result<PrivateServer> {
-        let target = plan.target.clone();
+        let target = plan.target_to_start();
         let value_size = value_size(plan);
         let server = match target.embedded {
             Some(kind) => {
@@ -66,7 +66,7 @@ impl PrivateServer {
     /// Whether `plan` asks for a server like this one, so that it can be reused.
     pub fn suits(&self, plan: &Plan) -> bool {
         let running = &self.target;
-        let asked = &plan.target;
+        let asked = &plan.target_to_start();
         running.embedded == asked.embedded
             && running.spawn == asked.spawn
             && running.layout == asked.layout

@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::maintenance::SliceSorter;
 use super::turn_log::TurnSum;
+use crate::analysis::SliceHistory;
 use crate::generator::{GroupContext, Pass, SLICE, Slice};
 use crate::plan::{Source, Span};
 use crate::results::course::Course;
@@ -25,6 +27,8 @@ pub struct Timeline {
     pub courses: Vec<Course>,
     /// What has been reported of the present turn, if the run takes turns.
     pub turn: Option<TurnSum>,
+    /// What sorts the slices by the servers' routine work, if that is being watched.
+    pub sorter: Option<SliceSorter>,
     contexts: Vec<Arc<GroupContext>>,
     /// For each context, empty totals that give its rows and say which figures it can know.
     templates: Vec<Totals>,
@@ -43,7 +47,7 @@ pub struct Timeline {
 #[derive(Default)]
 pub struct TimeSeries {
     pub slices: Vec<Ledger>,
-    pub slice_p99s: Vec<Option<Span>>,
+    slice_p99s: Vec<Option<Span>>,
     intervals: Vec<Interval>,
     /// The totals of the second that is being gathered.
     second: Totals,
@@ -91,6 +95,7 @@ impl Timeline {
                 .collect(),
             courses: vec![Course::default(); plan.groups.len()],
             turn: None,
+            sorter: None,
             contexts: contexts.to_vec(),
             templates,
             empty,
@@ -186,6 +191,13 @@ impl Timeline {
         while self.closed < frontier {
             let slices = self.open.remove(&self.closed).unwrap_or_default();
             self.total.add_slice(slices.iter());
+            if let Some(sorter) = &mut self.sorter {
+                sorter.add(
+                    Vec::from_iter(slices.iter().map(Totals::in_brief))
+                        .iter()
+                        .sum(),
+                );
+            }
             for (index, seconds) in self.named.iter_mut().enumerate() {
                 seconds.add_slice(of_group(&self.contexts, &slices, index));
             }
@@ -205,6 +217,13 @@ impl TimeSeries {
             second: empty.clone(),
             empty,
             ..TimeSeries::default()
+        }
+    }
+
+    pub fn history(&self) -> SliceHistory<'_> {
+        SliceHistory {
+            p99s: &self.slice_p99s,
+            ledgers: &self.slices,
         }
     }
 

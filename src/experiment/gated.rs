@@ -7,7 +7,7 @@ use crate::plan::names;
 use crate::results::answers::Figure;
 
 /// What `--gate` calls each figure. It also takes the names of the result file's metrics.
-const NAMES: [(&str, Figure); 20] = [
+const NAMES: [(&str, Figure); 31] = [
     ("ops", Figure::Throughput),
     ("p50", Figure::P50),
     ("p99", Figure::P99),
@@ -28,6 +28,17 @@ const NAMES: [(&str, Figure); 20] = [
     ("lost-writes", Figure::LostWrites),
     ("build-time", Figure::BuildTime),
     ("index-memory", Figure::IndexMemory),
+    ("save-time", Figure::SaveTime),
+    ("rewrite-time", Figure::RewriteTime),
+    ("loading-time", Figure::LoadTime),
+    ("full-sync-time", Figure::FullSyncTime),
+    ("partial-sync-time", Figure::PartialSyncTime),
+    ("reshard-time", Figure::ReshardTime),
+    ("maintenance-p99", Figure::MaintenanceP99),
+    ("peak-buffers", Figure::PeakBuffers),
+    ("redirects", Figure::Redirects),
+    ("connect-p99", Figure::ConnectP99),
+    ("refused", Figure::Refused),
 ];
 
 /// The figures that the user named or, if there are none, the default ones.

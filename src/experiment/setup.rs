@@ -10,7 +10,8 @@ use crate::results::Run;
 use crate::results::saved::SavedPlan;
 
 /// Settings that say where a server lives, not how it behaves.
-const LOCATION_SETTINGS: [&str; 9] = [
+const LOCATION_SETTINGS: [&str; 10] = [
+    "bind-source-addr",
     "port",
     "tls-port",
     "dir",

@@ -16,6 +16,7 @@ use crate::results::deliveries::Deliveries;
 use crate::results::totals::{DeliveryTotals, RowTotals, Totals};
 use crate::system::clock::RunClock;
 use crate::target::Servers;
+use crate::target::network::Simulation;
 use crate::target::tls::TlsConnector;
 use crate::target::topology::Topology;
 use crate::traffic::{self, Player, Recordings};
@@ -27,6 +28,8 @@ pub struct RunContext {
     pub plan: Arc<Plan>,
     pub servers: Arc<Servers>,
     pub clock: Arc<RunClock>,
+    /// The simulated network that all the groups' connections pass through, if there is one.
+    pub network: Option<Arc<Simulation>>,
     /// The bins of time in which operations are counted by when they fell due.
     pub grid: TimeGrid,
     /// Whether shards place keys by their hash tags. All groups must agree on that.
@@ -38,7 +41,9 @@ pub struct RunContext {
 
 impl RunContext {
     pub fn new(plan: Plan, tls: Option<TlsConnector>, topology: Topology) -> RunContext {
+        let simulate = || Arc::new(Simulation::before_target(plan.target.network));
         RunContext {
+            network: plan.simulates_network().then(simulate),
             servers: Arc::new(Servers::new(plan.surveyed_target(), tls, topology)),
             clock: Arc::default(),
             grid: TimeGrid::of(&plan),

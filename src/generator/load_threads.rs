@@ -9,7 +9,7 @@ use super::{Ending, Outcome, Pass, Slice};
 use crate::error::{Result, failed};
 use crate::plan::Span;
 use crate::plan::setting::THREADS;
-use crate::results::Warning;
+use crate::results::{Latencies, Warning};
 use crate::system::clock::Instant;
 
 /// The body of a generator's thread. It connects and reports `Connected`. For each turn that it is given,
@@ -84,6 +84,10 @@ pub struct Finished {
     pub starved_percent: Option<f64>,
     /// Whether the kernel was asked for timestamps and gave none, as in some sandboxes.
     pub lacked_timestamps: bool,
+    /// How long after they were due a simulated network handed replies over.
+    pub network_lateness: Latencies,
+    /// The CPU time of the thread that relayed a client library's connections through a simulated network.
+    pub relay_cpu_time: Option<Span>,
     pub warnings: Vec<Warning>,
     pub notes: Vec<String>,
 }

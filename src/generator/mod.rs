@@ -3,6 +3,7 @@
 mod assignment;
 mod backlog;
 mod catch_up;
+mod connection_log;
 mod context;
 mod ending;
 mod lateness;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 
 pub use assignment::{Assignment, assignments};
 use backlog::count_backlog;
+pub use connection_log::ConnectionLog;
 pub use context::{GroupContext, Inbox, RunContext};
 pub use ending::{ConnectionFailure, Ending};
 use load_threads::LoadThread;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use roaring::RoaringTreemap;
 
-use super::Ending;
+use super::{ConnectionLog, Ending};
 use crate::plan::Span;
 use crate::results::Latencies;
 use crate::results::replay::ReplayResult;
@@ -40,6 +40,8 @@ pub struct Outcome {
     pub longest_pause: Span,
     /// A sample of how long replies that had arrived waited for the generator to read them.
     pub reply_waits: Latencies,
+    /// The generator's connections. A client library does not show its own.
+    pub connections: Option<ConnectionLog>,
 }
 
 /// An outage as one generator saw it. Either the node recovered, or the end of the run cut the outage off.

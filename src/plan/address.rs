@@ -72,6 +72,11 @@ impl Address {
         }
     }
 
+    /// Whether the host is one of the two usual spellings of this machine.
+    pub fn is_localhost(&self) -> bool {
+        matches!(self.host(), Some("localhost" | "127.0.0.1"))
+    }
+
     pub fn host(&self) -> Option<&str> {
         match self {
             Address::Tcp { host, .. } => Some(host),

@@ -16,6 +16,8 @@ pub const STALL: Span = Span::millis(100);
 const DEFAULT_AUDIT_RATE: f64 = 1000.0;
 pub const AUDIT_RATES: std::ops::RangeInclusive<f64> = 1.0..=100_000.0;
 pub const MAX_REPLICAS: u64 = 10;
+/// A cluster has 16,384 slots, and a reshard leaves each primary at least one.
+const MAX_MOVED_SLOTS: u64 = 16_383;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -29,9 +31,76 @@ impl Drill {
     pub fn is_empty(&self) -> bool {
         *self == Drill::default()
     }
+
+    pub fn count(&self, action: Action) -> usize {
+        self.faults.iter().filter(|it| it.action == action).count()
+    }
+
+    /// How many servers the faults add to the deployment.
+    pub fn added_nodes(&self) -> usize {
+        self.count(Action::AddReplica) + self.count(Action::AddNode)
+    }
+
+    /// Whether any fault is a failure, as opposed to routine work such as adding a replica.
+    pub fn has_failures(&self) -> bool {
+        self.faults.iter().any(|fault| !fault.action.is_routine())
+    }
+
+    /// Whether there are faults, and all of them are routine work.
+    pub fn is_routine(&self) -> bool {
+        !self.faults.is_empty() && !self.has_failures()
+    }
+
+    fn partitions(&self) -> impl Iterator<Item = &Fault> {
+        self.faults
+            .iter()
+            .filter(|it| it.action == Action::Partition)
+    }
+
+    /// Whether a partition cuts the load off from a server.
+    pub fn partitions_clients(&self) -> bool {
+        self.partitions().any(Fault::is_of_clients)
+    }
+
+    /// Whether a partition cuts a server off from the other servers.
+    pub fn partitions_nodes(&self) -> bool {
+        self.partitions().any(|fault| !fault.is_of_clients())
+    }
 }
 
-choices!(Action { Kill = "kill", Stop = "stop", Restart = "restart", Freeze = "freeze", Thaw = "thaw", Failover = "failover" });
+choices!(Action {
+    Kill = "kill",
+    Stop = "stop",
+    Restart = "restart",
+    Freeze = "freeze",
+    Thaw = "thaw",
+    Failover = "failover",
+    Partition = "partition",
+    Heal = "heal",
+    AddReplica = "add-replica",
+    AddNode = "add-node",
+    Reshard = "reshard",
+});
+
+impl Action {
+    /// Whether the action is work that a healthy deployment should bear without failing any operation.
+    pub fn is_routine(self) -> bool {
+        matches!(self, Action::AddReplica | Action::AddNode | Action::Reshard)
+    }
+
+    /// The words that may change how the action is carried out.
+    fn modifiers(self) -> &'static [Modifier] {
+        match self {
+            Action::Partition => &[Modifier::Clients, Modifier::WithClients],
+            Action::Heal => &[Modifier::Clients],
+            Action::Restart => &[Modifier::AsPrimary],
+            Action::Reshard => &[Modifier::ByKey],
+            _ => &[],
+        }
+    }
+}
+
+choices!(Modifier { Clients = "clients", WithClients = "with-clients", AsPrimary = "as-primary", ByKey = "by-key" });
 choices!(Role { Primary = "primary", Replica = "replica" });
 
 /// The server that a fault strikes: the Nth, from 1, of those that have this role when the fault comes.
@@ -41,11 +110,14 @@ pub struct Victim {
     pub number: usize,
 }
 
-impl Victim {
-    pub const FIRST_PRIMARY: Victim = Victim {
-        role: Role::Primary,
-        number: 1,
-    };
+impl Default for Victim {
+    /// The first primary, which a fault strikes if it names no other server.
+    fn default() -> Victim {
+        Victim {
+            role: Role::Primary,
+            number: 1,
+        }
+    }
 }
 
 /// Something that is done to a spawned server, at a time into the measured part of the run.
@@ -54,6 +126,9 @@ pub struct Fault {
     pub at: Span,
     pub action: Action,
     pub victim: Option<Victim>,
+    pub modifier: Option<Modifier>,
+    /// How many slots a reshard moves.
+    pub slots: Option<usize>,
 }
 
 crate::stored_as_text!(Fault);
@@ -61,43 +136,88 @@ crate::stored_as_text!(Fault);
 impl Fault {
     /// Describes the fault without its time: `kill replica 2`.
     pub fn title(&self) -> String {
-        match self.victim {
-            None => self.action.to_string(),
-            Some(Victim { role, number: 1 }) => format!("{} {role}", self.action),
-            Some(Victim { role, number }) => format!("{} {role} {number}", self.action),
+        let mut words = vec![self.action.to_string()];
+        words.extend(self.victim.map(|victim| match victim.number {
+            1 => victim.role.to_string(),
+            number => format!("{} {number}", victim.role),
+        }));
+        words.extend(self.slots.map(|slots| slots.to_string()));
+        if let Some(modifier) = self.modifier {
+            let at = if self.is_of_clients() { 1 } else { words.len() };
+            words.insert(at, modifier.to_string());
         }
+        words.join(" ")
+    }
+
+    /// Whether the fault cuts or heals the way between the load and the servers.
+    pub fn is_of_clients(&self) -> bool {
+        self.modifier == Some(Modifier::Clients)
     }
 }
+
+const FORM: &str = "write a time and then what to do, as in 2s:kill or '2s:freeze replica 2'";
 
 impl FromStr for Fault {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Fault> {
-        const FORM: &str =
-            "write a time and then what to do, as in 2s:kill or '2s:freeze replica 2'";
         let (time, rest) = text.split_once(':').ok_or_else(|| usage!("{FORM}"))?;
-        let words: Vec<_> = rest.split_whitespace().collect();
-        let (action, victim) = words.split_first().ok_or_else(|| usage!("{FORM}"))?;
-        let is_number = |word: &str| word.starts_with(|first: char| first.is_ascii_digit());
-        let (role, number) = match *victim {
-            [] => (None, "1"),
-            [number] if is_number(number) => (Some("primary"), number),
-            [role] => (Some(role), "1"),
-            [role, number] => (Some(role), number),
-            _ => return Err(usage!("{FORM}")),
-        };
-        let victim = |role: &str| -> Result<Victim> {
-            Ok(Victim {
-                role: role.parse()?,
-                number: units::positive(number, u32::MAX.into())? as usize,
-            })
-        };
-        Ok(Fault {
+        let mut words = rest.split_whitespace();
+        let action: Action = words.next().ok_or_else(|| usage!("{FORM}"))?.parse()?;
+        let mut fault = Fault {
             at: time.trim().parse()?,
-            action: action.parse()?,
-            victim: role.map(victim).transpose()?,
-        })
+            action,
+            victim: None,
+            modifier: None,
+            slots: None,
+        };
+        let mut others = Vec::new();
+        for word in words {
+            match word.parse::<Modifier>() {
+                Ok(modifier) if !action.modifiers().contains(&modifier) => {
+                    return Err(usage!("{action} does not take '{modifier}'; leave it out"));
+                }
+                Ok(_) if fault.modifier.is_some() => return Err(usage!("{FORM}")),
+                Ok(modifier) => fault.modifier = Some(modifier),
+                Err(_) => others.push(word),
+            }
+        }
+        match (action, &others[..]) {
+            (_, []) => {}
+            (Action::Reshard, [slots]) if is_number(slots) => {
+                fault.slots = Some(units::positive(slots, MAX_MOVED_SLOTS)? as usize)
+            }
+            (Action::Reshard, _) => {
+                return Err(usage!(
+                    "reshard takes a number of slots and by-key, as in '2s:reshard 1000 by-key'"
+                ));
+            }
+            (Action::AddNode, _) => {
+                return Err(usage!(
+                    "add-node adds one empty primary; repeat it for more"
+                ));
+            }
+            (_, words) => fault.victim = Some(victim(words)?),
+        }
+        Ok(fault)
     }
+}
+
+fn is_number(word: &str) -> bool {
+    word.starts_with(|first: char| first.is_ascii_digit())
+}
+
+fn victim(words: &[&str]) -> Result<Victim> {
+    let (role, number) = match *words {
+        [number] if is_number(number) => ("primary", number),
+        [role] => (role, "1"),
+        [role, number] => (role, number),
+        _ => return Err(usage!("{FORM}")),
+    };
+    Ok(Victim {
+        role: role.parse()?,
+        number: units::positive(number, u32::MAX.into())? as usize,
+    })
 }
 
 impl fmt::Display for Fault {

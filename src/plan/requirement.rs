@@ -43,6 +43,10 @@ pub enum Metric {
     CopyOnWrite,
     /// The time of the slowest fork.
     ForkTime,
+    /// A percentile of the time that it took to open a connection.
+    ConnectPercentile(f64),
+    /// The number of connections that the servers turned away.
+    Refused,
 }
 
 impl Metric {
@@ -76,13 +80,25 @@ impl Metric {
         )
     }
 
+    /// Whether the metric measures the opening of connections.
+    pub fn is_of_connecting(self) -> bool {
+        matches!(self, Metric::ConnectPercentile(_) | Metric::Refused)
+    }
+
     /// Whether the metric is of the whole run, and never of one group.
     pub fn is_of_whole_run(self) -> bool {
-        self.is_drill_metric() || self.is_of_servers()
+        self.is_drill_metric() || self.is_of_servers() || self.is_of_connecting()
     }
 
     pub fn is_time(self) -> bool {
-        self.is_latency() || matches!(self, Metric::Outage | Metric::ServerCpu | Metric::ForkTime)
+        self.is_latency()
+            || matches!(
+                self,
+                Metric::Outage
+                    | Metric::ServerCpu
+                    | Metric::ForkTime
+                    | Metric::ConnectPercentile(_)
+            )
     }
 
     pub fn is_errors(self) -> bool {
@@ -94,7 +110,8 @@ impl Requirement {
     /// How many operations it takes to see the required percentile at all: one in a hundred lies past p99.
     pub fn fewest_samples(&self) -> u64 {
         match self.metric {
-            Metric::Percentile(percentile @ ..100.0) => {
+            Metric::Percentile(percentile @ ..100.0)
+            | Metric::ConnectPercentile(percentile @ ..100.0) => {
                 (100.0 / (100.0 - percentile) * (1.0 - 1e-9)).ceil() as u64
             }
             _ => 1,
@@ -135,7 +152,8 @@ impl FromStr for Requirement {
         let of_deliveries = ["delivery-", "queue-"]
             .iter()
             .find_map(|start| name.strip_prefix(start));
-        let metric = match of_deliveries.unwrap_or(&name) {
+        let of_connecting = name.strip_prefix("connect-");
+        let metric = match of_deliveries.or(of_connecting).unwrap_or(&name) {
             "mean" | "avg" => Metric::Mean,
             "min" => Metric::Percentile(0.0),
             "median" => Metric::Percentile(50.0),
@@ -153,6 +171,7 @@ impl FromStr for Requirement {
             "fragmentation" => Metric::Fragmentation,
             "copy-on-write" => Metric::CopyOnWrite,
             "fork" => Metric::ForkTime,
+            "refused" => Metric::Refused,
             other => match other
                 .strip_prefix('p')
                 .and_then(|digits| digits.parse().ok())
@@ -182,10 +201,21 @@ impl FromStr for Requirement {
                         "fragmentation",
                         "copy-on-write",
                         "fork",
+                        "connect-p99",
+                        "refused",
                     ];
                     return Err(names::unknown("measure", other, &valid));
                 }
             },
+        };
+        let metric = match metric {
+            _ if of_connecting.is_none() => metric,
+            Metric::Percentile(percentile) => Metric::ConnectPercentile(percentile),
+            _ => {
+                return Err(usage!(
+                    "'{name}' is no percentile; limit connecting as in 'connect-p99<50ms', 'connect-max<1s' or 'refused<1'"
+                ));
+            }
         };
         if of_deliveries.is_some() && !metric.is_latency() {
             return Err(usage!(
@@ -210,10 +240,11 @@ impl FromStr for Requirement {
             | Metric::Mean
             | Metric::Outage
             | Metric::ServerCpu
+            | Metric::ConnectPercentile(_)
             | Metric::ForkTime => limit.parse::<Span>()?.0 as f64,
             Metric::Memory | Metric::PeakRss | Metric::CopyOnWrite => units::size(limit)? as f64,
             Metric::Fragmentation => units::number(limit)?,
-            Metric::LostWrites => units::count(limit)? as f64,
+            Metric::LostWrites | Metric::Refused => units::count(limit)? as f64,
             Metric::Ops => units::number(limit.trim().trim_end_matches("/s"))?,
             Metric::ErrorShare | Metric::HitRate | Metric::Recall => units::share(limit)?,
             Metric::ErrorCount => {

@@ -154,6 +154,12 @@ settings! {
     LINKS = "links";
     RECALL_PREFIX = "recall-prefix";
 
+    // The simulated network.
+    RTT = "rtt";
+    JITTER = "jitter";
+    BANDWIDTH = "bandwidth";
+    REPLICA_RTT = "replica-rtt";
+
     // Drills.
     FAULT = "fault";
     AUDIT = "audit";

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::address::Uri;
 use super::{Address, line};
-use super::{Protocol, Revision, Secret, Span, Tls};
+use super::{Network, Protocol, Revision, Secret, Span, Tls};
 use crate::choices;
 
 /// The servers that take the load, and how to reach them.
@@ -29,6 +29,9 @@ pub struct Target {
     /// Whether to ask the server about itself.
     pub watch: bool,
     pub sentinel_user: Option<String>,
+    /// The simulated network between the load and the servers.
+    #[serde(skip_serializing_if = "Network::is_perfect")]
+    pub network: Network,
     /// The Sentinel's password. Without one, a Sentinel that asks for a password is given the servers'.
     #[serde(skip)]
     pub sentinel_password: Option<Secret>,
@@ -66,6 +69,7 @@ impl Default for Target {
             on_connect: Vec::new(),
             watch: true,
             sentinel_user: None,
+            network: Network::default(),
             sentinel_password: None,
             places_by_tag: false,
             embedded_cpus: Vec::new(),
@@ -255,6 +259,15 @@ pub struct Spawn {
     /// The revision in whose build the command's relative paths are looked up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<Revision>,
+    /// The time that a simulated network adds to each round trip between two nodes or Sentinels.
+    #[serde(skip_serializing_if = "Span::is_zero")]
+    pub replica_rtt: Span,
+    /// How many idle servers are started besides, for the faults that add a replica or a node.
+    #[serde(skip)]
+    pub spares: u32,
+    /// Whether a fault will cut a node off from the others.
+    #[serde(skip)]
+    pub is_partitioned_later: bool,
 }
 
 fn is_zero(count: &u32) -> bool {
@@ -269,6 +282,21 @@ impl Spawn {
         Span::millis(10)..=Span::seconds(3600);
     /// The default for `down_after`: short enough for a drill, and long enough for a busy machine.
     pub const DOWN_AFTER: Span = Span::SECOND;
+
+    /// The number of primaries and replicas at the start.
+    pub fn data_nodes(&self) -> u32 {
+        self.nodes.saturating_mul(self.replicas.saturating_add(1))
+    }
+
+    /// Whether the nodes reach each other through a simulated network.
+    pub fn is_meshed(&self) -> bool {
+        self.is_partitioned_later || !self.replica_rtt.is_zero()
+    }
+
+    /// Whether any server is a replica, or may become one.
+    pub fn may_replicate(&self) -> bool {
+        self.replicas > 0 || self.spares > 0
+    }
 
     /// The command, with the revision that it comes from.
     pub fn title(&self) -> String {
@@ -287,6 +315,9 @@ impl Default for Spawn {
             replicas: 0,
             down_after: None,
             revision: None,
+            replica_rtt: Span::ZERO,
+            spares: 0,
+            is_partitioned_later: false,
             cpus: Vec::new(),
         }
     }

@@ -237,7 +237,22 @@ impl Plan {
 
     /// Whether the plan counts on a server going away, by causing that or by limiting the harm.
     pub fn expects_outage(&self) -> bool {
-        !self.drill.faults.is_empty() || self.limits(Metric::is_drill_metric)
+        self.drill.has_failures() || self.limits(Metric::is_drill_metric)
+    }
+
+    /// The target, with what the faults will need of its spawned servers.
+    pub fn target_to_start(&self) -> Target {
+        let mut target = self.target.clone();
+        if let Some(spawn) = &mut target.spawn {
+            spawn.spares = self.drill.added_nodes() as u32;
+            spawn.is_partitioned_later = self.drill.partitions_nodes();
+        }
+        target
+    }
+
+    /// Whether the load passes through a simulated network. Even a perfect one is simulated if a fault is to cut it.
+    pub fn simulates_network(&self) -> bool {
+        !self.target.network.is_perfect() || self.drill.partitions_clients()
     }
 
     /// The load of every group, and the one that was given outside the groups.

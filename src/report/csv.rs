@@ -81,14 +81,21 @@ fn write(result: &ResultFile) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
     let blank = Run::default();
     let run_titles = row(&blank, blank.measured_total(), &labels).titles;
     let no_function = function_cells(None, None);
-    writer.write_record(run_titles.iter().chain(&no_function.titles))?;
+    let no_last_cells = last_cells(blank.measured_total());
+    writer.write_record(
+        run_titles
+            .iter()
+            .chain(&no_function.titles)
+            .chain(&no_last_cells.titles),
+    )?;
     for run in runs {
         for measured in run.total_and_groups() {
             writer.write_record(
                 row(run, measured, &labels)
                     .values
                     .iter()
-                    .chain(&no_function.values),
+                    .chain(&no_function.values)
+                    .chain(&last_cells(measured).values),
             )?;
         }
     }
@@ -102,7 +109,13 @@ fn write(result: &ResultFile) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
             None if title == "name" => safe_cell(test),
             None => String::new(),
         };
-        writer.write_record(run_titles.iter().map(key).chain(cells.values))
+        writer.write_record(
+            run_titles
+                .iter()
+                .map(key)
+                .chain(cells.values)
+                .chain(no_last_cells.values.clone()),
+        )
     };
     for row in &result.profile_comparisons {
         let side = BTreeMap::from([(SIDE.into(), row.candidate.clone())]);
@@ -150,6 +163,34 @@ fn function_cells(
     row.number("change_low_ns", compared.and_then(|it| it.low));
     row.number("change_high_ns", compared.and_then(|it| it.high));
     row.optional("function_verdict", compared.map(|it| it.verdict));
+    row
+}
+
+/// The cells that follow those about a function. New columns go at the end of these, so that no released one moves.
+fn last_cells(measured: Measured) -> CsvRecord {
+    let mut row = CsvRecord::default();
+    let connecting = measured.connecting.as_ref();
+    row.optional("connections_opened", connecting.map(|it| it.opened));
+    row.optional("connections_refused", connecting.map(|it| it.refused));
+    row.number(
+        "connect_p50_us",
+        connecting.and_then(|it| it.latency_us.p50),
+    );
+    row.number(
+        "connect_p99_us",
+        connecting.and_then(|it| it.latency_us.p99),
+    );
+    for &figure in Figure::ALL
+        .iter()
+        .filter(|figure| figure.timed_work().is_some())
+    {
+        row.number(figure.name(), measured.figure(figure));
+    }
+    row.number(
+        "maintenance_p99_us",
+        measured.figure(Figure::MaintenanceP99),
+    );
+    row.number("peak_buffer_bytes", measured.figure(Figure::PeakBuffers));
     row
 }
 

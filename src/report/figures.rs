@@ -115,6 +115,8 @@ pub fn of(figure: Figure, value: Option<f64>) -> String {
     let format = match figure {
         Figure::Throughput => digits,
         Figure::ForkTime
+        | Figure::MaintenanceP99
+        | Figure::ConnectP99
         | Figure::P50
         | Figure::P99
         | Figure::ServerCpu
@@ -124,8 +126,15 @@ pub fn of(figure: Figure, value: Option<f64>) -> String {
         | Figure::DeliveryP99 => time,
         Figure::HitRate => share,
         Figure::Recall => recall,
-        Figure::Outage | Figure::BuildTime => seconds,
-        Figure::LostWrites => |count: f64| {
+        Figure::Outage
+        | Figure::BuildTime
+        | Figure::SaveTime
+        | Figure::RewriteTime
+        | Figure::LoadTime
+        | Figure::FullSyncTime
+        | Figure::PartialSyncTime
+        | Figure::ReshardTime => seconds,
+        Figure::LostWrites | Figure::Redirects | Figure::Refused => |count: f64| {
             if count.fract() == 0.0 {
                 grouped(count as u64)
             } else {
@@ -137,6 +146,7 @@ pub fn of(figure: Figure, value: Option<f64>) -> String {
         | Figure::CopyOnWrite
         | Figure::Memory
         | Figure::BytesPerKey
+        | Figure::PeakBuffers
         | Figure::IndexMemory => bytes,
         Figure::Fragmentation => digits,
     };

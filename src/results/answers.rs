@@ -5,134 +5,12 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use super::figure::Figure;
 use super::{Code, Latencies, Measured, Run, Summary};
 use crate::choices;
 use crate::plan::{Span, units};
 
 choices!(Verdict { Inconclusive = "inconclusive", Better = "better", Worse = "worse", Same = "same" });
-
-choices!(Figure {
-    Throughput = "ops_per_second",
-    P50 = "p50",
-    P99 = "p99",
-    HitRate = "hit_rate",
-    Memory = "memory_bytes",
-    BytesPerKey = "bytes_per_key",
-    ServerCpu = "server_cpu_us_per_op",
-    QueueP99 = "queue_p99",
-    Outage = "outage_seconds",
-    LostWrites = "lost_writes",
-    Recall = "recall",
-    BuildTime = "index_build_seconds",
-    IndexMemory = "index_bytes",
-    DeliveryP50 = "delivery_p50",
-    DeliveryP99 = "delivery_p99",
-    ServerTime = "server_us_per_call",
-    Rss = "rss_bytes",
-    PeakRss = "peak_rss_bytes",
-    Fragmentation = "fragmentation",
-    CopyOnWrite = "copy_on_write_bytes",
-    ForkTime = "longest_fork_us",
-});
-
-impl Figure {
-    /// The figure that a saved result calls `metric`. Any unknown one is a percentile that a later version compares.
-    pub fn of_metric(metric: &str) -> Figure {
-        let named = Figure::ALL.iter().find(|figure| figure.name() == metric);
-        named.copied().unwrap_or(Figure::P99)
-    }
-
-    /// Turns a ratio of this figure into the share by which it got worse. That is negative if it got better.
-    pub fn worsening(self, ratio: f64) -> f64 {
-        if self.higher_is_better() {
-            1.0 - ratio
-        } else {
-            ratio - 1.0
-        }
-    }
-
-    pub fn higher_is_better(self) -> bool {
-        self == Figure::Throughput || self.is_share_found()
-    }
-
-    /// Whether the figure is a share of what was looked for and found. A gain in speed must not come at its cost.
-    pub fn is_share_found(self) -> bool {
-        matches!(self, Figure::HitRate | Figure::Recall)
-    }
-
-    /// Whether this is one of the figures of speed, which every comparison has.
-    pub fn is_speed(self) -> bool {
-        matches!(self, Figure::Throughput | Figure::P50 | Figure::P99)
-    }
-
-    /// Whether the figure tells how much memory the servers take, or what a fork of it costs.
-    pub fn is_of_memory(self) -> bool {
-        matches!(
-            self,
-            Figure::Memory
-                | Figure::Rss
-                | Figure::PeakRss
-                | Figure::Fragmentation
-                | Figure::CopyOnWrite
-                | Figure::ForkTime
-        )
-    }
-
-    /// Whether a regression in this figure can fail a gate for which the user has named no figures.
-    pub fn is_gated(self) -> bool {
-        self.is_speed()
-            || self.is_share_found()
-            || matches!(
-                self,
-                Figure::QueueP99 | Figure::DeliveryP50 | Figure::DeliveryP99 | Figure::ServerCpu
-            )
-    }
-
-    /// An offset that is added to both sides before a ratio is taken. Only a drill's figures have one, as they are
-    /// often 0.
-    pub fn ratio_offset(self) -> Option<f64> {
-        match self {
-            Figure::Outage => Some(0.01),
-            Figure::LostWrites => Some(1.0),
-            _ => None,
-        }
-    }
-
-    pub fn title(self) -> &'static str {
-        match self {
-            Figure::Throughput => "throughput",
-            Figure::P50 | Figure::P99 => self.name(),
-            Figure::HitRate => "hit rate",
-            Figure::Memory => "memory",
-            Figure::BytesPerKey => "bytes/key",
-            Figure::ServerCpu => "CPU/op",
-            Figure::QueueP99 => "queue p99",
-            Figure::DeliveryP50 => "delivery p50",
-            Figure::DeliveryP99 => "delivery p99",
-            Figure::Outage => "outage",
-            Figure::LostWrites => "lost writes",
-            Figure::Recall => "recall",
-            Figure::BuildTime => "build time",
-            Figure::IndexMemory => "index memory",
-            Figure::ServerTime => "server time",
-            Figure::Rss => "resident",
-            Figure::PeakRss => "peak resident",
-            Figure::Fragmentation => "fragmentation",
-            Figure::CopyOnWrite => "copy-on-write",
-            Figure::ForkTime => "fork time",
-        }
-    }
-
-    /// The figure's name in a report's sentences, such as `server CPU` for `CPU/op`. It is `None` if the title serves.
-    pub fn phrase(self) -> Option<&'static str> {
-        match self {
-            Figure::ServerCpu => Some("server CPU"),
-            Figure::Rss => Some("resident memory"),
-            Figure::PeakRss => Some("peak resident memory"),
-            _ => None,
-        }
-    }
-}
 
 choices!(Stop {
     /// The trials that were asked for are done.
@@ -405,6 +283,10 @@ pub struct Cell {
     pub fragmentation: Option<f64>,
     pub copy_on_write_bytes: Option<f64>,
     pub longest_fork_us: Option<f64>,
+    /// The means of the figures of routine work and of connecting that every trial had, by the names that a comparison's
+    /// `metric` has for them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub more_figures: BTreeMap<String, f64>,
 }
 
 /// A search for the highest rate, or the smallest value of an option, that keeps the requirements.
@@ -514,6 +396,7 @@ impl Cell {
             Figure::Fragmentation => self.fragmentation,
             Figure::CopyOnWrite => self.copy_on_write_bytes,
             Figure::ForkTime => self.longest_fork_us,
+            other => self.more_figures.get(other.name()).copied(),
         }
     }
 }

@@ -70,11 +70,11 @@ impl Run {
     }
 
     pub fn is_drill(&self) -> bool {
-        self.audit.is_some()
-            || self
-                .events
-                .iter()
-                .any(|event| event.kind == EventKind::Fault)
+        let has_fault = self
+            .events
+            .iter()
+            .any(|event| event.kind == EventKind::Fault);
+        self.audit.is_some() || (has_fault && !self.plan.drill.is_routine())
     }
 }
 

@@ -7,9 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use super::command::CommandResult;
+use super::connecting::Connecting;
 use super::dataset::{DatasetResult, Index, Neighbours};
 use super::deliveries::{Deliveries, Delivery, PubSub, QueueResult};
 pub use super::incident::{EventKind, EventResult, Outage, join_outages};
+use super::network::NetworkUse;
 use super::replay::ReplayResult;
 use super::server::{ServerFacts, ServerStats};
 use super::stage::Stage;
@@ -72,6 +74,8 @@ pub struct Figures {
     pub seen_latency_histogram: String,
     pub turns_left_out: Option<u64>,
     pub counted_turns: Option<CountedTurns>,
+    pub connecting: Option<Connecting>,
+    pub network: Option<NetworkUse>,
     /// The `commands` of each connection in turn, for a dialect that asked. They are not saved.
     pub clients: Vec<CommandResult>,
 }

@@ -4,8 +4,10 @@
 use std::collections::BTreeMap;
 
 use super::answers::Figure;
+use super::connecting::Connecting;
 use super::labels::{SIDE, TRIAL};
 use super::{Comparison, Measured, ResultFile, Run};
+use crate::plan::Load;
 
 /// How far two shares of failed operations may differ before the speeds that go with them cannot be compared.
 pub const FAILURE_GAP: f64 = 0.001;
@@ -74,8 +76,50 @@ impl Measured<'_> {
             Figure::ServerCpu => self.run?.server_cpu_us_per_op,
             Figure::Outage => self.run?.outage_seconds(),
             Figure::LostWrites => self.run?.lost_writes(),
+            Figure::SaveTime
+            | Figure::RewriteTime
+            | Figure::LoadTime
+            | Figure::FullSyncTime
+            | Figure::PartialSyncTime
+            | Figure::ReshardTime => self.run?.longest_work(figure.timed_work()?),
+            Figure::MaintenanceP99 => self.run?.maintenance_load.as_ref()?.during.latency_us.p99,
+            Figure::PeakBuffers => {
+                let peaks = self
+                    .run?
+                    .maintenance()
+                    .iter()
+                    .filter_map(|work| work.peak_buffer_bytes);
+                above_zero(peaks.max()?)
+            }
+            Figure::Redirects => above_zero(
+                self.run?
+                    .maintenance_load
+                    .as_ref()?
+                    .during
+                    .redirects?
+                    .total(),
+            ),
+            Figure::ConnectP99 => self.planned_connecting()?.latency_us.p99,
+            Figure::Refused => Some(self.planned_connecting()?.refused as f64),
         }
     }
+
+    /// The figures of connecting, if the plan makes that a part of the load. Otherwise a few connections at the start
+    /// would be all that they tell of.
+    fn planned_connecting(&self) -> Option<&Connecting> {
+        let reconnects =
+            |load: &Load| load.connections_profile.is_some() || load.reconnect_every.is_some();
+        let is_planned = self
+            .planned_groups()
+            .iter()
+            .any(|group| reconnects(&group.load));
+        self.connecting.as_ref().filter(|_| is_planned)
+    }
+}
+
+/// A count as a figure. Zero has no ratio, and so is no figure.
+fn above_zero(count: u64) -> Option<f64> {
+    (count > 0).then_some(count as f64)
 }
 
 impl ResultFile {

@@ -6,9 +6,12 @@ use super::audit::{AuditResult, Recovery};
 use super::cpu_profile::CpuProfile;
 use super::figures::{EventResult, Figures, Status};
 use super::labels::PROFILED;
+use super::maintenance::{Maintenance, MaintenanceLoad};
+use super::network::NetworkUse;
 use super::server::{Reconciliation, ServerStats};
 use super::snapshot::SnapshotResult;
 use super::stall::Stall;
+use super::surge::Surge;
 use super::{Summary, Warning};
 use crate::plan::{Clients, Group, GroupPlan, Load, Plan, Span};
 
@@ -37,6 +40,11 @@ pub struct Run {
     /// This is `None` if the run did not look for stalls. [`Run::stalls`] serves both cases.
     pub stalls: Option<Vec<Stall>>,
     pub cpu_profile: Option<CpuProfile>,
+    /// This is `None` if the run did not look for routine work. [`Run::maintenance`] serves both cases.
+    pub maintenance: Option<Vec<Maintenance>>,
+    pub maintenance_load: Option<MaintenanceLoad>,
+    pub surges: Vec<Surge>,
+    pub node_network: Option<NetworkUse>,
 }
 
 impl Run {

@@ -70,6 +70,10 @@ pub struct ServerStats {
     pub copy_on_write_bytes: Option<u64>,
     /// The time of the slowest fork. Null if there was none.
     pub longest_fork_us: Option<u64>,
+    /// The connections that the servers accepted, from any client.
+    pub connections_received: Option<u64>,
+    /// The connections that the servers turned away, as they had too many.
+    pub connections_rejected: Option<u64>,
 }
 
 impl ServerStats {

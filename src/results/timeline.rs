@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Summary;
 use super::command::CommandResult;
+use super::connecting::ConnectionInterval;
 use super::deliveries::QueueInterval;
 use super::server::ServerSample;
 
@@ -34,6 +35,8 @@ pub struct Interval {
     pub queue: Option<QueueInterval>,
     pub bytes_sent: Option<u64>,
     pub bytes_received: Option<u64>,
+    /// The load's connections. Null if a client library held any of them.
+    pub connections: Option<ConnectionInterval>,
     /// The figures of each connection, without histograms, for a dialect that prints them. They are not saved.
     #[serde(skip)]
     pub clients: Vec<CommandResult>,

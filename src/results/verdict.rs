@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::choices;
 
-choices!(Limit { Unknown = "unknown", Client = "client", Server = "server", RoundTrip = "round-trip", Rate = "rate" });
+choices!(Limit { Unknown = "unknown", Client = "client", Server = "server", RoundTrip = "round-trip", Rate = "rate", Bandwidth = "bandwidth" });
 
 /// What limited the throughput. CPU figures are percentages of one core.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

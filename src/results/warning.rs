@@ -63,6 +63,8 @@ choices!(Code {
     WithinLayout = "within-layout",
     UnprovenLoss = "unproven-loss",
     ResultsLeftOut = "results-left-out",
+    SlowSimulation = "slow-simulation",
+    SlowConnecting = "slow-connecting",
 });
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

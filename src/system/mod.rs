@@ -16,6 +16,9 @@ pub mod side_task;
 pub mod signals;
 pub mod source;
 pub mod text;
+pub mod timer;
+#[allow(unsafe_code)]
+pub mod timestamps;
 
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};

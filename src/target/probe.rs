@@ -37,12 +37,24 @@ pub fn survey(plan: &Plan) -> Result<(Topology, bool)> {
         greeted.push((client.endpoint, answered));
     }
     let answered = greeted[0].1;
-    let topology = match (&target.layout, target.read_from) {
+    let mut topology = match (&target.layout, target.read_from) {
         (Layout::Single | Layout::Shards, ReadFrom::Primary) => {
             discovery::fixed(target, greeted.into_iter().map(|(endpoint, _)| endpoint))
         }
         _ => discovery::discover(target, timeout)?,
     };
+    // A node that a fault adds may take load later, and its figures count only if it is sampled from the start.
+    if let Some(spawn) = &target.spawn
+        && (target.layout == Layout::Cluster || target.read_from != ReadFrom::Primary)
+    {
+        for spare in target
+            .started_nodes
+            .iter()
+            .skip(spawn.data_nodes() as usize)
+        {
+            discovery::find_or_add(target, &mut topology.nodes, spare.clone())?;
+        }
+    }
     Ok((check_replicas(target, topology)?, answered))
 }
 

@@ -38,6 +38,8 @@ pub struct Servers {
     takeovers: Mutex<Vec<Takeover>>,
     /// The replica that a fault has promoted, until discovery has heard of it.
     promoted: Mutex<Option<Address>>,
+    /// Whether the load is to hear of no change, as if it were cut off together with a node.
+    is_held: AtomicBool,
 }
 
 impl Servers {
@@ -52,6 +54,7 @@ impl Servers {
             doubts: Mutex::new(None),
             takeovers: Mutex::default(),
             promoted: Mutex::default(),
+            is_held: AtomicBool::new(false),
         }
     }
 
@@ -108,8 +111,28 @@ impl Servers {
         *lock(&self.promoted) = Some(primary);
     }
 
-    pub fn take_move(&self) -> Option<Address> {
-        lock(&self.promoted).take()
+    /// The replica that a fault has promoted, unless the topology already shows it as a primary.
+    pub fn pending_move(&self) -> Option<Address> {
+        let topology = self.topology();
+        let is_primary = |address: &mut Address| {
+            topology
+                .find(address)
+                .is_some_and(|node| topology.primaries().contains(&node))
+        };
+        let mut promoted = lock(&self.promoted);
+        promoted.take_if(is_primary);
+        promoted.clone()
+    }
+
+    /// While the topology is held, discovery leaves it as it is. Releasing it has it fetched again.
+    pub fn hold_topology(&self, is_held: bool) {
+        if self.is_held.swap(is_held, Release) && !is_held {
+            self.doubt_topology(None);
+        }
+    }
+
+    pub fn holds_topology(&self) -> bool {
+        self.is_held.load(Acquire)
     }
 
     /// Asks discovery to fetch the topology again. `missing` is an address that a redirect named and the topology

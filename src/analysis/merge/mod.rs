@@ -18,9 +18,11 @@ use super::gate;
 use crate::error::{Result, usage};
 use crate::plan::Plan;
 use crate::results::figures::{Bottleneck, Environment, Limit, Outage, join_outages};
+use crate::results::maintenance::LoadDuring;
+use crate::results::network::NetworkUse;
 use crate::results::stage::Stage;
 use crate::results::stall::{Stall, join_stalls};
-use crate::results::totals::Totals;
+use crate::results::totals::{ConnectionTotals, Totals};
 use crate::results::{Code, Figures, Measured, ResultFile, Run, Status, Warning};
 
 /// The saved result of one part.
@@ -67,6 +69,7 @@ fn join(parts: &[&Run], is_only_test: bool) -> Result<Run> {
         .notes
         .push(format!("Merged from {} of {of} parts.", parts.len()));
     merge_events(parts, &alignment.shifts, &mut run);
+    adopt_first_part(first, alignment.shifts[0], &mut run);
     if missing.is_empty() {
         reconcile::counts(parts, is_only_test, &mut run);
     }
@@ -144,6 +147,23 @@ fn add_figures(parts: &[Measured], alignment: &Alignment) -> Result<Figures> {
         node.role = seen.map(|seen| seen.role.clone()).unwrap_or_default();
     }
     figures.timeline = timeline::align(parts, &alignment.shifts)?;
+    if let Some(all) = parts
+        .iter()
+        .map(|part| part.connecting.as_ref())
+        .collect::<Option<Vec<_>>>()
+    {
+        let mut connections = ConnectionTotals::default();
+        for connecting in all {
+            connections.add(&ConnectionTotals::of_result(connecting)?);
+        }
+        figures.connecting = Some(connections.as_result());
+    }
+    // Each part simulates a network of its own, and the one that kept its times worst stands for all.
+    let networks = parts.iter().filter_map(|part| part.network.as_ref());
+    let lateness = |network: &NetworkUse| network.lateness_us.p50.unwrap_or(0.0);
+    figures.network = networks
+        .max_by(|a, b| lateness(a).total_cmp(&lateness(b)))
+        .cloned();
     figures.stages = Stage::sum(parts.iter().map(|part| &part.stages[..]))?;
     Ok(figures)
 }
@@ -234,7 +254,7 @@ fn environment(parts: &[Measured]) -> Environment {
 /// Picks one verdict for all parts. One saturated generator is enough to hold the total down, so that verdict wins.
 fn bottleneck(parts: &[Measured]) -> Bottleneck {
     let all = || parts.iter().map(|part| &part.bottleneck);
-    let verdict = [Limit::Client, Limit::Server]
+    let verdict = [Limit::Client, Limit::Bandwidth, Limit::Server]
         .into_iter()
         .find(|&limit| all().any(|it| it.verdict == limit))
         .or(Some(parts[0].bottleneck.verdict).filter(|&limit| all().all(|it| it.verdict == limit)));
@@ -299,4 +319,33 @@ fn merge_events(parts: &[&Run], shifts: &[f64], run: &mut Run) {
     // One part that would have seen an outage is enough.
     let unseen: Option<Vec<f64>> = parts.iter().map(|it| it.unseen_outage_seconds).collect();
     run.unseen_outage_seconds = unseen.into_iter().flatten().reduce(f64::min);
+}
+
+/// Takes the routine work and the surges as the first part saw them. Its latencies are a fair sample of the whole run's,
+/// but its counts are not the whole run's, so those are left out.
+fn adopt_first_part(first: &Run, shift: f64, run: &mut Run) {
+    let keep_latency = |load: &mut LoadDuring| {
+        *load = LoadDuring {
+            latency_us: std::mem::take(&mut load.latency_us),
+            ..LoadDuring::default()
+        }
+    };
+    run.maintenance.clone_from(&first.maintenance);
+    for work in run.maintenance.iter_mut().flatten() {
+        work.start_seconds += shift;
+        keep_latency(&mut work.load);
+    }
+    run.maintenance_load.clone_from(&first.maintenance_load);
+    if let Some(load) = &mut run.maintenance_load {
+        keep_latency(&mut load.during);
+        keep_latency(&mut load.outside);
+    }
+    run.surges.clone_from(&first.surges);
+    for surge in &mut run.surges {
+        surge.start_seconds += shift;
+        surge
+            .effects
+            .iter_mut()
+            .for_each(|effect| effect.not_ok = None);
+    }
 }

@@ -55,6 +55,7 @@ fn add(intervals: &[&Interval], start_seconds: f64, seconds: f64) -> Result<Inte
     let is_due_known = intervals.iter().all(|interval| interval.due.is_some());
     Ok(Interval {
         due: is_due_known.then_some(totals.ledger.due),
+        connections: intervals.iter().map(|interval| interval.connections).sum(),
         commands,
         server,
         ..totals.as_interval(start_seconds, seconds)

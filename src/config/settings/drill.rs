@@ -12,7 +12,7 @@ pub static SETTINGS: &[Setting] = &[
         Drills,
         FAULT,
         Type::Other("TIME:ACTION"),
-        "kill, stop, restart, freeze, thaw or failover a spawned server, as in 2s:kill or '2s:freeze replica 2'; repeat it",
+        "Act on spawned servers, as in 2s:kill or '2s:freeze replica 2': kill, stop, restart, freeze, thaw, failover, partition, heal, add-replica, add-node or reshard; repeat it",
         fault,
         |group| each(&group.plan.drill.faults),
     )

@@ -5,6 +5,7 @@ mod dataset;
 mod drill;
 mod groups;
 mod load;
+mod network;
 mod parts;
 mod receivers;
 mod replay;
@@ -45,6 +46,7 @@ pub enum Heading {
     Vectors,
     Replay,
     Suite,
+    Network,
     Drills,
     Groups,
     Receivers,
@@ -67,6 +69,7 @@ impl Heading {
             Heading::Vectors => "Vector search",
             Heading::Replay => "Recorded traffic",
             Heading::Suite => "Redis's benchmark suite",
+            Heading::Network => "Simulated network",
             Heading::Drills => "Failure drills",
             Heading::Groups => "Several loads at once",
             Heading::Receivers => "Queues and pub/sub",
@@ -244,6 +247,7 @@ impl Setting {
                     | Heading::Tls
                     | Heading::Revisions
                     | Heading::Suite
+                    | Heading::Network
                     | Heading::Drills
                     | Heading::Groups
                     | Heading::Parts
@@ -352,6 +356,7 @@ pub fn all() -> impl Iterator<Item = &'static Setting> {
         dataset::SETTINGS,
         replay::SETTINGS,
         suite::SETTINGS,
+        network::SETTINGS,
         drill::SETTINGS,
         groups::SETTINGS,
         receivers::SETTINGS,

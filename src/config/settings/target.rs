@@ -30,6 +30,7 @@ const ADDRESS_SETTINGS: &[SettingId] = &[
     SPAWN_CPUS,
     SPAWN_REPLICAS,
     DOWN_AFTER,
+    REPLICA_RTT,
     SERVER_SETTING,
     REV,
     REPO,
@@ -39,6 +40,7 @@ const ADDRESS_SETTINGS: &[SettingId] = &[
 const NON_TCP_SETTINGS: &[SettingId] = &[
     SPAWN_REPLICAS,
     DOWN_AFTER,
+    REPLICA_RTT,
     SOCKET,
     SHARD,
     EMBEDDED,
@@ -417,7 +419,7 @@ fn read_password(path: &str, inputs: &Inputs) -> Result<Secret> {
     Ok(password)
 }
 
-fn spawn(builder: &mut PlanBuilder) -> &mut Spawn {
+pub(super) fn spawn(builder: &mut PlanBuilder) -> &mut Spawn {
     builder.plan.target.spawn.get_or_insert_default()
 }
 

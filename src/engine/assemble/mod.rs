@@ -1,6 +1,7 @@
 //! Turns what the threads and the servers reported into the figures of a `Run`.
 
 mod group;
+mod network;
 mod primaries;
 mod servers;
 mod stalls;
@@ -9,6 +10,7 @@ mod view;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use network::NetworkTimes;
 pub use stalls::Silences;
 use view::RunView;
 
@@ -50,6 +52,7 @@ pub struct Measurement {
     /// The jobs that were left in each group's queue, by the group's index. A queue that could not be read has no
     /// entry.
     pub remains: BTreeMap<usize, Remains>,
+    pub network: NetworkTimes,
 }
 
 /// What the figures of a run and of its groups are made from.
@@ -110,6 +113,8 @@ pub fn fill(
         sources.add_figures(run, all, contexts.nodes(), &mut totals, &mut seconds, end);
         sources.add_disruptions(run, &named_seconds, &seconds);
         add_up_groups(run);
+        let histories: Vec<_> = named_seconds.iter().map(TimeSeries::history).collect();
+        analysis::surges::add(run, &histories);
         failures.extend(gate::why_drill_incomplete(run).map(Failure::Incomplete));
     }
     servers::add_command_times(run, contexts);
@@ -237,6 +242,10 @@ impl<'a> Sources<'a> {
         };
         figures.timeline = seconds.finish(shown_end.seconds_since(start));
         figures.outages = view.outages();
+        network::add_connections(figures, view);
+        if self.contexts.run.network.is_some() {
+            figures.network = Some(measurement.network.of_load(view, figures.seconds));
+        }
         let server =
             servers::add_server_figures(figures, &topology, &measurement.snapshots, &nodes, start);
         // Only the threads that send can limit the throughput.
@@ -255,6 +264,7 @@ impl<'a> Sources<'a> {
         run.figures_mut(view.index).bottleneck = bottleneck;
         if view.index.is_none() {
             run.server = server;
+            run.node_network = measurement.network.between_nodes(run.total.seconds);
             let counted_share = record.log.as_ref().and_then(TurnLog::counted_share_of_cpu);
             run.server_cpu_us_per_op =
                 servers::server_cpu_per_op(run, &measurement.snapshots, &nodes, counted_share);
@@ -284,7 +294,7 @@ impl<'a> Sources<'a> {
         let unseen = analysis::drill::longest_unseen_outage(run, &witnesses, stall);
         run.stall_seconds = stall;
         run.unseen_outage_seconds = unseen;
-        run.recovery = analysis::drill::recovery(run, &seconds.slice_p99s, &seconds.slices);
+        run.recovery = analysis::drill::recovery(run, seconds.history());
     }
 
     /// Adds a group's stages and verdicts, and returns why it failed, if it did. `end` is when the last group ended.

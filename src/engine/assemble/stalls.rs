@@ -149,7 +149,9 @@ fn time_to_transfer(contexts: &Contexts) -> Span {
             .chain([&data.sizes]);
         largest = sizes.map(|sizes| sizes.bounds().1).fold(largest, u64::max);
     }
-    TIME_PER_BYTE * largest
+    let simulated = contexts.run.plan.target.network.bandwidth;
+    (TIME_PER_BYTE * largest)
+        .max(simulated.map_or(Span::ZERO, |bandwidth| bandwidth.time_for(largest)))
 }
 
 /// The names, in lower case, of the commands that this run sends.

@@ -22,14 +22,14 @@ pub struct RunView<'a> {
 }
 
 impl<'a> RunView<'a> {
-    fn threads(self) -> impl Iterator<Item = (&'a GroupContext, &'a Finished)> {
+    pub fn threads(self) -> impl Iterator<Item = (&'a GroupContext, &'a Finished)> {
         let indexes = self.record.timeline.thread_contexts().iter();
         let contexts = indexes.map(|&index| &*self.groups[index]);
         let threads = contexts.zip(&self.record.threads);
         threads.filter(move |(context, _)| self.index.is_none_or(|index| context.index == index))
     }
 
-    fn of_all(self) -> RunView<'a> {
+    pub fn of_all(self) -> RunView<'a> {
         RunView {
             index: None,
             ..self

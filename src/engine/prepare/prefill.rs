@@ -155,6 +155,8 @@ impl Preparation<'_> {
         let topology = (*measured.topology()).clone();
         let mut run = RunContext::new(plan.clone(), measured.servers.tls.clone(), topology);
         run.needs_tags = measured.needs_tags;
+        // A simulated network would only make the preparation slow.
+        run.network = None;
         let mut programs = contexts::compile(plan, self.inputs)?;
         // The keys must go to the shards on which the measured run will look for them.
         programs[0].needs_tags = measured.needs_tags;

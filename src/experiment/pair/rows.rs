@@ -41,7 +41,7 @@ impl TestPair<'_> {
         let hit_source = HitSource::of(self.all_samples());
         let has_row = |figure: &Figure| {
             // A figure that a drill failed to measure still gets a row, which shows it as unknown.
-            let is_audited = figure.ratio_offset().is_some()
+            let is_audited = matches!(figure, Figure::Outage | Figure::LostWrites)
                 && self.trials() > 0
                 && self.all_samples().all(|sample| {
                     sample.audit().is_some()

@@ -120,6 +120,8 @@ impl StepRunner for Searcher<'_> {
             | Metric::PeakRss
             | Metric::Fragmentation
             | Metric::CopyOnWrite
+            | Metric::ConnectPercentile(_)
+            | Metric::Refused
             | Metric::ForkTime => false,
         };
         let is_close = |measured: Measured| {

@@ -128,12 +128,19 @@ impl CellRuns {
         cell.longest_fork_us = mean(|run| run.memory_figure(Figure::ForkTime));
         cell.bytes_per_key = mean(|run| run.bytes_per_key);
         cell.server_cpu_us_per_op = mean(|run| run.server_cpu_us_per_op);
-        let arithmetic_mean = |read: fn(&Run) -> Option<f64>| {
+        let arithmetic_mean = |read: &dyn Fn(&Run) -> Option<f64>| {
             Some(samples().map(read).sum::<Option<f64>>()? / f64::from(cell.trials))
                 .filter(|mean| mean.is_finite())
         };
-        cell.outage_seconds = arithmetic_mean(Run::outage_seconds);
-        cell.lost_writes = arithmetic_mean(Run::lost_writes);
+        cell.outage_seconds = arithmetic_mean(&Run::outage_seconds);
+        cell.lost_writes = arithmetic_mean(&Run::lost_writes);
+        let named_mean = |&figure: &Figure| {
+            let mean = arithmetic_mean(&|run| run.measured_total().figure(figure))?;
+            Some((figure.name().into(), mean))
+        };
+        let occasional = Figure::ALL.iter().filter(|figure| figure.is_occasional());
+        let more_figures = occasional.filter_map(named_mean).collect();
+        cell.more_figures = more_figures;
         let ledger = hits::HitSource::of(totals()).pooled(totals());
         cell.hit_rate = ledger.hit_rate();
         self.recall = Recall::of(totals());

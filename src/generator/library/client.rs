@@ -11,6 +11,7 @@ use bytes::Bytes;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
+use super::detour::Detour;
 use crate::generator::GroupContext;
 use crate::plan::Clients;
 use crate::protocol::{Kind, Reply, Value};
@@ -44,9 +45,11 @@ pub trait Pool: Sized + Send + Sync + 'static {
     /// The crates and their versions, which Cargo.toml fixes.
     const VERSION: &str;
 
+    /// Connects to the servers, through the `detour` if the run has a simulated network.
     fn connect(
         context: &GroupContext,
         clients: &Clients,
+        detour: Option<Detour>,
     ) -> impl Future<Output = Result<Self, Self::ConnectError>>;
 
     /// Describes how the library reconnects, for a result.

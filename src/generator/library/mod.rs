@@ -1,6 +1,7 @@
 //! Sends a group's load through a client library, from Tokio tasks, as a service would.
 
 mod client;
+mod detour;
 mod fred;
 mod meters;
 mod outages;

@@ -21,6 +21,7 @@ use redis::{
 };
 
 use super::client::{Answer, LibraryFailure, Pool, RoundRobin, count_retry, within};
+use super::detour::Detour;
 use crate::generator::GroupContext;
 use crate::plan::setting::{POOL, TIMEOUT};
 use crate::plan::{self, Address, Clients, Layout, Protocol, ReadFrom};
@@ -36,8 +37,7 @@ const CLUSTER_RECONNECT_POLICY: &str = "cluster client: 16 retries of a command 
 
 /// Opens connections. bb8 can manage a plain `Client` too, but only with its 500 ms timeout.
 enum Connector {
-    /// The duration is the timeout for connecting.
-    Node(Client, Duration),
+    Node(Client, Box<AsyncConnectionConfig>),
     Cluster(ClusterClient),
 }
 
@@ -138,10 +138,14 @@ fn certificates(tls: &plan::Tls) -> RedisResult<TlsCertificates> {
 }
 
 impl Connector {
-    fn new(context: &GroupContext) -> RedisResult<Connector> {
+    fn new(
+        context: &GroupContext,
+        address: Address,
+        detour: Option<Detour>,
+    ) -> RedisResult<Connector> {
         let target = &context.target;
         let timeout = context.group.load.timeout.as_duration();
-        let address = match (target.address(), &target.tls) {
+        let address = match (address, &target.tls) {
             (Address::Unix(path), _) => ConnectionAddr::Unix(path),
             (Address::Tcp { host, port }, None) => ConnectionAddr::Tcp(host, port),
             (Address::Tcp { host, port }, Some(tls)) => ConnectionAddr::TcpTls {
@@ -177,7 +181,13 @@ impl Connector {
                 Some(certificates) => Client::build_with_tls(info, certificates)?,
                 None => Client::open(info)?,
             };
-            return Ok(Connector::Node(client, timeout));
+            let mut config = AsyncConnectionConfig::new()
+                .set_connection_timeout(Some(timeout))
+                .set_response_timeout(None);
+            if let Some(detour) = detour {
+                config = config.set_dns_resolver(detour);
+            }
+            return Ok(Connector::Node(client, Box::new(config)));
         }
         let mut builder = ClusterClient::builder([info])
             .use_protocol(protocol)
@@ -192,6 +202,9 @@ impl Connector {
             };
             builder = builder.certs(certificates).tls(mode);
         }
+        if let Some(detour) = detour {
+            builder = builder.async_dns_resolver(detour);
+        }
         if target.read_from == ReadFrom::Replica {
             builder = builder.read_routing_strategy(RoundRobinReplicaStrategy::default());
         }
@@ -205,12 +218,9 @@ impl bb8::ManageConnection for Connector {
 
     async fn connect(&self) -> RedisResult<Handle> {
         match self {
-            Connector::Node(client, timeout) => {
-                let config = AsyncConnectionConfig::new()
-                    .set_connection_timeout(Some(*timeout))
-                    .set_response_timeout(None);
+            Connector::Node(client, config) => {
                 let connection = client
-                    .get_multiplexed_async_connection_with_config(&config)
+                    .get_multiplexed_async_connection_with_config(config)
                     .await?;
                 Ok(Handle::Pooled(AtMostOnce::new(connection)))
             }
@@ -291,14 +301,31 @@ impl Pool for SharedPool {
     type ConnectError = RedisError;
     const VERSION: &str = "redis 1.8.5";
 
-    async fn connect(context: &GroupContext, clients: &Clients) -> RedisResult<SharedPool> {
-        let connector = Connector::new(context)?;
+    async fn connect(
+        context: &GroupContext,
+        clients: &Clients,
+        detour: Option<Detour>,
+    ) -> RedisResult<SharedPool> {
+        let mut address = context.target.address();
+        // A ConnectionManager takes no resolver, so it is given the relay's own address. A certificate for localhost
+        // fits that too.
+        if let (Some(detour), Address::Tcp { host, port }) = (&detour, &address)
+            && context.target.layout != Layout::Cluster
+        {
+            let entrance = detour.entrance(host, *port)?;
+            let keeps_name = address.is_localhost() && context.target.tls.is_some();
+            address = match keeps_name {
+                true => Address::tcp(host, entrance.port()),
+                false => Address::tcp(&entrance.ip().to_string(), entrance.port()),
+            };
+        }
+        let connector = Connector::new(context, address, detour)?;
         let mut handles = Vec::new();
         for _ in 0..clients.pool {
             handles.push(match &connector {
-                Connector::Node(client, timeout) => {
+                Connector::Node(client, _) => {
                     let config = ConnectionManagerConfig::new()
-                        .set_connection_timeout(Some(*timeout))
+                        .set_connection_timeout(Some(context.group.load.timeout.as_duration()))
                         .set_response_timeout(None);
                     Handle::Managed(
                         ConnectionManager::new_with_config(client.clone(), config).await?,
@@ -339,14 +366,18 @@ impl Pool for LentPool {
     type ConnectError = RedisError;
     const VERSION: &str = "redis 1.8.5 with bb8 0.9.1";
 
-    async fn connect(context: &GroupContext, clients: &Clients) -> RedisResult<LentPool> {
+    async fn connect(
+        context: &GroupContext,
+        clients: &Clients,
+        detour: Option<Detour>,
+    ) -> RedisResult<LentPool> {
         let pool = bb8::Pool::builder()
             .max_size(clients.pool)
             .test_on_check_out(clients.checkout_ping)
             .connection_timeout(NEVER)
             .idle_timeout(None::<Duration>)
             .max_lifetime(None::<Duration>)
-            .build_unchecked(Connector::new(context)?);
+            .build_unchecked(Connector::new(context, context.target.address(), detour)?);
         // The first connections are opened here, since bb8 would retry one that fails for ever.
         for _ in 0..clients.pool {
             // The pool has room for the connection, which is new and so not broken.

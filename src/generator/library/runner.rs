@@ -10,6 +10,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 
 use super::client::Pool;
+use super::detour::Detour;
 use super::fred::Fred;
 use super::redis_rs::{LentPool, SharedPool};
 use super::task::SharedPass;
@@ -25,6 +26,7 @@ use crate::plan::setting::THREADS;
 use crate::plan::{Clients, Layout, Span};
 use crate::system::clock::Instant;
 use crate::system::{lock, scheduler};
+use crate::target::network::Relay;
 
 /// Spawning many tasks is slow, so work is released to those already started after every so many.
 const TASKS_BETWEEN_RELEASES: u64 = 256;
@@ -103,10 +105,25 @@ fn start_runtime(
         .map_err(|cause| Ending::Machine(format!("cannot start Tokio ({cause}); lower {THREADS}")))
 }
 
+/// Starts the relay of a run that has a simulated network. If the generator is pinned, the relay takes its last core, so
+/// that it does not disturb a server.
+fn start_detour(context: &GroupContext) -> Result<Option<Detour>, Ending> {
+    let Some(simulation) = context.run.network.clone() else {
+        return Ok(None);
+    };
+    let cpu = context.group.load.cpus.last().copied();
+    // These cores were tried when the plan was checked.
+    let relay = Relay::start(simulation, move || drop(cpu.map(machine::pin))).map_err(|cause| {
+        Ending::Machine(format!("cannot start the simulated network ({cause})"))
+    })?;
+    Ok(Some(Detour::new(relay, context.run.servers.clone())))
+}
+
 fn connect<P: Pool>(
     runtime: &Runtime,
     context: &GroupContext,
     clients: &Clients,
+    detour: Option<Detour>,
 ) -> Result<P, Ending> {
     let stopped = async {
         while !context.run.is_stopped() {
@@ -120,7 +137,7 @@ fn connect<P: Pool>(
     };
     runtime.block_on(async {
         tokio::select! {
-            pool = P::connect(context, clients) => pool.map_err(|cause| unconnected(cause.to_string())),
+            pool = P::connect(context, clients, detour) => pool.map_err(|cause| unconnected(cause.to_string())),
             () = stopped => Err(unconnected("it was interrupted".into())),
         }
     })
@@ -172,7 +189,9 @@ fn serve<P: Pool>(
         retries.clone(),
         thread_ids.clone(),
     )?;
-    let pool = Arc::new(connect::<P>(&runtime, context, clients)?);
+    let detour = start_detour(context)?;
+    let take_relay_usage = || detour.as_ref().map(|detour| detour.relay.take_usage());
+    let pool = Arc::new(connect::<P>(&runtime, context, clients, detour.clone())?);
     mailbox.report(ThreadReport::Connected(Box::new(Connected {
         thread_ids: lock(&thread_ids).clone(),
         ..describe::<P>(context, clients, threads)
@@ -181,6 +200,7 @@ fn serve<P: Pool>(
     let mut under_way = None;
     for turn in &mailbox.turns {
         if let Some(pass) = turn.begins {
+            take_relay_usage();
             let shared = Arc::new(SharedPass::new(
                 context.clone(),
                 clients.clone(),
@@ -199,6 +219,10 @@ fn serve<P: Pool>(
         }
         let is_last = !tasks.shared.pass.is_warmup;
         let mut finished = tasks.finish(&runtime, mailbox);
+        if let Some(usage) = take_relay_usage() {
+            finished.network_lateness = usage.lateness;
+            finished.relay_cpu_time = Some(usage.cpu_time);
+        }
         if let Some(note) = pool.note() {
             finished.notes.push(note);
         }
@@ -421,6 +445,7 @@ impl Tasks {
                 stopped_at: now,
                 longest_pause: self.pauses.longest(),
                 reply_waits: Default::default(),
+                connections: None,
             },
             cpu_percent: meters.cpu_percent(),
             starved_percent: meters.starved_percent(),

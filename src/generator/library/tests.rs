@@ -31,7 +31,11 @@ impl Pool for Queue {
     type ConnectError = std::convert::Infallible;
     const VERSION: &str = "a model";
 
-    async fn connect(_: &GroupContext, _: &Clients) -> Result<Queue, Self::ConnectError> {
+    async fn connect(
+        _: &GroupContext,
+        _: &Clients,
+        _: Option<super::detour::Detour>,
+    ) -> Result<Queue, Self::ConnectError> {
         Ok(Queue::default())
     }
 

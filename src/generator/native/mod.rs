@@ -11,7 +11,7 @@ use worker::{Generated, Recorded, Supply, Worker};
 use super::load_threads::{Connected, Finished, LoadThread, Mailbox, ThreadReport};
 use super::{Assignment, Ending, GroupContext, SLICE, machine};
 use crate::plan::Span;
-use crate::system::clock::{self, Instant};
+use crate::system::clock::{self, Clock, Instant};
 use crate::system::scheduler;
 
 /// A thread that runs one worker. `index` counts among all the run's threads, and picks the core to pin it to.
@@ -41,7 +41,10 @@ fn work<S: Supply>(
     let clock = context.run.clock.start();
     let is_first = assignment.thread.number == 1;
     let mut worker = Worker::<S>::new(context.clone(), assignment, clock.now());
-    let (mut driver, io) = driver::open(load.io, worker.connection_count())?;
+    let (mut driver, io) = match context.run.network.clone() {
+        Some(simulation) => driver::open_simulated(simulation)?,
+        None => driver::open(load.io, worker.connection_count())?,
+    };
     while !worker.is_finished() {
         driver.run_once(&mut worker, clock)?;
     }
@@ -58,9 +61,11 @@ fn work<S: Supply>(
 
     let mut first = CpuReading::take(clock.now());
     let mut finished = Finished::default();
+    let mut storms = StormEffort::default();
     for turn in &mailbox.turns {
         if let Some(pass) = turn.begins {
             first = CpuReading::take(pass.start);
+            driver.take_network_lateness();
             worker.begin(pass);
         }
         let clock = context.run.clock.start();
@@ -68,7 +73,11 @@ fn work<S: Supply>(
         worker.begin_turn(began, turn);
         while !worker.is_finished() && !worker.is_resting() {
             let was_busy = worker.is_busy();
-            driver.run_once(&mut worker, clock)?;
+            if worker.is_in_storm() {
+                storms.measure(clock, || driver.run_once(&mut worker, clock))?;
+            } else {
+                driver.run_once(&mut worker, clock)?;
+            }
             if was_busy && !worker.is_busy() {
                 finished = CpuReading::take(clock.now()).since(&first);
                 // The thread that reads a recording can be the limit too. The first worker reports for it.
@@ -91,6 +100,10 @@ fn work<S: Supply>(
         report_slices(&mut worker, mailbox);
         if worker.is_finished() {
             finished.outcome = worker.take_outcome();
+            if let Some(log) = &mut finished.outcome.connections {
+                log.totals.generator_cpu_percent = storms.cpu_percent();
+            }
+            finished.network_lateness = driver.take_network_lateness();
             finished.lacked_timestamps = driver.lacks_timestamps();
             mailbox.report(ThreadReport::Finished(Box::new(std::mem::take(
                 &mut finished,
@@ -110,6 +123,30 @@ fn report_slices(worker: &mut Worker<impl Supply>, mailbox: &Mailbox) {
 
 fn percent_of(time: Span, elapsed: Span) -> f64 {
     (100.0 * time.as_seconds() / elapsed.max(Span(1)).as_seconds()).min(100.0)
+}
+
+/// How long this thread has had connections of a storm to open, and how much CPU time it used meanwhile.
+#[derive(Default)]
+struct StormEffort {
+    time: Span,
+    cpu_time: Span,
+}
+
+impl StormEffort {
+    /// Over a shorter time, a thread's CPU use says little.
+    const SHORTEST_TIME: Span = Span::millis(20);
+
+    fn measure<T>(&mut self, clock: Clock, work: impl FnOnce() -> T) -> T {
+        let (began, cpu_time) = (clock.now(), clock::thread_cpu());
+        let result = work();
+        self.cpu_time = self.cpu_time + (clock::thread_cpu() - cpu_time);
+        self.time = self.time + (clock.now() - began);
+        result
+    }
+
+    fn cpu_percent(&self) -> Option<f64> {
+        (self.time >= StormEffort::SHORTEST_TIME).then(|| percent_of(self.cpu_time, self.time))
+    }
 }
 
 /// How long this thread has been on a core, and has waited for one.

@@ -3,6 +3,7 @@
 use crate::error::{Result, usage};
 
 use crate::plan::clients::{Library, MAX_POOL, MAX_QUEUED, MAX_TASKS};
+use crate::plan::requirement::Metric;
 use crate::plan::setting::*;
 use crate::plan::{Clients, GroupPlan, Io, Layout, Protocol, ReadFrom, Replies, Streams, line};
 
@@ -67,6 +68,7 @@ impl Clients {
             !is_fred && tls.cacertdir.is_some() => "{CACERTDIR}",
             !(is_fred || tls.versions.is_empty() && tls.ciphers.is_empty())
                 => "a choice of TLS versions or ciphers",
+            group.plan.limits(Metric::is_of_connecting) => "its connections, for a limit on them",
             load.io != Io::Auto => "{IO}",
             load.spin => "{SPIN}",
             !load.linger.is_zero() => "{LINGER}",

@@ -1,7 +1,7 @@
 //! The rules for faults and for the audit.
 
 use crate::error::Result;
-use crate::plan::drill::{AUDIT_RATES, Action, Drill, Fault, Role};
+use crate::plan::drill::{AUDIT_RATES, Action, Drill, Fault, Modifier, Role};
 use crate::plan::requirement::Metric;
 use crate::plan::setting::*;
 use crate::plan::{Embedded, Layout, Plan, Protocol};
@@ -22,13 +22,30 @@ pub(super) fn check(plan: &Plan) -> Result<()> {
             .filter(|fault| fault.action == Action::Failover)
     };
     let has_role = |fault: &Fault, role| fault.victim.is_some_and(|victim| victim.role == role);
-    let exceeds = |role, count: u32| {
+    let is_cluster = target.layout == Layout::Cluster;
+    let primaries = spawn.nodes as usize + plan.drill.count(Action::AddNode);
+    let replicas =
+        spawn.nodes as usize * spawn.replicas as usize + plan.drill.count(Action::AddReplica);
+    let exceeds = |role, count: usize| {
         let mut victims = faults.iter().filter_map(|fault| fault.victim);
-        victims.any(|victim| victim.role == role && victim.number > count as usize)
+        victims.any(|victim| victim.role == role && victim.number > count)
     };
-    let primaries = spawn.nodes;
-    let replicas = primaries.saturating_mul(spawn.replicas);
-    let first_of = |action| faults.iter().position(|fault| fault.action == action);
+    let has = |action| plan.drill.count(action) > 0;
+    let undoes_too_early = |undo, action| {
+        let mut earlier = faults.iter().take_while(|fault| fault.action != action);
+        earlier.any(|fault| fault.action == undo)
+    };
+    let names_replica = |is_meant: &dyn Fn(&Fault) -> bool| {
+        faults
+            .iter()
+            .any(|fault| is_meant(fault) && has_role(fault, Role::Replica))
+    };
+    let mut since_last_heal = faults
+        .iter()
+        .rev()
+        .take_while(|fault| fault.action != Action::Heal);
+    let strands_clients =
+        since_last_heal.any(|fault| fault.modifier == Some(Modifier::WithClients));
     let is_name = |name: &str| {
         name.bytes()
             .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
@@ -41,17 +58,32 @@ pub(super) fn check(plan: &Plan) -> Result<()> {
         faults.iter().any(|fault| plan.time_limit().is_some_and(|limit| fault.at >= limit))
             => "a {FAULT} lies past the end of the run; raise {DURATION}, or leave it out",
         exceeds(Role::Primary, primaries)
-            => "a {FAULT} names a primary past the {primaries} that {SPAWN_NODES} starts; they count from 1",
+            => "a {FAULT} names a primary past the {primaries} that the run has with {SPAWN_NODES}; they count from 1",
         exceeds(Role::Replica, replicas)
-            => "a {FAULT} names a replica past the {replicas} that {SPAWN_REPLICAS} starts",
+            => "a {FAULT} names a replica past the {replicas} that the run has with {SPAWN_REPLICAS}",
         failovers().next().is_some() && replicas == 0 => "a failover needs a replica; add {SPAWN_REPLICAS} 1",
         failovers().next().is_some()
             && (target.layout == Layout::Shards || (target.layout == Layout::Single && uses_clients))
             => "this load would not find the new primary after a failover; add {CLUSTER}",
         has_sentinel && failovers().any(|fault| has_role(fault, Role::Replica))
             => "a Sentinel picks the replica itself; write the {FAULT} as failover alone",
-        first_of(Action::Thaw).is_some_and(|thaw| first_of(Action::Freeze).is_none_or(|freeze| thaw < freeze))
-            => "a thaw comes before any freeze; add a {FAULT} that freezes",
+        undoes_too_early(Action::Thaw, Action::Freeze) => "a thaw comes before any freeze; add a {FAULT} that freezes",
+        undoes_too_early(Action::Heal, Action::Partition)
+            => "a heal comes before any partition; add a {FAULT} that partitions",
+        plan.drill.partitions_nodes() && replicas == 0 && !is_cluster
+            => "a partition cuts a node off from the others, and there are none; add {SENTINEL} NAME or {CLUSTER}, \
+                or write 'partition clients' to cut the load off",
+        strands_clients => "after a partition with-clients, the load would never leave the node; add a {FAULT} that heals",
+        uses_clients && faults.iter().any(|fault| fault.modifier == Some(Modifier::WithClients))
+            => "a client library finds new primaries by itself; leave out with-clients",
+        names_replica(&|fault| fault.modifier == Some(Modifier::AsPrimary))
+            => "as-primary gives a former primary its role back; leave it out for a replica",
+        names_replica(&|fault| fault.action == Action::AddReplica)
+            => "add-replica takes the primary that is to get one, as in '2s:add-replica primary 2'",
+        (has(Action::AddNode) || has(Action::Reshard)) && !is_cluster
+            => "add-node and reshard work on a cluster; add {CLUSTER}",
+        has(Action::Reshard) && primaries < 2
+            => "a reshard needs two primaries; raise {SPAWN_NODES}, or add a node first with add-node",
         target.spawn.is_some() && has_sentinel && (spawn.nodes > 1 || replicas == 0)
             => "spawned Sentinels watch one primary with replicas; leave out {SPAWN_NODES}, and give {SPAWN_REPLICAS} 1 or more",
         target.spawn.is_some() && matches!(&target.layout, Layout::Sentinel(name) if !is_name(name))

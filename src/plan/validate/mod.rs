@@ -13,6 +13,7 @@ macro_rules! refuse_if {
 mod clients;
 mod drill;
 mod group;
+mod network;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -40,6 +41,7 @@ impl Plan {
         self.validate_snapshot()?;
         self.validate_sampling()?;
         drill::check(self)?;
+        network::check(self)?;
         let has_count = self.groups.iter().any(|it| it.load.requests.is_some());
         refuse_if! {
             self.has_profile() && has_count

@@ -25,7 +25,7 @@ pub(super) fn check(target: &Target) -> Result<()> {
         target.revision().is_some() && target.spawn.as_ref().is_some_and(|spawn| spawn.command.trim().is_empty())
             => "a revision needs a server to start; name the one that its build makes, as in {SPAWN} src/redis-server",
         target.spawn.as_ref().is_some_and(|spawn| spawn.command.trim().is_empty())
-            => "{SPAWN_NODES}, {SPAWN_CPUS}, {SPAWN_REPLICAS} and {DOWN_AFTER} need a server to start; add {SPAWN} redis-server",
+            => "{SPAWN_NODES}, {SPAWN_CPUS}, {SPAWN_REPLICAS}, {REPLICA_RTT} and {DOWN_AFTER} need a server to start; add {SPAWN} redis-server",
         target.user.is_some() && target.password.is_none()
             => "{USER} needs a password; add {PASSWORD} or set REDIS_PASSWORD",
         (target.sentinel_user.is_some() || target.sentinel_password.is_some())

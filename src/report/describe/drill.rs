@@ -48,7 +48,12 @@ pub fn deployment(measured: Measured) -> Vec<String> {
 /// no fault, audit or change of primary, and lost no job.
 pub fn verdict(run: &Run) -> Option<Text> {
     let lost_jobs = sum(run.groups().filter_map(|group| group.jobs()?.missing));
-    if run.audit.is_none() && run.disruptions().next().is_none() {
+    // Routine work has a verdict of its own, unless it caused an outage.
+    let is_undisturbed = run.disruptions().next().is_none()
+        || (run.plan.drill.is_routine()
+            && run.total.outages.is_empty()
+            && !run.disruptions().any(|event| event.kind.is_observed()));
+    if run.audit.is_none() && is_undisturbed {
         return (lost_jobs > 0).then(|| Tone::Bad.of(jobs_gone(lost_jobs) + "."));
     }
     let (mut text, tone) = match &run.audit {

@@ -1,6 +1,6 @@
 //! What happened during a run: errors, outages and events, and the outcome of each check on its data.
 
-use super::{drill, prefixed_groups, receivers, stages, stalls};
+use super::{drill, prefixed_groups, receivers, stages, stalls, surges};
 use crate::plan::setting::JSON;
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, Text, Tone};
@@ -25,6 +25,7 @@ pub fn facts(measured: Measured) -> Facts {
         stages::add_findings(&mut facts, group, &prefix);
     }
     if let Some(run) = measured.run {
+        surges::add_facts(&mut facts, run);
         stalls::add_facts(&mut facts, run);
         drill::add_facts(&mut facts, run);
     }

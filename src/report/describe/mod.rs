@@ -1,11 +1,14 @@
 //! Puts results into words and tables.
 
 pub mod answers;
+mod connecting;
 pub mod cpu_profile;
 mod dataset;
 pub mod drill;
 mod incidents;
+pub mod maintenance;
 mod memory;
+pub mod network;
 pub mod receivers;
 mod replay;
 pub mod run;
@@ -15,6 +18,7 @@ mod shared_setup;
 mod snapshot;
 mod stages;
 pub mod stalls;
+pub mod surges;
 mod tables;
 
 use std::collections::BTreeMap;
@@ -215,6 +219,9 @@ pub fn one_line(measured: Measured) -> Text {
     let mut line = format!("{name}: {}", parts.join(", "));
     if setup::is_embedded(measured) {
         line += " (embedded server)";
+    }
+    if !measured.plan.target.network.is_perfect() {
+        line += " (simulated network)";
     }
     tone.of(line)
 }

@@ -1,8 +1,8 @@
 //! The report of one run or one named group.
 
 use super::{
-    cpu_profile, dataset, drill, incidents, prefixed_groups, replay, server, setup, snapshot,
-    stages, stalls, tables, with_cause,
+    connecting, cpu_profile, dataset, drill, incidents, maintenance, network, prefixed_groups,
+    replay, server, setup, snapshot, stages, stalls, surges, tables, with_cause,
 };
 use crate::plan::LatencyClock;
 use crate::plan::units::grouped;
@@ -23,6 +23,8 @@ pub fn headline(measured: Measured) -> ReportSection {
     let verdicts = [
         early_ending(measured),
         measured.run.and_then(drill::verdict),
+        measured.run.and_then(maintenance::verdict),
+        measured.run.and_then(surges::verdict),
         replay::left_out(measured),
         measured.run.and_then(stalls::verdict),
     ];
@@ -63,6 +65,10 @@ pub fn details(measured: Measured) -> ReportSection {
     }
     if measured.nodes.len() > 1 {
         section.table(tables::nodes(measured));
+    }
+    section.table(connecting::table(measured));
+    if let Some(run) = measured.run {
+        maintenance::add(&mut section, run);
     }
     section.facts(incidents::facts(measured));
     section.facts(conclusions(measured));
@@ -134,6 +140,8 @@ fn add_totals(facts: &mut Facts, measured: Measured) {
         facts.add("operations", extras.join(", "));
     }
 
+    connecting::add_facts(facts, measured);
+
     let sent = traffic(measured.bytes_sent, measured.seconds);
     let received = traffic(measured.bytes_received, measured.seconds);
     facts.add("traffic", format!("sent {sent}, received {received}"));
@@ -185,6 +193,7 @@ fn traffic(bytes: Option<u64>, seconds: Option<f64>) -> String {
 fn conclusions(measured: Measured) -> Facts {
     let mut facts = Facts::default();
     if has_figures(measured) {
+        network::add_facts(&mut facts, measured);
         server::add_facts(&mut facts, measured);
         match measured.bottleneck.message.as_str() {
             "" => facts.add("bottleneck", measured.bottleneck.verdict.name()),

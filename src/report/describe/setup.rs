@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::{dataset, drill, pairs, replay};
+use super::{dataset, drill, network, pairs, replay};
 use crate::plan::units::grouped;
 use crate::plan::{
     Arrivals, Contents, Embedded, GroupPlan, Profile, Protocol, ReadFrom, Replies, Schedule, Sizes,
@@ -291,6 +291,7 @@ pub fn facts_with_target_name(measured: Measured, target_name: &str) -> Facts {
         facts.add("library", library);
         facts.add("settings", pairs(&settings));
     }
+    facts.add_phrases("network", network::setup(measured.plan));
     facts.add("load", load(measured));
     let faults = measured.plan.drill.faults.iter();
     let faults = faults.map(|fault| format!("{} at {}", fault.title(), fault.at));

@@ -67,7 +67,7 @@ fn has_several_nodes(run: &Run) -> bool {
 
 /// The sentence on a run's stalls, if it had any. A drill has a verdict of its own on the stalls that its faults cause.
 pub fn verdict(run: &Run) -> Option<Text> {
-    if !run.plan.drill.faults.is_empty()
+    if run.plan.drill.has_failures()
         && run
             .stalls()
             .iter()
@@ -105,7 +105,7 @@ pub fn of_experiment(runs: &[&Run], short_name: &dyn Fn(&str) -> String) -> Vec<
     // A drill's faults stall its servers on purpose.
     let runs: Vec<_> = runs
         .iter()
-        .filter(|run| run.plan.drill.faults.is_empty())
+        .filter(|run| !run.plan.drill.has_failures())
         .collect();
     let of_side = |side: Option<&String>| {
         let runs: Vec<_> = runs

@@ -233,9 +233,14 @@ impl Chart {
         }
     }
 
-    pub fn vertical_rule(&mut self, x: f64, label: &str) {
+    pub fn vertical_line(&mut self, class: &str, x: f64) {
         let x = self.pixel((x, 0.0)).0;
-        self.polyline("rule", &[(x, TOP - 2.0), (x, TOP + self.height)]);
+        self.polyline(class, &[(x, TOP - 2.0), (x, TOP + self.height)]);
+    }
+
+    pub fn vertical_rule(&mut self, x: f64, label: &str) {
+        self.vertical_line("rule", x);
+        let x = self.pixel((x, 0.0)).0;
         let half = label.width() as f64 * LETTER_WIDTH / 2.0;
         self.text("middle", (x.max(half).min(WIDTH - half), TOP - 9.0), label);
     }

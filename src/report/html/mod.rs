@@ -5,6 +5,7 @@ mod answer_charts;
 mod chart;
 mod flame_graph;
 mod history_charts;
+mod marks;
 mod run_charts;
 mod scale;
 mod search_charts;
@@ -135,9 +136,18 @@ fn title_of(runs: &[Run]) -> Text {
         names if (1..=MAX_RUNS_OPEN).contains(&names.len()) => names.join(", "),
         names => figures::plural(names.len() as u64, "test"),
     };
-    match distinct(runs.iter().map(|run| run.plan.target.describe())).as_slice() {
+    match distinct(runs.iter().map(short_target)).as_slice() {
         [target] => format!("{names} on {target}").into(),
         _ => names.into(),
+    }
+}
+
+/// Names a run's target for the page's title. A spawned server goes by its product, and never by its command line.
+fn short_target(run: &Run) -> String {
+    match (&run.plan.target.spawn, &run.total.environment.server) {
+        (None, _) => run.plan.target.describe(),
+        (Some(_), Some(server)) if server.name != "unknown" => server.title(),
+        (Some(_), _) => "a spawned server".into(),
     }
 }
 
@@ -152,6 +162,8 @@ fn verdicts_of(runs: &[Run]) -> Vec<Text> {
         lines.extend(run.named_groups().map(describe::one_line));
         lines.extend(describe::run::early_ending(run.measured_total()));
         lines.extend(describe::drill::verdict(run));
+        lines.extend(describe::maintenance::verdict(run));
+        lines.extend(describe::surges::verdict(run));
         lines.extend(describe::stalls::verdict(run));
         lines.extend(describe::run::requirements(run.measured_total()));
         if describe::run::has_figures(run.measured_total())

@@ -1,19 +1,16 @@
 //! Charts of runs: their figures second by second, their latency by percentile, and bars that compare them.
 
 use super::chart::{COLOURS, Chart, colour};
+use super::marks::{MAX_TOOLTIPS, annotate, mark_stalls, time_range};
 use super::scale::{MEBIBYTE, Scale};
 use crate::plan::units::grouped;
-use crate::report::describe::{receivers, run_name, stalls};
-use crate::report::text::shorten;
-use crate::report::{escape_controls, figures};
+use crate::report::describe::{receivers, run_name};
+use crate::report::figures;
 use crate::results::figures::Interval;
 use crate::results::{Latencies, Measured, Run, Summary};
 
 /// The timeline's last interval is left out if it is shorter than this, since its noise would flatten the chart.
 const SHORTEST_SECONDS: f64 = 0.05;
-/// With more intervals than this, each is too narrow to point at, so none gets a tooltip.
-const MAX_TOOLTIPS: usize = 150;
-const MAX_EVENT_LABELS: usize = 4;
 
 /// One line of a chart over time: its name, its CSS class, and the function that reads its value from an interval.
 type ChartSeries<'a> = (&'a str, &'a str, &'a dyn Fn(&Interval) -> Option<f64>);
@@ -37,6 +34,7 @@ pub fn of_run(measured: Measured) -> Vec<Chart> {
             Scale::latency,
             figures::time,
         ),
+        connections(measured),
         queue_depth(measured),
         queue_wait(measured),
         distribution(measured),
@@ -116,6 +114,37 @@ fn by_group(
         .map(|(group, (class, value))| (group.name(), &**class, value as _))
         .collect();
     over_time(measured, title, &series, scale, format)
+}
+
+/// A chart of the load's connections, if any were opened or refused during the measured time.
+fn connections(measured: Measured) -> Option<Chart> {
+    let connecting = measured.connecting.as_ref()?;
+    if !connecting.is_in_measured_time()
+        && !measured
+            .planned_groups()
+            .iter()
+            .any(|it| it.load.connections_profile.is_some())
+    {
+        return None;
+    }
+    let refused =
+        |at: &Interval| Some(at.connections.filter(|_| connecting.refused > 0)?.refused as f64);
+    let series: [ChartSeries; 3] = [
+        ("opened in the second", "quiet", &|at| {
+            Some(at.connections?.opened as f64)
+        }),
+        ("open at its end", "series0", &|at| {
+            Some(at.connections?.open as f64)
+        }),
+        ("refused", "bad", &refused),
+    ];
+    over_time(
+        measured,
+        "Connections in each second",
+        &series,
+        linear_scale,
+        |count| grouped(count as u64),
+    )
 }
 
 fn queue_depth(measured: Measured) -> Option<Chart> {
@@ -203,13 +232,6 @@ fn server_memory(measured: Measured) -> Option<Chart> {
     )
 }
 
-fn time_range(interval: &Interval) -> (f64, f64) {
-    (
-        interval.start_seconds,
-        interval.start_seconds + interval.seconds,
-    )
-}
-
 /// A chart of the series over the run's timeline, or `None` if no series has a value.
 fn over_time(
     measured: Measured,
@@ -273,82 +295,6 @@ fn over_time(
     }
     mark_stalls(&mut chart, measured);
     Some(chart)
-}
-
-/// Marks the longest stalls, and writes the cause in each that has room. They lie on top, so that their tooltips show.
-fn mark_stalls(chart: &mut Chart, measured: Measured) {
-    let mut longest = Vec::from_iter(measured.run.iter().flat_map(|run| run.stalls()));
-    longest.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
-    for stall in longest.into_iter().take(MAX_TOOLTIPS) {
-        let tip = format!(
-            "stalled for {} ({}): {}",
-            figures::seconds(stall.seconds),
-            stall.cause,
-            stall.detail
-        );
-        chart.band(
-            "stall",
-            (stall.start_seconds, stall.start_seconds + stall.seconds),
-            &tip,
-        );
-        chart.add_to_legend("stall", "stall");
-        chart.label_band(
-            stall.start_seconds + stall.seconds / 2.0,
-            stalls::label(stall),
-        );
-    }
-}
-
-/// Marks the server's saves, outages, lost writes, recoveries, breakaways and events on a chart over time.
-fn annotate(chart: &mut Chart, measured: Measured) {
-    let is_saving = |interval: &Interval| {
-        interval
-            .server
-            .as_ref()
-            .is_some_and(|server| server.saving == Some(true))
-    };
-    for stretch in measured
-        .timeline
-        .chunk_by(|a, b| is_saving(a) == is_saving(b))
-    {
-        if is_saving(&stretch[0]) {
-            let (_, end) = time_range(&stretch[stretch.len() - 1]);
-            chart.band("saving", (stretch[0].start_seconds, end), "saving");
-            chart.add_to_legend("saving", "server saving");
-        }
-    }
-    for outage in &measured.outages {
-        let tip = format!("{}: {}", outage.address, outage.cause);
-        let end = outage.start_seconds + outage.seconds;
-        chart.band("outage", (outage.start_seconds, end), &tip);
-        chart.add_to_legend("outage", "outage");
-    }
-    for loss in measured.audit().iter().flat_map(|audit| &audit.losses) {
-        let writes = figures::plural(loss.writes, "write");
-        let tip = format!("{writes} acknowledged here are gone");
-        let end = loss.start_seconds + loss.seconds;
-        chart.band("gone", (loss.start_seconds, end), &tip);
-        chart.add_to_legend("gone", "writes that are gone");
-    }
-    for stage in &measured.stages {
-        let end = stage.start_seconds + stage.seconds;
-        if let Some(seconds) = stage.recovery_seconds.filter(|&seconds| seconds > 0.0) {
-            let tip = format!("recovery in {}", figures::seconds(seconds));
-            chart.band("tolerance", (end, end + seconds), &tip);
-            chart.add_to_legend("tolerance", "recovering");
-        }
-        if let Some((rate, (from, to))) = stage.breakaway_rate.zip(stage.rate) {
-            let at = stage.start_seconds + stage.seconds * (rate - from) / (to - from);
-            chart.vertical_rule(at, &format!("breakaway at {}", figures::compact(rate)));
-        }
-    }
-    for event in measured.events() {
-        let label = match measured.events().len() {
-            ..=MAX_EVENT_LABELS => shorten(&escape_controls(&event.command), 16),
-            _ => String::new(),
-        };
-        chart.vertical_rule(event.start_seconds, &label);
-    }
 }
 
 fn distribution(measured: Measured) -> Option<Chart> {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::SavedPlan;
 use crate::plan::LatencyClock;
 use crate::results::audit::{AuditResult, Recovery};
+use crate::results::connecting::Connecting;
 use crate::results::cpu_profile::CpuProfile;
 use crate::results::dataset::{DatasetResult, Neighbours};
 use crate::results::deliveries::{Deliveries, Delivery, PubSub, QueueResult};
@@ -15,11 +16,14 @@ use crate::results::figures::{
     Bottleneck, CommandResult, CountedTurns, Environment, ErrorGroup, EventResult, Gate, Interval,
     NodeResult, Outage, Verification,
 };
+use crate::results::maintenance::{Maintenance, MaintenanceLoad};
+use crate::results::network::NetworkUse;
 use crate::results::replay::ReplayResult;
 use crate::results::server::{Reconciliation, ServerStats};
 use crate::results::snapshot::SnapshotResult;
 use crate::results::stage::Stage;
 use crate::results::stall::Stall;
+use crate::results::surge::Surge;
 use crate::results::{Figures, Ledger, Run, Status, Summary, Warning};
 
 /// The result of one run, or of one of its named groups. Histograms are base64 of compressed HdrHistogram V2, in
@@ -123,6 +127,19 @@ pub struct SavedRun {
     /// Where the servers spent their CPU time. Null without `--profile`.
     #[serde(rename = "profile")]
     cpu_profile: Option<CpuProfile>,
+    /// The load's connections. Null if a client library held any of them.
+    connecting: Option<Connecting>,
+    /// The simulated network between the load and the servers. Null if there was none.
+    network: Option<NetworkUse>,
+    /// The simulated network between spawned nodes. Null if there was none.
+    node_network: Option<NetworkUse>,
+    /// The servers' routine work, in order of time. At most the first 1,000 pieces are listed. Null if it was not looked
+    /// for, or the servers do not tell of it.
+    maintenance: Option<Vec<Maintenance>>,
+    /// The load during any routine work, and outside it. Null if there was no such work.
+    maintenance_load: Option<MaintenanceLoad>,
+    /// Each rise in a group's connections or rate, with what it did to the other groups.
+    surges: Vec<Surge>,
 }
 
 /// Moves the fields of `Figures` between that type and `SavedRun`.
@@ -134,7 +151,7 @@ macro_rules! copy_figures {
             service_time_us, service_time_histogram, send_lag_us, send_lag_histogram, commands,
             nodes, errors, timeline, outages, verification, bottleneck, requirements,
             warnings, notes, measured_from_seconds, turns, warmup_seconds, stages, replay, recall, neighbours, dataset,
-            latency_clock, seen_latency_us, seen_latency_histogram, turns_left_out, counted_turns;
+            latency_clock, seen_latency_us, seen_latency_histogram, turns_left_out, counted_turns, connecting, network;
             $($rest)*
         })
     };
@@ -176,7 +193,8 @@ impl From<Run> for SavedRun {
         let total = SavedRun::of_figures(run.total);
         copy_fields!(run => SavedRun {
             name, labels, unsupported, events, server, reconciliation, bytes_per_key,
-            server_cpu_us_per_op, audit, recovery, stall_seconds, unseen_outage_seconds, snapshot, stalls, cpu_profile;
+            server_cpu_us_per_op, audit, recovery, stall_seconds, unseen_outage_seconds, snapshot, stalls, cpu_profile,
+            maintenance, maintenance_load, surges, node_network;
             plan, groups, ..total
         })
     }
@@ -200,7 +218,8 @@ impl From<SavedRun> for Run {
         };
         copy_fields!(saved => Run {
             name, labels, unsupported, events, server, reconciliation, bytes_per_key,
-            server_cpu_us_per_op, audit, recovery, stall_seconds, unseen_outage_seconds, snapshot, stalls, cpu_profile;
+            server_cpu_us_per_op, audit, recovery, stall_seconds, unseen_outage_seconds, snapshot, stalls, cpu_profile,
+            maintenance, maintenance_load, surges, node_network;
             plan: plan.into(),
             total: copy_figures!(saved => Figures { deliveries, clients: Vec::new() }),
             by_group: saved.groups.into_iter().map(figures).collect(),

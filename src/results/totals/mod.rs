@@ -2,16 +2,19 @@
 //!
 //! Percentiles and rates are never added. They are read afresh from the sums.
 
+mod connections;
 mod deliveries;
 mod saved;
 
 use std::collections::HashMap;
 
+pub use connections::ConnectionTotals;
 pub use deliveries::DeliveryTotals;
 
 use super::dataset::Neighbours;
 use super::deliveries::Deliveries;
 use super::figures::Verification;
+use super::maintenance::Redirects;
 use super::recorder::{Errors, Recorder, Tally};
 use super::replay::ReplayResult;
 use super::{Latencies, Ledger};
@@ -359,6 +362,35 @@ impl Totals {
         }
         for deliveries in &mut self.deliveries {
             deliveries.thin_latencies(share);
+        }
+    }
+
+    /// The replies for which operations were sent again, if the rows count redirects.
+    pub fn redirects(&self) -> Option<Redirects> {
+        let sum = |count: fn(&RowTotals) -> OptionalCount| {
+            self.commands.iter().map(count).sum::<OptionalCount>()
+        };
+        let (moved, asked) = (sum(|row| row.moved)?, sum(|row| row.asked)?);
+        (!self.commands.is_empty()).then_some(Redirects {
+            moved,
+            asked,
+            other: self.ledger.retries.saturating_sub(moved + asked),
+        })
+    }
+
+    /// Only the ledger, the latencies and the redirects. The latencies of each row would take far more memory.
+    pub fn in_brief(&self) -> Totals {
+        let counts = |row: &RowTotals| RowTotals {
+            name: row.name.clone(),
+            moved: row.moved,
+            asked: row.asked,
+            ..RowTotals::default()
+        };
+        Totals {
+            ledger: self.ledger,
+            latencies: self.latencies.clone(),
+            commands: self.commands.iter().map(counts).collect(),
+            ..Totals::default()
         }
     }
 

@@ -168,6 +168,7 @@ impl Totals {
                 Vec::new()
             },
             server: None,
+            connections: None,
             due: Some(self.ledger.due),
             queue: self.deliveries.iter().find_map(DeliveryTotals::as_interval),
             bytes_sent: self.bytes_sent,

@@ -31,7 +31,7 @@ pub fn follow(servers: Arc<Servers>) -> Option<Sender<()>> {
     let may_be_moved = target
         .spawn
         .as_ref()
-        .is_some_and(|spawn| spawn.replicas > 0);
+        .is_some_and(|spawn| target.started_nodes.len() > spawn.nodes as usize);
     if !has_roles && !may_be_moved && !target.addresses.iter().any(is_name) {
         return None;
     }
@@ -51,15 +51,15 @@ pub fn follow(servers: Arc<Servers>) -> Option<Sender<()>> {
             CLUSTER_POLL_PERIOD
         };
         while dropped.recv_timeout(POLL_PERIOD) == Err(RecvTimeoutError::Timeout) {
+            if servers.holds_topology() {
+                continue;
+            }
             let doubts = servers.take_doubts();
             follower.follow_names(&servers, doubts.is_some());
-            if let Some(primary) = servers.take_move() {
-                follower.contacts = vec![primary.clone()];
+            if let Some(primary) = servers.pending_move() {
+                follower.contacts = vec![primary];
                 follower.client = None;
-                follower.client = follower.refresh(&servers, Vec::new());
-                if follower.client.is_none() {
-                    servers.move_to(primary);
-                }
+                follower.client = follower.refresh(&servers, None);
             }
             if !has_roles {
                 continue;
@@ -77,7 +77,7 @@ pub fn follow(servers: Arc<Servers>) -> Option<Sender<()>> {
             // Always poll a Sentinel, since a failover need not break any connection. Also poll
             // while a replica is missing, since nothing announces its return.
             if doubts.is_some() || has_sentinel || awaits_replica || is_due {
-                follower.client = follower.refresh(&servers, doubts.unwrap_or_default());
+                follower.client = follower.refresh(&servers, doubts);
             }
         }
     });
@@ -138,16 +138,22 @@ impl Follower {
         Some(client)
     }
 
-    /// Fetches the topology and publishes any change. Returns the connection if it worked.
-    fn refresh(&mut self, servers: &Servers, missing: Vec<Address>) -> Option<Client> {
+    /// Fetches the topology and publishes any change. `doubts` is what [`Servers::take_doubts`] gave. Returns the
+    /// connection if it worked.
+    fn refresh(&mut self, servers: &Servers, doubts: Option<Vec<Address>>) -> Option<Client> {
         let target = &servers.target;
         let current = servers.topology();
         let mut client = self
             .client
             .take()
             .or_else(|| self.connect(servers, &current))?;
+        // A node that is cut off from its cluster goes on describing the cluster as it was, so another is asked.
+        if target.layout == Layout::Cluster && doubts.is_some() && says_cluster_is_down(&mut client)
+        {
+            return None;
+        }
         let mut topology = fetch_topology(target, &mut client, current.nodes.clone()).ok()?;
-        for address in missing {
+        for address in doubts.unwrap_or_default() {
             // An address that does not resolve is left out, and redirects to it end as errors.
             let _ = find_or_add(target, &mut topology.nodes, address);
         }
@@ -157,4 +163,12 @@ impl Follower {
         }
         Some(client)
     }
+}
+
+fn says_cluster_is_down(client: &mut Client) -> bool {
+    let info = client
+        .call(&["CLUSTER", "INFO"])
+        .ok()
+        .and_then(|reply| reply.text());
+    info.is_some_and(|info| info.contains("cluster_state:fail"))
 }

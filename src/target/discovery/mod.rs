@@ -10,5 +10,6 @@ mod sentinel;
 pub use cluster::cluster_slots;
 pub use fetch::{discover, fixed};
 pub use follower::follow;
+pub use nodes::find_or_add;
 pub use primary::online_replicas;
 pub use sentinel::{may_be_failing_over, sentinels};

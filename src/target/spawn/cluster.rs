@@ -4,8 +4,11 @@ use std::ops::Range;
 use std::time::Instant;
 
 use super::error::SpawnError;
+use super::mesh::peer_host;
+use super::replication::port_of;
 use super::waiting::WaitLimit;
 use crate::plan::{Address, Part, Target};
+use crate::protocol::Value;
 use crate::target::client::Client;
 use crate::workload::placement::SLOTS;
 
@@ -31,7 +34,7 @@ pub(super) fn form(
         cluster(&mut node, "SET-CONFIG-EPOCH", [(index + 1).to_string()])?;
         // Meeting every node directly is quicker than waiting for gossip.
         for port in addresses[..index].iter().filter_map(Address::port) {
-            cluster(&mut node, "MEET", ["127.0.0.1".into(), port.to_string()])?;
+            cluster(&mut node, "MEET", [peer_host(target), port.to_string()])?;
         }
         nodes.push(node);
     }
@@ -45,11 +48,62 @@ pub(super) fn form(
     }
     // A primary votes only for a replica that it knows as one.
     for node in &mut nodes {
-        while !is_ok(node)? || known_replicas(&cluster(node, "NODES", [])?) < replicas.len() {
+        while !is_ok(node)?
+            || known_replicas(&cluster(node, "NODES", [])?) < replicas.len()
+            || !knows_all_hosts(node)?
+        {
             limit.pause(since)?;
         }
     }
     Ok(())
+}
+
+/// Joins a fresh node to a running cluster, as a replica of `primary` if one is given. Waits until it and these
+/// `members` know each other.
+pub(super) fn join(
+    target: &Target,
+    address: &Address,
+    members: &[Address],
+    primary: Option<&Address>,
+    limit: &WaitLimit,
+) -> Result<(), SpawnError> {
+    let connect = |address| Client::connect(target, address, limit.timeout);
+    let mut node = connect(address)?;
+    let id = cluster(&mut node, "MYID", [])?;
+    for member in members {
+        cluster(&mut node, "MEET", [peer_host(target), port_of(member)])?;
+    }
+    let since = Instant::now();
+    let mut primary_id = None;
+    for member in members {
+        let mut client = connect(member)?;
+        let member_id = cluster(&mut client, "MYID", [])?;
+        while !cluster(&mut client, "NODES", [])?.contains(&id)
+            || !cluster(&mut node, "NODES", [])?.contains(&member_id)
+        {
+            limit.pause(since)?;
+        }
+        if Some(member) == primary {
+            primary_id = Some(member_id);
+        }
+    }
+    if primary_id.is_some() {
+        return cluster(&mut node, "REPLICATE", primary_id).map(drop);
+    }
+    // A new primary refuses keys until it holds the cluster to be ready.
+    while !is_ok(&mut node)? {
+        limit.pause(since)?;
+    }
+    Ok(())
+}
+
+/// Whether a node can tell clients where each other node is. Host names spread later than the nodes themselves, and
+/// until then CLUSTER SLOTS has a question mark for them.
+fn knows_all_hosts(node: &mut Client) -> Result<bool, SpawnError> {
+    let ranges = node.demand(&["CLUSTER", "SLOTS"])?;
+    let mut members = ranges.items().iter().flat_map(|range| range.items());
+    let is_unknown = |member: &Value| member.items().first().and_then(Value::bytes) == Some(b"?");
+    Ok(!members.any(is_unknown))
 }
 
 /// Whether a node holds the cluster to be ready for commands.
@@ -65,7 +119,7 @@ fn known_replicas(listed: &str) -> usize {
 }
 
 /// Sends a CLUSTER subcommand, and returns the text of its reply.
-fn cluster(
+pub(super) fn cluster(
     node: &mut Client,
     subcommand: &str,
     arguments: impl IntoIterator<Item = String>,

@@ -5,13 +5,14 @@ use std::path::Path;
 use super::built::command_in_build;
 use super::configuration::Configuration;
 use super::files::{anchor_paths, copy_name, seal_files};
+use super::mesh::{SOURCE_PLACEHOLDER, source_address};
 use super::options::{add_memcached_options, add_redis_options, refuse_joining};
 use super::program::{
     FOLDER_PLACEHOLDER, LOOPBACK, PORT_PLACEHOLDER, SOCKET_PLACEHOLDER, ServerKind, find_server,
     has_address, mentions, refuse,
 };
 use crate::error::Result;
-use crate::plan::setting::{CLUSTER, SPAWN, SPAWN_NODES, SPAWN_REPLICAS};
+use crate::plan::setting::{CLUSTER, REPLICA_RTT, SPAWN, SPAWN_NODES, SPAWN_REPLICAS};
 use crate::plan::{Address, Layout, Secret, Spawn, Target, secrets};
 use crate::system::source::Pipes;
 
@@ -42,8 +43,7 @@ impl ServerCommandLine {
                 "{SPAWN} needs a command with its quotes closed, such as 'redis-server --appendonly yes'"
             ));
         };
-        if !(1..=MAX_NODES).contains(&spawn.nodes.saturating_mul(spawn.replicas.saturating_add(1)))
-        {
+        if !(1..=MAX_NODES).contains(&spawn.data_nodes().saturating_add(spawn.spares)) {
             return refuse(&format!(
                 "{SPAWN_NODES} must be from 1 to 1,000, with any replicas"
             ));
@@ -67,6 +67,11 @@ impl ServerCommandLine {
                     "replicas and Sentinels are spawned only of redis-server and valkey-server; leave out {SPAWN_REPLICAS}"
                 ));
             }
+            _ if spawn.spares > 0 || spawn.is_meshed() => {
+                return refuse(&format!(
+                    "only redis-server and valkey-server can be added to, partitioned or given a {REPLICA_RTT}; spawn one of those"
+                ));
+            }
             (ServerKind::Memcached, _) if is_cluster => {
                 return refuse(&format!(
                     "memcached has no cluster; leave out {CLUSTER}, and {SPAWN_NODES} makes shards"
@@ -87,7 +92,7 @@ impl ServerCommandLine {
                 ));
             }
         }
-        if (is_cluster || spawn.replicas > 0) && mentions(&words, SOCKET_PLACEHOLDER) {
+        if (is_cluster || spawn.may_replicate()) && mentions(&words, SOCKET_PLACEHOLDER) {
             return refuse(&format!(
                 "a cluster and replicas are reached over TCP; leave {{socket}} out of {SPAWN}"
             ));
@@ -145,6 +150,7 @@ impl ServerCommandLine {
         let socket = folder.join("socket");
         let fill = |word: &String| {
             word.replace(PORT_PLACEHOLDER, &port.to_string())
+                .replace(SOURCE_PLACEHOLDER, &source_address(port).to_string())
                 .replace(SOCKET_PLACEHOLDER, &socket.to_string_lossy())
                 .replace(FOLDER_PLACEHOLDER, &folder.to_string_lossy())
         };

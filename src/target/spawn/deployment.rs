@@ -13,11 +13,12 @@ use super::port::ReservedPort;
 use super::process_group::ProcessGroup;
 use super::program::ServerKind;
 use super::waiting::{WaitLimit, try_greeting};
-use super::{cluster, log, replication, sentinel};
+use super::{cluster, log, mesh, replication, sentinel};
 use crate::error::{Error, Result, failed, usage};
 use crate::plan::setting::SPAWN;
 use crate::plan::{Address, Layout, Protocol, Secret, Spawn, Target, secrets};
 use crate::system::source::Pipes;
+use crate::target::network::{Relay, RelayUsage};
 use crate::workload::placement::tag_of_slot;
 
 const GREETING_WAIT: Duration = Duration::from_secs(2);
@@ -27,12 +28,16 @@ const SENTINEL_FILE: &str = "sentinel.conf";
 /// Running servers. They stop, and their folder is removed, when this is dropped or this process dies.
 pub struct Spawned {
     pub(super) group: ProcessGroup,
-    /// The nodes in this order: each shard's initial primary, the replicas dealt out to the shards in turn, and any
-    /// Sentinels.
+    /// The nodes in this order: each shard's initial primary, the replicas dealt out to the shards in turn, any idle
+    /// spares, and any Sentinels.
     pub(super) nodes: Vec<SpawnedNode>,
     pub(super) shards: usize,
-    /// How many of the nodes are primaries or replicas, rather than Sentinels.
-    data_nodes: usize,
+    /// How many of the nodes are primaries or replicas from the start.
+    pub(super) data_nodes: usize,
+    /// How many of the nodes are servers, rather than Sentinels. The spares are among them.
+    pub(super) servers: usize,
+    /// The relay that carries all that the nodes send each other, if a simulated network lies between them.
+    pub(super) mesh: Option<Relay>,
     pub(super) kind: ServerKind,
     cpus: Vec<usize>,
     started: std::time::Instant,
@@ -95,7 +100,13 @@ impl Spawned {
             group,
             nodes: Vec::new(),
             shards: spawn.nodes as usize,
-            data_nodes: (spawn.nodes * (1 + spawn.replicas)) as usize,
+            data_nodes: spawn.data_nodes() as usize,
+            servers: (spawn.data_nodes() + spawn.spares) as usize,
+            mesh: spawn
+                .is_meshed()
+                .then(|| mesh::start(spawn))
+                .transpose()
+                .map_err(failed)?,
             kind: template.kind,
             cpus: spawn.cpus.clone(),
             started: std::time::Instant::now(),
@@ -119,7 +130,7 @@ impl Spawned {
         target: &Target,
         limit: &WaitLimit,
     ) -> Result<(), SpawnError> {
-        for index in 0..self.data_nodes {
+        for index in 0..self.servers {
             self.add_node(|port, folder| template.fill(port, folder))?;
             let folder = &self.nodes[index].folder;
             template.write_configurations(folder).map_err(|cause| {
@@ -130,15 +141,13 @@ impl Spawned {
             })?;
             self.launch(index, &[])?;
         }
-        for index in 0..self.data_nodes {
+        for index in 0..self.servers {
             self.await_ready(index, target, limit)?;
         }
         let addresses = self.addresses_of(0..self.data_nodes);
         let (primaries, replicas) = addresses.split_at(self.shards);
-        if self.has_replicas() {
-            for address in &addresses {
-                replication::give_password(target, address, limit)?;
-            }
+        for index in 0..self.servers {
+            self.give_password(index, target, limit)?;
         }
         if target.layout == Layout::Cluster {
             cluster::form(target, primaries, replicas, limit)
@@ -172,7 +181,7 @@ impl Spawned {
         target: &Target,
         limit: &WaitLimit,
     ) -> Result<(), SpawnError> {
-        let indexes = self.data_nodes..self.data_nodes + sentinel::COUNT;
+        let indexes = self.servers..self.servers + sentinel::COUNT;
         for _ in indexes.clone() {
             self.add_node(|port, folder| template.sentinel(port, &folder.join(SENTINEL_FILE)))?;
         }
@@ -201,7 +210,7 @@ impl Spawned {
         }
         sentinels
             .await_ready(target, limit)
-            .map_err(|cause| self.nodes[self.data_nodes].missed(Milestone::SentinelsReady, cause))
+            .map_err(|cause| self.nodes[self.servers].missed(Milestone::SentinelsReady, cause))
     }
 
     /// Waits until every replica has all that its primary holds now.
@@ -231,7 +240,7 @@ impl Spawned {
         self.data_nodes > self.shards
     }
 
-    /// The nodes that hold one shard's data.
+    /// The nodes that hold one shard's data at the start.
     pub(super) fn members(&self, shard: usize) -> impl Iterator<Item = usize> {
         (shard..self.data_nodes).step_by(self.shards)
     }
@@ -242,7 +251,7 @@ impl Spawned {
 
     /// The addresses that a client connects to first: a Sentinel's if there is one, or else those of the primaries.
     pub fn addresses(&self) -> Vec<Address> {
-        match self.nodes.get(self.data_nodes) {
+        match self.nodes.get(self.servers) {
             Some(sentinel) => vec![sentinel.address.clone()],
             None => self.addresses_of(0..self.shards),
         }
@@ -251,6 +260,16 @@ impl Spawned {
     /// The address of every server and Sentinel.
     pub fn all_addresses(&self) -> Vec<Address> {
         self.addresses_of(0..self.nodes.len())
+    }
+
+    /// The address of every server, the spares included.
+    pub fn server_addresses(&self) -> Vec<Address> {
+        self.addresses_of(0..self.servers)
+    }
+
+    /// What the simulated network between the nodes has done since this was last called, if there is one.
+    pub fn take_mesh_usage(&self) -> Option<RelayUsage> {
+        Some(self.mesh.as_ref()?.take_usage())
     }
 
     pub fn notes(&self) -> &[String] {
@@ -311,6 +330,9 @@ impl Spawned {
         let folder = self.group.folder().join(self.nodes.len().to_string());
         fs::create_dir(&folder).map_err(|cause| unwritable(&folder, cause))?;
         let port = ReservedPort::any()?;
+        if let Some(relay) = &self.mesh {
+            mesh::add_node(relay, port.number)?;
+        }
         let (words, address) = fill(port.number, &folder);
         self.nodes.push(SpawnedNode {
             address,
@@ -348,14 +370,24 @@ impl Spawned {
         limit: &WaitLimit,
     ) -> Result<(), SpawnError> {
         match primary.map(replication::port_of) {
-            Some(port) => self.launch(index, &["--replicaof", "127.0.0.1", &port])?,
+            Some(port) => self.launch(index, &["--replicaof", &mesh::peer_host(target), &port])?,
             None => self.launch(index, &[])?,
         }
         self.await_ready(index, target, limit)?;
-        if self.has_replicas() {
-            replication::give_password(target, &self.nodes[index].address, limit)?;
+        self.give_password(index, target, limit)
+    }
+
+    /// Gives a server the login for following a primary, unless the deployment can never have a replica.
+    fn give_password(
+        &self,
+        index: usize,
+        target: &Target,
+        limit: &WaitLimit,
+    ) -> Result<(), SpawnError> {
+        if self.servers == self.shards {
+            return Ok(());
         }
-        Ok(())
+        replication::give_password(target, &self.nodes[index].address, limit)
     }
 
     pub(super) fn await_exit(&self, index: usize, limit: &WaitLimit) -> Result<(), SpawnError> {
@@ -414,7 +446,7 @@ pub(super) fn unwritable(folder: &Path, cause: io::Error) -> SpawnError {
 
 impl SpawnedNode {
     /// Adds to `cause` what was being waited for, and the end of this node's log.
-    fn missed(&self, missed: Milestone, cause: SpawnError) -> SpawnError {
+    pub(super) fn missed(&self, missed: Milestone, cause: SpawnError) -> SpawnError {
         SpawnError::Missed {
             missed,
             cause: Box::new(cause),

@@ -38,6 +38,10 @@ pub enum SpawnError {
     #[cfg(not(target_os = "linux"))]
     #[error("can be pinned only on Linux; leave out {SPAWN_CPUS}")]
     PinningUnsupported,
+    #[error(
+        "has no simulated network between its nodes ({0}); that needs all of 127.0.0.0/8 on loopback, as Linux has"
+    )]
+    NoMesh(io::Error),
     #[error("found no free port on 127.0.0.1 from 12000 to 21999")]
     NoFreePort,
     #[error(
@@ -69,6 +73,8 @@ pub enum Milestone {
     Answering(Address),
     #[error("formed no cluster")]
     ClusterFormed,
+    #[error("did not join the cluster")]
+    Joined,
     #[error("has Sentinels that are not ready")]
     SentinelsReady,
     #[error("has a replica that did not catch up")]

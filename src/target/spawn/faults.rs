@@ -1,4 +1,4 @@
-//! Kills, stops, restarts and freezes spawned servers, and fails them over.
+//! Carries out faults on spawned servers: signals, failovers and partitions, and routine work such as adding a replica.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,54 +6,22 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 
 use super::deployment::Spawned;
-use super::error::SpawnError;
+use super::error::{Milestone, SpawnError};
+use super::fault_error::FaultError;
+use super::mesh::peer_host;
+use super::partitions::Partitions;
 use super::replication::{self, ask, port_of};
-use super::sentinel;
+use super::reshard::{Reshard, SlotOwners};
+use super::roles::Roles;
 use super::waiting::{WaitLimit, try_greeting};
-use crate::error::Error;
-use crate::plan::drill::{Action, Fault, Role, Victim};
+use super::{cluster, sentinel};
+use crate::plan::drill::{Action, Fault, Modifier, Role, Victim};
 use crate::plan::{Address, Layout};
 use crate::target::Servers;
+use crate::target::network::Simulation;
 
 /// How long a server that should be gone or frozen is given to answer all the same.
 const SILENCE: Duration = Duration::from_millis(50);
-
-/// Why a fault was not carried out, or not in full.
-#[derive(Debug, thiserror::Error)]
-pub enum FaultError {
-    #[error("not done, as the run ended first")]
-    RunEnded,
-    #[error("there is no {} {}", .0.role, .0.number)]
-    NoSuchServer(Victim),
-    #[error("{0} is down")]
-    AlreadyDown(Address),
-    #[error("{0} is not frozen")]
-    NotFrozen(Address),
-    /// The server did not end, freeze or come back as it should.
-    #[error("{address} {}", on_one_line(cause))]
-    Server { address: Address, cause: SpawnError },
-    #[error("no replica is up to take over")]
-    NoReplica,
-    #[error(transparent)]
-    Failover(#[from] SpawnError),
-}
-
-impl From<Error> for FaultError {
-    fn from(cause: Error) -> FaultError {
-        FaultError::Failover(cause.into())
-    }
-}
-
-/// An event's result has one line, so only the last line of a server's log is kept.
-fn on_one_line(cause: &SpawnError) -> String {
-    let text = cause.to_string();
-    let mut lines = text.lines().map(str::trim);
-    let first = lines.next().unwrap_or_default();
-    match lines.next_back() {
-        Some(last) => format!("{first} {last}"),
-        None => first.into(),
-    }
-}
 
 /// A server that an earlier fault has left down or frozen.
 struct Casualty {
@@ -67,12 +35,24 @@ pub struct Faults {
     spawned: Arc<Spawned>,
     servers: Arc<Servers>,
     timeout: Duration,
+    roles: Roles,
+    slots: SlotOwners,
     casualties: Vec<Casualty>,
+    partitions: Partitions,
 }
 
 impl Faults {
-    pub fn new(spawned: Arc<Spawned>, servers: Arc<Servers>, timeout: Duration) -> Faults {
+    /// `load_network` is the simulated network between the load and the servers, if the run has one.
+    pub fn new(
+        spawned: Arc<Spawned>,
+        servers: Arc<Servers>,
+        load_network: Option<Arc<Simulation>>,
+        timeout: Duration,
+    ) -> Faults {
         Faults {
+            roles: Roles::new(spawned.clone(), servers.clone()),
+            slots: SlotOwners::initial(spawned.shards),
+            partitions: Partitions::new(spawned.clone(), servers.clone(), load_network),
             spawned,
             servers,
             timeout,
@@ -89,9 +69,32 @@ impl Faults {
         cancelled: &dyn Fn() -> bool,
     ) -> Result<String, FaultError> {
         let limit = &WaitLimit::new(self.timeout, cancelled);
+        let victim = fault.victim.unwrap_or_default();
+        // A signal takes effect only once its processes have been found, so `strike` calls this again.
+        on_begin();
+        match fault.action {
+            Action::Failover => self.fail_over(self.roles.find(victim)?, victim.role, limit),
+            Action::Partition => self.partition(fault),
+            Action::Heal => self.heal(fault, limit),
+            Action::AddReplica => self.add_replica(self.roles.find(victim)?, limit),
+            Action::AddNode => self.add_node(limit),
+            Action::Reshard => self.reshard(fault, limit),
+            Action::Kill | Action::Stop | Action::Restart | Action::Freeze | Action::Thaw => {
+                self.strike(fault, on_begin, limit)
+            }
+        }
+    }
+
+    /// Carries out a fault that acts on a server's process.
+    fn strike(
+        &mut self,
+        fault: Fault,
+        on_begin: &dyn Fn(),
+        limit: &WaitLimit,
+    ) -> Result<String, FaultError> {
         let (node, named) = self.victim(fault)?;
         let spawned = self.spawned.clone();
-        let address = self.address(node);
+        let address = self.roles.address(node);
         let casualty = self.casualties.iter().find(|it| it.node == node);
         let is_down = casualty.is_some_and(|it| !it.is_frozen);
         let signal = |signal| spawned.group.signal(node, signal, on_begin);
@@ -101,13 +104,16 @@ impl Faults {
                 _ => Ok(()),
             };
         let outcome = match fault.action {
-            Action::Failover => {
-                on_begin();
-                return self.fail_over(node, named.role, limit);
+            Action::Restart if is_down => self
+                .restart(node, fault, limit)
+                .map(|()| "was started again, on the same files"),
+            Action::Restart => {
+                let restarted = self
+                    .stop(node, on_begin, limit)
+                    .and_then(|()| self.restart(node, fault, limit));
+                restarted.map(|()| "shut down cleanly and was started again")
             }
-            Action::Kill | Action::Stop | Action::Freeze | Action::Thaw if is_down => {
-                return Err(FaultError::AlreadyDown(address));
-            }
+            _ if is_down => return Err(FaultError::AlreadyDown(address)),
             Action::Thaw if casualty.is_none() => return Err(FaultError::NotFrozen(address)),
             Action::Thaw => {
                 signal(Signal::CONT);
@@ -122,20 +128,9 @@ impl Faults {
                 let exited = spawned.await_exit(node, limit);
                 exited.and_then(|()| check_silent()).map(|()| "was killed")
             }
-            Action::Stop => self
+            _ => self
                 .stop(node, on_begin, limit)
                 .map(|()| "shut down cleanly"),
-            Action::Restart if is_down => {
-                on_begin();
-                self.restart(node, limit)
-                    .map(|()| "was started again, on the same files")
-            }
-            Action::Restart => {
-                let restarted = self
-                    .stop(node, on_begin, limit)
-                    .and_then(|()| self.restart(node, limit));
-                restarted.map(|()| "shut down cleanly and was started again")
-            }
         };
         // The process tells whether it is down, since a stop or a restart may have failed.
         let is_frozen = fault.action == Action::Freeze;
@@ -153,10 +148,6 @@ impl Faults {
         }
     }
 
-    fn address(&self, node: usize) -> Address {
-        self.spawned.nodes[node].address.clone()
-    }
-
     /// Finds the node that a fault is aimed at, and the name by which it goes. `restart` and `thaw` mean the server
     /// that had that name when it was struck, whatever its role is now.
     fn victim(&self, fault: Fault) -> Result<(usize, Victim), FaultError> {
@@ -168,41 +159,33 @@ impl Faults {
         if let Some(casualty) = self.casualties.iter().rfind(is_meant) {
             return Ok((casualty.node, casualty.named));
         }
-        let named = fault.victim.unwrap_or(Victim::FIRST_PRIMARY);
-        let shards = 0..self.spawned.shards;
-        let all: Vec<_> = match named.role {
-            Role::Primary => shards.map(|shard| self.primary_of(shard)).collect(),
-            Role::Replica => shards.flat_map(|shard| self.replicas_of(shard)).collect(),
-        };
-        let node = all
-            .get(named.number - 1)
-            .ok_or(FaultError::NoSuchServer(named))?;
-        Ok((*node, named))
-    }
-
-    fn primary_of(&self, shard: usize) -> usize {
-        let topology = self.servers.topology();
-        let is_primary = |&node: &usize| {
-            topology
-                .find(&self.address(node))
-                .is_some_and(|at| topology.primaries().contains(&at))
-        };
-        self.spawned
-            .members(shard)
-            .find(is_primary)
-            .unwrap_or(shard)
-    }
-
-    fn replicas_of(&self, shard: usize) -> Vec<usize> {
-        let primary = self.primary_of(shard);
-        self.spawned
-            .members(shard)
-            .filter(|&node| node != primary)
-            .collect()
+        let named = fault.victim.unwrap_or_default();
+        Ok((self.roles.find(named)?, named))
     }
 
     fn is_up(&self, node: usize) -> bool {
         self.casualties.iter().all(|it| it.node != node)
+    }
+
+    /// The addresses of those of the nodes that run, and that the other nodes can reach.
+    fn reachable(&self, nodes: impl IntoIterator<Item = usize>) -> Vec<Address> {
+        let is_reachable = |&node: &usize| self.is_up(node) && !self.partitions.isolates(node);
+        let nodes = nodes.into_iter().filter(is_reachable);
+        nodes.map(|node| self.roles.address(node)).collect()
+    }
+
+    /// Whether Sentinels or a cluster decide the roles. Otherwise the faults have to set them.
+    fn elects_primaries(&self) -> bool {
+        matches!(
+            self.servers.target.layout,
+            Layout::Cluster | Layout::Sentinel(_)
+        )
+    }
+
+    /// The address of the primary of this node's shard, unless the node is that primary.
+    fn other_primary(&self, node: usize) -> Option<Address> {
+        let primary = self.roles.primary_of(self.roles.shard_of(node));
+        (primary != node).then(|| self.roles.address(primary))
     }
 
     fn stop(&self, node: usize, on_begin: &dyn Fn(), limit: &WaitLimit) -> Result<(), SpawnError> {
@@ -211,42 +194,47 @@ impl Faults {
         self.spawned.await_exit(node, limit)
     }
 
-    /// Where no Sentinel or cluster does it, makes a primary that was replaced while it was frozen follow the new one.
+    /// Where no Sentinel or cluster does it, makes a node that was frozen or cut off follow the present primary.
     fn rejoin(&self, node: usize, limit: &WaitLimit) -> Result<(), SpawnError> {
-        let target = &self.servers.target;
-        let primary = self.primary_of(node % self.spawned.shards);
-        if primary == node || matches!(target.layout, Layout::Cluster | Layout::Sentinel(_)) {
-            return Ok(());
+        match self.other_primary(node) {
+            Some(primary) if !self.elects_primaries() => replication::follow(
+                &self.servers.target,
+                &self.roles.address(node),
+                &primary,
+                limit,
+            ),
+            _ => Ok(()),
         }
-        replication::follow(target, &self.address(node), &self.address(primary), limit)
     }
 
-    fn restart(&self, node: usize, limit: &WaitLimit) -> Result<(), SpawnError> {
+    fn restart(&self, node: usize, fault: Fault, limit: &WaitLimit) -> Result<(), SpawnError> {
         let target = &self.servers.target;
-        let primary = self.primary_of(node % self.spawned.shards);
+        let successor = self.other_primary(node);
+        let is_stale_primary = fault.modifier == Some(Modifier::AsPrimary) && successor.is_some();
         // A node of a cluster has its role in its files.
-        let follows =
-            (primary != node && target.layout != Layout::Cluster).then(|| self.address(primary));
-        self.spawned.relaunch(node, follows.as_ref(), target, limit)
+        let follows = successor.filter(|_| !is_stale_primary && target.layout != Layout::Cluster);
+        self.spawned
+            .relaunch(node, follows.as_ref(), target, limit)?;
+        if !is_stale_primary || self.elects_primaries() {
+            return Ok(());
+        }
+        let shard = self.roles.shard_of(node);
+        let others = self.reachable(self.roles.shards[shard].clone());
+        self.hand_over(&self.roles.address(node), &others, limit)
     }
 
     fn fail_over(&self, node: usize, role: Role, limit: &WaitLimit) -> Result<String, FaultError> {
         let target = &self.servers.target;
-        let shard = node % self.spawned.shards;
-        let primary = self.primary_of(shard);
-        let old = self.address(primary);
-        let is_alive = self.is_up(primary);
+        let shard = self.roles.shard_of(node);
+        let primary = self.roles.primary_of(shard);
+        let old = self.roles.address(primary);
+        let is_alive = !self.reachable([primary]).is_empty();
         if let Layout::Sentinel(name) = &target.layout {
             let mut client = sentinel::connect(target, &target.address(), limit)?;
             client.demand(&["SENTINEL", "FAILOVER", name])?;
             return Ok(format!("a Sentinel was told to replace {old}"));
         }
-        let others: Vec<_> = self
-            .replicas_of(shard)
-            .into_iter()
-            .filter(|&other| self.is_up(other))
-            .map(|other| self.address(other))
-            .collect();
+        let others = self.reachable(self.roles.replicas_of(shard));
         let offset = |address: &&Address| {
             replication::state(target, address, limit)
                 .ok()
@@ -255,7 +243,7 @@ impl Faults {
         };
         let candidates = others
             .iter()
-            .filter(|&other| role == Role::Primary || *other == self.address(node));
+            .filter(|&other| role == Role::Primary || *other == self.roles.address(node));
         let new = candidates.max_by_key(offset).ok_or(FaultError::NoReplica)?;
         if target.layout == Layout::Cluster {
             let mut words = vec!["CLUSTER", "FAILOVER"];
@@ -269,7 +257,7 @@ impl Faults {
             ask(
                 target,
                 &old,
-                &["FAILOVER", "TO", "127.0.0.1", &port_of(new)],
+                &["FAILOVER", "TO", &peer_host(target), &port_of(new)],
                 limit,
             )?;
             let since = Instant::now();
@@ -279,15 +267,121 @@ impl Faults {
         } else {
             ask(target, new, &["REPLICAOF", "NO", "ONE"], limit)?;
         }
+        self.hand_over(new, &others, limit)?;
+        Ok(format!("{new} was promoted in place of {old}"))
+    }
+
+    /// Sends the load to a shard's new primary, and makes the `others` follow it.
+    fn hand_over(
+        &self,
+        new: &Address,
+        others: &[Address],
+        limit: &WaitLimit,
+    ) -> Result<(), SpawnError> {
         self.servers.move_to(new.clone());
-        // Wait until the topology shows the new primary, because the next fault finds its victim there.
+        self.await_move(limit)?;
+        for other in others.iter().filter(|&other| other != new) {
+            replication::follow(&self.servers.target, other, new, limit)?;
+        }
+        Ok(())
+    }
+
+    /// Waits until the load's topology shows a promoted primary, because faults take the roles from there. A load that
+    /// stays with a node which is cut off learns of it only when the partition heals.
+    fn await_move(&self, limit: &WaitLimit) -> Result<(), SpawnError> {
         let since = Instant::now();
-        while self.address(self.primary_of(shard)) != *new {
+        while self.servers.pending_move().is_some() && !self.servers.holds_topology() {
             limit.pause(since)?;
         }
-        for other in others.iter().filter(|&other| other != new) {
-            replication::follow(target, other, new, limit)?;
+        Ok(())
+    }
+
+    fn partition(&mut self, fault: Fault) -> Result<String, FaultError> {
+        if fault.is_of_clients() && fault.victim.is_none() {
+            self.partitions
+                .cut(&Vec::from_iter(0..self.spawned.servers), fault);
+            return Ok("the load was cut off from every server".into());
         }
-        Ok(format!("{new} was promoted in place of {old}"))
+        let node = self.roles.find(fault.victim.unwrap_or_default())?;
+        self.partitions.cut(&[node], fault);
+        let address = self.roles.address(node);
+        Ok(match fault.modifier {
+            Some(Modifier::Clients) => format!("the load was cut off from {address}"),
+            Some(_) => {
+                format!("{address} was cut off from the other nodes, and the load stays with it")
+            }
+            None => format!("{address} was cut off from the other nodes"),
+        })
+    }
+
+    fn heal(&mut self, fault: Fault, limit: &WaitLimit) -> Result<String, FaultError> {
+        let mut isolated: Vec<_> = self
+            .roles
+            .members()
+            .filter(|&node| self.partitions.isolates(node))
+            .collect();
+        let healed = self.partitions.heal(fault);
+        self.await_move(limit)?;
+        isolated.retain(|&node| self.is_up(node) && !self.partitions.isolates(node));
+        for node in isolated {
+            self.rejoin(node, limit)?;
+        }
+        match healed[..] {
+            [] => Err(FaultError::NotPartitioned),
+            [node] => Ok(format!("{} can be reached again", self.roles.address(node))),
+            _ => Ok("the servers can be reached again".into()),
+        }
+    }
+
+    /// Makes a spare server a replica. Its sync goes on while later faults are carried out.
+    fn add_replica(&mut self, primary: usize, limit: &WaitLimit) -> Result<String, FaultError> {
+        let (node, shard) = (self.roles.next_spare(), self.roles.shard_of(primary));
+        let [address, primary] = [node, primary].map(|node| self.roles.address(node));
+        match self.servers.target.layout {
+            Layout::Cluster => self.join_cluster(node, Some(&primary), limit)?,
+            _ => replication::follow(&self.servers.target, &address, &primary, limit)?,
+        }
+        self.roles.shards[shard].push(node);
+        Ok(format!("{address} was made a replica of {primary}"))
+    }
+
+    fn add_node(&mut self, limit: &WaitLimit) -> Result<String, FaultError> {
+        let node = self.roles.next_spare();
+        self.join_cluster(node, None, limit)?;
+        self.roles.shards.push(vec![node]);
+        self.slots.add_empty_shard();
+        Ok(format!(
+            "{} joined the cluster, with no slots",
+            self.roles.address(node)
+        ))
+    }
+
+    fn join_cluster(
+        &self,
+        node: usize,
+        primary: Option<&Address>,
+        limit: &WaitLimit,
+    ) -> Result<(), FaultError> {
+        let address = self.roles.address(node);
+        if let Some(primary) = primary
+            && !self.reachable(self.roles.members()).contains(primary)
+        {
+            return Err(FaultError::AlreadyDown(primary.clone()));
+        }
+        let members = self.reachable(self.roles.members());
+        cluster::join(&self.servers.target, &address, &members, primary, limit).map_err(|cause| {
+            let cause = self.spawned.nodes[node].missed(Milestone::Joined, cause);
+            FaultError::Server { address, cause }
+        })
+    }
+
+    fn reshard(&mut self, fault: Fault, limit: &WaitLimit) -> Result<String, FaultError> {
+        let shards = 0..self.roles.shards.len();
+        let primaries = shards.map(|shard| self.roles.address(self.roles.primary_of(shard)));
+        let reshard = Reshard::connect(&self.servers.target, &Vec::from_iter(primaries), limit)?;
+        let is_by_key = fault.modifier == Some(Modifier::ByKey);
+        let outcome = reshard.run(&mut self.slots, fault.slots, is_by_key);
+        self.servers.doubt_topology(None);
+        outcome
     }
 }

@@ -1,11 +1,12 @@
 //! Adds the options that keep a spawned server private, and refuses those that would not.
 
+use super::mesh;
 use super::program::{
     FOLDER_PLACEHOLDER, LOOPBACK, PORT_PLACEHOLDER, SOCKET_PLACEHOLDER, has_address, mentions,
     refuse,
 };
 use crate::error::Result;
-use crate::plan::setting::{SPAWN, SPAWN_REPLICAS};
+use crate::plan::setting::{REPLICA_RTT, SPAWN, SPAWN_REPLICAS};
 use crate::plan::{Layout, Span, Spawn, Target};
 
 /// The short options of memcached that take no value.
@@ -95,7 +96,7 @@ pub(super) fn add_redis_options(
             options.extend(["--cluster-node-timeout", millis]);
         }
     }
-    if spawn.replicas > 0 {
+    if spawn.may_replicate() {
         // Make a replica get its data at once, and keep it from migrating to another shard.
         options.extend([
             "--repl-diskless-sync-delay",
@@ -103,9 +104,27 @@ pub(super) fn add_redis_options(
             "--cluster-migration-barrier",
             "1000",
         ]);
-        if target.tls.is_some() {
-            options.extend(["--tls-replication", "yes"]);
+    }
+    // A cluster's nodes move slots over connections like those of replicas.
+    if target.tls.is_some() && (spawn.may_replicate() || target.layout == Layout::Cluster) {
+        options.extend(["--tls-replication", "yes"]);
+    }
+    let mut options: Vec<_> = options.into_iter().map(String::from).collect();
+    if spawn.is_meshed() {
+        let ways_around = [
+            "--bind-source-addr",
+            "--replica-announce-ip",
+            "--cluster-announce-ip",
+        ];
+        if ways_around.iter().any(|option| sets(option, |_| true))
+            || sets("--bind", |host| host != LOOPBACK)
+        {
+            return refuse(&format!(
+                "a partition and {REPLICA_RTT} choose the nodes' addresses; leave out --bind and {}",
+                ways_around.join(", ")
+            ));
         }
+        options.extend(mesh::options(target));
     }
     let mut at = program + 1 + usize::from(has_file);
     // A Sentinel makes its servers rewrite their main configuration file. They leave an included file alone, so include
@@ -114,7 +133,7 @@ pub(super) fn add_redis_options(
         words.insert(program + 1, "--include".into());
         at += 1;
     }
-    words.splice(at..at, options.into_iter().map(String::from));
+    words.splice(at..at, options);
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use crate::system::raise_open_file_limit;
 /// The ports for spawned servers. They lie below the range that the kernel gives to outgoing connections,
 /// so no connection takes a port before its server binds it.
 const PORTS: Range<u16> = 12_000..22_000;
-const CLUSTER_BUS_OFFSET: u16 = 10_000;
+pub(super) const CLUSTER_BUS_OFFSET: u16 = 10_000;
 /// respbench locks TCP port N by binding UDP port N + `LOCK_OFFSET`. UDP port N stays free, because a server
 /// such as memcached may listen on it.
 const LOCK_OFFSET: u16 = 20_000;

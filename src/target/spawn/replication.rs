@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::error::SpawnError;
+use super::mesh::peer_host;
 use super::waiting::WaitLimit;
 use crate::error::Error;
 use crate::plan::{Address, Target};
@@ -66,7 +67,7 @@ pub(super) fn follow(
     primary: &Address,
     limit: &WaitLimit,
 ) -> Result<(), SpawnError> {
-    let words = ["REPLICAOF", "127.0.0.1", &port_of(primary)];
+    let words = ["REPLICAOF", &peer_host(target), &port_of(primary)];
     ask(target, replica, &words, limit)?;
     Ok(())
 }

@@ -20,9 +20,9 @@ use crate::target::client::Client;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 impl Spawned {
-    /// The address and the folder of each server.
+    /// The address and the folder of each primary and replica.
     pub fn folders(&self) -> impl Iterator<Item = (&Address, &Path)> {
-        self.nodes
+        self.nodes[..self.data_nodes]
             .iter()
             .map(|node| (&node.address, node.folder.as_path()))
     }
@@ -51,14 +51,14 @@ impl Spawned {
             Signal::TERM
         };
         let mut restart = || {
-            for (index, node) in self.nodes.iter().enumerate() {
+            for (index, node) in self.nodes[..self.data_nodes].iter().enumerate() {
                 self.group.signal(index, signal, &|| {});
                 self.await_exit(index, &limit)?;
                 change_files(index, &node.folder)
                     .map_err(|cause| unwritable(&node.folder, cause))?;
             }
-            (0..self.nodes.len()).try_for_each(|index| self.launch(index, arguments))?;
-            (0..self.nodes.len()).try_for_each(|index| self.await_loaded(index, target, &limit))
+            (0..self.data_nodes).try_for_each(|index| self.launch(index, arguments))?;
+            (0..self.data_nodes).try_for_each(|index| self.await_loaded(index, target, &limit))
         };
         restart().map_err(|cause| failed!("the spawned server {cause}"))
     }

@@ -4,9 +4,10 @@ use std::time::Instant;
 
 use super::configuration::quoted;
 use super::error::SpawnError;
+use super::mesh;
 use super::replication::{ask, port_of};
 use super::waiting::WaitLimit;
-use crate::plan::{Address, Span, Target};
+use crate::plan::{Address, Span, Spawn, Target};
 use crate::target::client::Client;
 use crate::target::watch::info_fields;
 
@@ -59,9 +60,16 @@ impl SentinelSet<'_> {
         } else {
             add(format!("port {port}"));
         }
+        let host = mesh::peer_host(target);
+        if target.spawn.as_ref().is_some_and(Spawn::is_meshed) {
+            let source = mesh::source_address(self.sentinels[index].port().unwrap_or_default());
+            add(format!(
+                "bind-source-addr {source}\nsentinel announce-ip {host}"
+            ));
+        }
         add(format!("sentinel myid {}", id(index)));
         add(format!(
-            "sentinel monitor {name} 127.0.0.1 {} {QUORUM}",
+            "sentinel monitor {name} {host} {} {QUORUM}",
             port_of(&self.members[0])
         ));
         add(format!(
@@ -84,13 +92,13 @@ impl SentinelSet<'_> {
         }
         for replica in &self.members[1..] {
             let port = port_of(replica);
-            add(format!("sentinel known-replica {name} 127.0.0.1 {port}"));
+            add(format!("sentinel known-replica {name} {host} {port}"));
         }
         for (other, address) in self.sentinels.iter().enumerate() {
             if other != index {
                 let port = port_of(address);
                 add(format!(
-                    "sentinel known-sentinel {name} 127.0.0.1 {port} {}",
+                    "sentinel known-sentinel {name} {host} {port} {}",
                     id(other)
                 ));
             }

@@ -26,11 +26,16 @@ impl<'a> WaitLimit<'a> {
         }
     }
 
-    /// Sleeps a moment, or says why the wait that began at `since` is over.
-    pub fn pause(&self, since: Instant) -> Result<(), SpawnError> {
+    pub fn check_cancelled(&self) -> Result<(), SpawnError> {
         if (self.cancelled)() {
             return Err(SpawnError::Cancelled);
         }
+        Ok(())
+    }
+
+    /// Sleeps a moment, or says why the wait that began at `since` is over.
+    pub fn pause(&self, since: Instant) -> Result<(), SpawnError> {
+        self.check_cancelled()?;
         if since.elapsed() > self.timeout {
             return Err(SpawnError::TimedOut(self.timeout));
         }

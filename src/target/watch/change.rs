@@ -96,6 +96,8 @@ pub fn change(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<Se
         hits: grown(|sample| sample.hits),
         misses: grown(|sample| sample.misses),
         forks: grown(|sample| sample.forks),
+        connections_received: grown(|sample| sample.connections_received),
+        connections_rejected: grown(|sample| sample.connections_rejected),
         saves: grown(|sample| sample.saves),
         commands: commands.into_iter().map(describe).collect(),
     })
@@ -125,13 +127,12 @@ pub fn over_run(snapshots: &[Snapshot], nodes: &[usize]) -> Option<ServerStats> 
     })
 }
 
-/// The CPU time that these nodes and their children used between two snapshots.
+/// The CPU time that these nodes and their children used between two snapshots, without that of answering INFO.
 pub fn cpu_seconds(before: &Snapshot, after: &Snapshot, nodes: &[usize]) -> Option<f64> {
     let used = |&node: &usize| {
         let (old, new) = continuous_pair(before, after, node)?;
         let seconds = new.at.seconds_since(old.at);
-        let server = new.cpu.since(&old.cpu, seconds).total? * seconds / 100.0;
-        Some(server + new.cpu.children_since(&old.cpu))
+        Some(new.work_since(old, seconds)? + new.cpu.children_since(&old.cpu))
     };
     nodes.iter().map(used).sum()
 }

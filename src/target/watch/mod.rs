@@ -3,6 +3,7 @@
 mod change;
 mod chores;
 mod cpu;
+pub mod maintenance;
 mod memory;
 mod process;
 mod rests;

@@ -43,7 +43,8 @@ pub struct Sample {
     pub keys: Option<u64>,
     /// Calls of the commands with which nodes move whole slots.
     pub migration_calls: u64,
-    connections_received: Option<u64>,
+    pub(super) connections_received: Option<u64>,
+    pub(super) connections_rejected: Option<u64>,
     pub(super) threads: Option<u64>,
     pub memory: Option<u64>,
     /// The bytes that hold data: the server's memory without its buffers and without what it uses when empty.
@@ -128,6 +129,7 @@ impl Sample {
                 .filter_map(|name| within(name, "calls"))
                 .sum(),
             connections_received: count(&["total_connections_received", "total_connections"]),
+            connections_rejected: count(&["rejected_connections"]),
             threads,
             memory: count(&["used_memory", "bytes"]),
             evictions: count(&["evicted_keys", "evictions"]),

@@ -3,7 +3,7 @@
 mod methods;
 
 use std::pin::pin;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,6 +16,7 @@ use fred::types::config::{ClusterDiscoveryPolicy, Server};
 use fred::types::{ClusterHash, CustomCommand, RespVersion};
 
 use super::client::{Answer, LibraryFailure, Pool, RoundRobin, count_retry, within};
+use super::detour::Detour;
 use crate::generator::GroupContext;
 use crate::plan::setting::MAX_COMMAND_BUFFER;
 use crate::plan::{Address, Clients, Layout, Protocol, ReadFrom};
@@ -84,7 +85,11 @@ impl Pool for Fred {
     type ConnectError = Error;
     const VERSION: &str = "fred 10.1.0";
 
-    async fn connect(context: &GroupContext, clients: &Clients) -> Result<Fred, Error> {
+    async fn connect(
+        context: &GroupContext,
+        clients: &Clients,
+        detour: Option<Detour>,
+    ) -> Result<Fred, Error> {
         let timeout = context.group.load.timeout.as_duration();
         let reads_replicas = context.target.read_from == ReadFrom::Replica;
         let pool = Builder::from_config(config(context))
@@ -110,6 +115,9 @@ impl Pool for Fred {
             })
             .build_pool(clients.pool as usize)?;
         for client in pool.clients() {
+            if let Some(detour) = detour.clone() {
+                client.set_resolver(Arc::new(detour)).await;
+            }
             client.init().await?;
         }
         Ok(Fred {

@@ -5,12 +5,12 @@ use std::io::{ErrorKind, Read};
 use socket2::Socket;
 
 use super::discard::{Discard, SHORT_READ_BYTES};
-use super::socket::CLOSED_BY_SERVER;
-use super::timestamps::{self, ArrivalTimes};
 use crate::generator::native::worker::{Supply, Worker};
 use crate::plan::Span;
 use crate::system::clock::{Clock, Instant};
 use crate::system::describe_error;
+use crate::system::timestamps::{self, ArrivalTimes};
+use crate::target::socket::CLOSED_BY_SERVER;
 
 const RECEIVE_BYTES: usize = 128 << 10;
 

@@ -4,21 +4,22 @@ mod discard;
 mod input;
 pub mod memory;
 mod poll;
-mod socket;
+mod simulated;
 #[cfg(test)]
 mod tests;
-#[allow(unsafe_code)]
-mod timestamps;
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 mod uring;
 
 use std::io;
+use std::sync::Arc;
 
 use super::worker::{Supply, Worker};
 use crate::plan::Io;
 use crate::plan::setting::IO;
+use crate::results::Latencies;
 use crate::system::clock::Clock;
+use crate::target::network::Simulation;
 
 pub trait Driver<S> {
     /// Carries out the worker's actions, waits for I/O or the worker's deadline, and reports to the
@@ -27,6 +28,18 @@ pub trait Driver<S> {
 
     /// Whether the kernel was asked for timestamps and gave none.
     fn lacks_timestamps(&self) -> bool;
+
+    /// How long after they were due a simulated network handed replies over, since this was last called.
+    fn take_network_lateness(&mut self) -> Latencies {
+        Latencies::default()
+    }
+}
+
+/// Opens the driver for a simulated network. It waits for its sockets as the `poll` driver does.
+pub fn open_simulated<S: Supply>(
+    simulation: Arc<Simulation>,
+) -> io::Result<(Box<dyn Driver<S>>, Io)> {
+    Ok((Box::new(simulated::Simulated::new(simulation)?), Io::Poll))
 }
 
 /// Opens a driver on the thread that will use it, and returns it with its kind.

@@ -8,11 +8,13 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Token};
 use socket2::Socket;
 
+use super::Driver;
 use super::input::{Input, Left};
-use super::{Driver, socket};
 use crate::generator::native::worker::{Action, Supply, Worker};
 use crate::system::clock::{Clock, Instant};
 use crate::system::describe_error;
+use crate::system::timer::{TIMER, Timer};
+use crate::target::socket;
 use crate::workload::Outbox;
 
 const BOTH: Interest = Interest::READABLE.add(Interest::WRITABLE);
@@ -33,7 +35,7 @@ pub struct Poll {
     poll: mio::Poll,
     clock: Clock,
     events: Option<Events>,
-    timer: timer::Timer,
+    timer: Timer,
     sockets: Vec<Option<PolledSocket>>,
     generation: usize,
     /// Sockets that may hold more input, each with whether its stream is ending. Readiness is reported
@@ -44,7 +46,6 @@ pub struct Poll {
     output: Outbox,
 }
 
-const TIMER: Token = Token(usize::MAX);
 const ID_BITS: u32 = 22;
 
 fn token(id: usize, generation: usize) -> Token {
@@ -68,7 +69,7 @@ impl Poll {
     pub fn new() -> io::Result<Poll> {
         let poll = mio::Poll::new()?;
         Ok(Poll {
-            timer: timer::Timer::new(poll.registry())?,
+            timer: Timer::new(poll.registry())?,
             poll,
             clock: Clock::SYSTEM,
             events: Some(Events::with_capacity(256)),
@@ -245,78 +246,5 @@ impl<S: Supply> Driver<S> for Poll {
 
     fn lacks_timestamps(&self) -> bool {
         self.input.arrivals.lack_timestamps()
-    }
-}
-
-/// epoll's own timeout is in milliseconds, too coarse to pace by, and is set up anew for each wait.
-#[cfg(target_os = "linux")]
-mod timer {
-    use std::os::fd::OwnedFd;
-
-    use rustix::time::{
-        Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
-        timerfd_settime,
-    };
-
-    use super::*;
-
-    pub struct Timer {
-        fd: OwnedFd,
-        set_for: Instant,
-    }
-
-    impl Timer {
-        pub fn new(registry: &mio::Registry) -> io::Result<Timer> {
-            let fd = timerfd_create(
-                TimerfdClockId::Monotonic,
-                TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC,
-            )?;
-            registry.register(&mut SourceFd(&fd.as_raw_fd()), TIMER, Interest::READABLE)?;
-            Ok(Timer {
-                fd,
-                set_for: Instant::ZERO,
-            })
-        }
-
-        /// Makes the next wait end by `deadline`, which is on the system's clock. Returns the timeout to wait with.
-        pub fn wake_at(&mut self, deadline: Instant, now: Instant) -> io::Result<Option<Duration>> {
-            if deadline < self.set_for || self.set_for <= now {
-                // Zero would turn the timer off.
-                let left = Clock::SYSTEM.until(deadline).max(Duration::from_nanos(1));
-                let it_value = Timespec::try_from(left).map_err(io::Error::other)?;
-                timerfd_settime(
-                    &self.fd,
-                    TimerfdTimerFlags::empty(),
-                    &Itimerspec {
-                        it_interval: Timespec::default(),
-                        it_value,
-                    },
-                )?;
-                self.set_for = deadline;
-            }
-            Ok(None)
-        }
-    }
-}
-
-/// kqueue's timeout is in nanoseconds.
-#[cfg(not(target_os = "linux"))]
-mod timer {
-    use super::*;
-
-    pub struct Timer;
-
-    impl Timer {
-        pub fn new(_: &mio::Registry) -> io::Result<Timer> {
-            Ok(Timer)
-        }
-
-        pub fn wake_at(
-            &mut self,
-            deadline: Instant,
-            _now: Instant,
-        ) -> io::Result<Option<Duration>> {
-            Ok(Some(Clock::SYSTEM.until(deadline)))
-        }
     }
 }

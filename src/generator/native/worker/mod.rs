@@ -121,6 +121,12 @@ impl<S: Supply + ?Sized> Worker<S> {
         self.pass.is_busy()
     }
 
+    /// Whether connections that the stages ask for are being opened.
+    #[inline]
+    pub fn is_in_storm(&self) -> bool {
+        self.links.is_in_storm()
+    }
+
     pub fn is_finished(&self) -> bool {
         self.pass.is_finished()
     }
@@ -150,6 +156,7 @@ impl<S: Supply + ?Sized> Worker<S> {
                 }),
             longest_pause: self.timers.pauses().longest(),
             reply_waits: self.timers.take_tick_waits(),
+            connections: Some((*self.links.log).clone()),
             ..self.pass.outcome()
         }
     }
@@ -224,7 +231,7 @@ impl<S: Supply + ?Sized> Worker<S> {
     }
 
     pub fn handle_connected(&mut self, id: usize, now: Instant) {
-        let ending = self.links.connected(id);
+        let ending = self.links.connected(id, now);
         self.end_if(ending, now);
     }
 

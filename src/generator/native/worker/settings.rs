@@ -14,6 +14,8 @@ pub struct Settings {
     pub linger: Span,
     /// A connection is closed and opened again after this many operations.
     pub reconnect_every: Option<u64>,
+    /// Stages change the number of connections, so that opening them is a part of the load.
+    pub has_connection_stages: bool,
     /// Operations fall due at set times, whatever the server does.
     pub is_paced: bool,
     /// Replies are timed by the kernel's receive timestamps.
@@ -44,6 +46,7 @@ impl Settings {
             timeout: load.timeout,
             linger: load.linger,
             reconnect_every: load.reconnect_every,
+            has_connection_stages: load.connections_profile.is_some(),
             is_paced: group.schedule.is_paced(),
             // Subscribers and consumers follow the group that sends to them.
             reads_timestamps: context.run.plan.group(context.index).latency_clock()

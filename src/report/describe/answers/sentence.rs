@@ -50,12 +50,16 @@ pub fn of(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
     } else {
         (Figure::Throughput, DETAILS_AT_FULL_SPEED)
     };
-    // Every figure that got worse is named, except a drill's, which `of_drill` describes.
+    // Every figure that got worse is named, except those that `of_drill` and `of_occasional_figures` describe.
     let worse = rows
         .iter()
         .filter(|row| row.verdict == Verdict::Worse)
         .map(|row| row.figure());
-    let worse = worse.filter(move |&figure| figure != lead && figure.ratio_offset().is_none());
+    let worse = worse.filter(move |&figure| {
+        figure != lead
+            && figure.ratio_offset().is_none()
+            && (!figure.is_occasional() || figure.phrase().is_some())
+    });
     let details = |figures: &mut dyn Iterator<Item = Figure>| {
         let mut named: Vec<_> = figures.filter_map(row).collect();
         // A bound comes last, so that its "no more than" does not seem to cover a sure figure after it.
@@ -194,6 +198,34 @@ pub fn of_drill(rows: &[&Comparison], baseline: &str, candidate: &str) -> String
     values(Figure::Outage).map_or(String::new(), |[ours, theirs]| {
         let lost = lost.map_or(String::new(), |lost| format!(", and {lost}"));
         format!("The outage of {candidate} was {ours} against {theirs} on {baseline}{lost}. ")
+    })
+}
+
+/// Sentences on the routine work that both sides did, and on the connections that they refused. It is empty if the rows
+/// have neither.
+pub fn of_occasional_figures(rows: &[&Comparison], baseline: &str, candidate: &str) -> String {
+    let is_named = |row: &&&Comparison| match row.figure() {
+        Figure::Refused => row.baseline_value > Some(0.0) || row.candidate_value > Some(0.0),
+        figure => {
+            figure.timed_work().is_some()
+                || matches!(figure, Figure::MaintenanceP99 | Figure::ConnectP99)
+        }
+    };
+    let phrase = |row: &&Comparison| {
+        let [ours, theirs] =
+            [row.candidate_value, row.baseline_value].map(|value| figures::of(row.figure(), value));
+        let doubt = if row.verdict == Verdict::Inconclusive {
+            ", which could be noise"
+        } else {
+            ""
+        };
+        match row.figure() {
+            Figure::Refused => format!("{ours} connections were refused ({theirs}{doubt})"),
+            figure => format!("the {} was {ours} ({theirs}{doubt})", figure.title()),
+        }
+    };
+    listed(rows.iter().filter(is_named).map(phrase).collect()).map_or(String::new(), |phrases| {
+        format!("On {candidate}, with {baseline} in brackets, {phrases}. ")
     })
 }
 

@@ -14,14 +14,15 @@ use io_uring::types::{CancelBuilder, Fd, RecvMsgOut, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
 use socket2::Socket;
 
+use super::Driver;
 use super::discard::SHORT_READ_BYTES;
 use super::input::Input;
-use super::socket::CLOSED_BY_SERVER;
-use super::{Driver, socket, timestamps};
 use crate::generator::native::worker::{Action, Supply, Worker};
 use crate::plan::Span;
 use crate::system::clock::{Clock, Instant};
 use crate::system::describe_error;
+use crate::system::timestamps;
+use crate::target::socket::{self, CLOSED_BY_SERVER};
 use crate::workload::Outbox;
 
 const SUBMISSIONS: u32 = 256;

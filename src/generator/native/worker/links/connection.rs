@@ -8,6 +8,7 @@ use super::super::execution::Execution;
 use super::super::reader::ReplyReader;
 use super::window::Window;
 use crate::generator::SERVER_TICK;
+use crate::generator::connection_log::Opening;
 use crate::generator::meter::{Attempt, Batch};
 use crate::plan::{Protocol, Span};
 use crate::protocol::encode;
@@ -58,7 +59,7 @@ pub struct Connection {
     /// The connection's index among this worker's connections to the node.
     pub ordinal: usize,
     pub state: State,
-    pub opened_at: Instant,
+    pub opening: Opening,
     /// How often the connection has failed since its last reply. This sets the backoff.
     pub failures: u32,
     /// How often in a row the connection failed to open while the node served its other connections.
@@ -92,7 +93,7 @@ impl Connection {
             node,
             ordinal,
             state: State::Queued,
-            opened_at: Instant::ZERO,
+            opening: Opening::default(),
             failures: 0,
             refusals: 0,
             refused_at: Instant::ZERO,
@@ -150,7 +151,7 @@ impl Connection {
     pub fn waiting_since(&self) -> Option<Instant> {
         match self.state {
             State::ClosedUntil(_) | State::Queued => None,
-            State::Connecting | State::Greeting => Some(self.opened_at),
+            State::Connecting | State::Greeting => Some(self.opening.began_at),
             State::Ready => self.flights.front().map(|flight| flight.sent),
         }
     }

@@ -8,7 +8,7 @@ use super::window::Window;
 use crate::plan::Protocol;
 use crate::system::clock::Instant;
 
-/// At most this many connections are opening at once, since more would overflow a server's listen queue.
+/// Outside a storm, at most this many connections are opening at once, since more would overflow a server's listen queue.
 const MAX_OPENING: usize = 64;
 
 pub struct Connections {
@@ -17,6 +17,7 @@ pub struct Connections {
     /// For each connection, whether the driver has been asked to fill it and has not yet done so.
     awaits_fill: Vec<bool>,
     opening: usize,
+    most_opening: usize,
     to_open: VecDeque<usize>,
     to_close: VecDeque<usize>,
     to_write: VecDeque<usize>,
@@ -29,6 +30,7 @@ impl Connections {
             all: Vec::new(),
             awaits_fill: Vec::new(),
             opening: 0,
+            most_opening: MAX_OPENING,
             to_open: VecDeque::new(),
             to_close: VecDeque::new(),
             to_write: VecDeque::new(),
@@ -54,6 +56,11 @@ impl Connections {
         }
     }
 
+    /// Lets any number of connections open at once from now on, as the clients of a storm do.
+    pub fn allow_storms(&mut self) {
+        self.most_opening = usize::MAX;
+    }
+
     pub fn are_any_opening(&self) -> bool {
         self.opening > 0 || !self.to_open.is_empty()
     }
@@ -65,10 +72,12 @@ impl Connections {
 
     #[inline]
     pub fn next_to_open(&mut self, now: Instant) -> Option<usize> {
-        let id = self.to_open.pop_front_if(|_| self.opening < MAX_OPENING)?;
+        let id = self
+            .to_open
+            .pop_front_if(|_| self.opening < self.most_opening)?;
         self.opening += 1;
         self.all[id].state = State::Connecting;
-        self.all[id].opened_at = now;
+        self.all[id].opening.began_at = now;
         Some(id)
     }
 

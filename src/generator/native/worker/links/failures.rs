@@ -17,6 +17,8 @@ const FIRST_BACKOFF: Span = Span::millis(5);
 const LONGEST_BACKOFF: Span = Span::millis(100);
 /// With the waits between them, these attempts outlast the moment in which a server that is going down still answers.
 const MAX_REFUSALS: u32 = 5;
+/// A connection that was turned away in a storm waits this long. Sooner, the retries would be a larger load than the storm.
+const BACKOFF_AFTER_REFUSAL: Span = Span::SECOND;
 
 /// What the supply still has for one node. It decides whether a closed connection is opened again.
 #[derive(Debug, Clone, Copy, Default)]
@@ -32,6 +34,38 @@ pub struct NodeDemand {
 impl Links {
     /// Handles an open socket that closed, or that failed to connect.
     pub fn closed(
+        &mut self,
+        id: usize,
+        cause: String,
+        pass: &PassControl,
+        meter: &mut Meter,
+        now: Instant,
+    ) -> Option<Ending> {
+        // Under TLS, a server that has too many clients hangs up without a word.
+        if self.connections[id].state == State::Greeting && self.bears_refusal(id, pass, now) {
+            return None;
+        }
+        self.drop_connection(id, cause, pass, meter, now)
+    }
+
+    /// Handles a server that accepted a connection and then turned it away. Returns true if the run goes on, as it does
+    /// in a storm while the server is otherwise well. The connection is then tried again later.
+    pub fn bears_refusal(&mut self, id: usize, pass: &PassControl, now: Instant) -> bool {
+        let node = self.connections[id].node;
+        let is_borne = self.settings.has_connection_stages
+            && !pass.is_connecting()
+            && !self.settings.stops_on_error
+            && self.connections[id].state == State::Greeting
+            && self.pools[node].health.outage().is_none();
+        if is_borne {
+            self.log.refused(now);
+            self.close(id, BACKOFF_AFTER_REFUSAL, now);
+        }
+        is_borne
+    }
+
+    /// Gives up a connection that has closed, or that its server is not ready for.
+    pub fn drop_connection(
         &mut self,
         id: usize,
         cause: String,
@@ -65,7 +99,10 @@ impl Links {
         }
         let backoff = FIRST_BACKOFF * (1 << self.connections[id].failures.min(8));
         self.connections[id].failures += 1;
-        let old = self.close(id, now + backoff.min(LONGEST_BACKOFF));
+        let old = self.close(id, backoff.min(LONGEST_BACKOFF), now);
+        if old.state != State::Ready {
+            self.log.failed();
+        }
         let cause = failure.to_string();
         let lost = meter.lost(node, old.attempts(), &failure.kind(), &cause);
         // A server may close a connection that has nothing in flight without anything being wrong.
@@ -206,7 +243,7 @@ impl Links {
             if self.pools[node].health.is_silent(now) {
                 self.pools[node].open_outage(Symptom::IgnoresRequests, &cause, now);
             }
-            let old = self.close(id, now);
+            let old = self.close(id, Span::ZERO, now);
             meter.lost(node, old.attempts(), &ErrorKind::Timeout, &cause);
         }
         let queued = self
@@ -219,11 +256,11 @@ impl Links {
         self.alarm.set(now);
     }
 
-    /// Whether a node closed its connections, and has not yet taken or refused a new one.
+    /// Whether a node closed its connections, and has not yet taken or refused a new one. The connections of a storm
+    /// are awaited too, since the servers count them.
     pub fn awaits_reconnection(&self) -> bool {
-        self.pools
-            .iter()
-            .any(|pool| pool.health.has(Symptom::Disconnected))
+        let mut pools = self.pools.iter();
+        (pools.any(|pool| pool.health.has(Symptom::Disconnected)) || self.is_in_storm())
             && !self.context.is_stopped()
     }
 }

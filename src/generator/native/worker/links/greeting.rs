@@ -19,7 +19,7 @@ type GreetingCommand = Vec<Vec<u8>>;
 
 pub struct Greeter {
     protocol: Protocol,
-    /// Whether connections log in. Idle ones do only if the user gave them commands to send.
+    /// Whether connections log in. Idle ones do only if the user gave them commands to send, or stages.
     logs_in: bool,
     /// Set if the connections are subscribers.
     subscribers: Option<Subscribers>,
@@ -29,6 +29,8 @@ pub struct Greeter {
     dice: Dice,
     /// Whether the first connections send a PING if they have nothing else to wait for.
     confirms_connections: bool,
+    /// Whether every connection does, so that a storm's connections count as open only once the server has taken them.
+    always_confirms: bool,
 }
 
 impl Greeter {
@@ -37,10 +39,11 @@ impl Greeter {
         let group = &context.group;
         let is_subscriber = context.subscription().is_some();
         let is_idle = group.schedule == Schedule::Idle;
+        let has_stages = group.load.connections_profile.is_some();
 
         Greeter {
             protocol: target.protocol,
-            logs_in: is_subscriber || !is_idle || !target.on_connect.is_empty(),
+            logs_in: is_subscriber || !is_idle || has_stages || !target.on_connect.is_empty(),
             subscribers: context.subscription().cloned(),
             user_subscriptions: target.subscriptions().map(String::from).collect(),
             keys: group.data.keys.clone(),
@@ -48,6 +51,7 @@ impl Greeter {
             confirms_connections: group.load.connections > MAX_UNCONFIRMED_CONNECTIONS
                 && !is_idle
                 && context.run.answers_ping,
+            always_confirms: has_stages && context.run.answers_ping,
         }
     }
 
@@ -86,11 +90,14 @@ impl Greeter {
                 .collect();
             connection.send(&bytes, Awaited::Greeting, now, out);
         }
-        if is_first && self.confirms_connections && commands.is_empty() && connection.tls.is_none()
-        {
+        let confirms = self.always_confirms
+            || (is_first && self.confirms_connections && !connection.opening.has_tls);
+        if confirms && commands.is_empty() {
             let ping = encode(self.protocol, &[self.protocol.ping()]);
             connection.send(&ping, Awaited::Ignored, now, out);
         }
+        connection.opening.greeted_at = now;
+        connection.opening.has_login = connection.awaited().is_some();
         connection.must_greet = false;
     }
 

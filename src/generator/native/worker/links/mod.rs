@@ -38,7 +38,7 @@ use super::timers::LinkAlarm;
 use crate::generator::lateness::Lateness;
 use crate::generator::meter::Meter;
 use crate::generator::outcome::STALL_FACTOR;
-use crate::generator::{Assignment, GroupContext, Pass};
+use crate::generator::{Assignment, ConnectionLog, GroupContext, Pass};
 use crate::plan::{Address, Span};
 use crate::system::clock::Instant;
 use crate::target::topology::Endpoint;
@@ -59,6 +59,7 @@ pub struct Links {
     pub connections: Connections,
     pub pools: Pools,
     pub router: Router,
+    pub log: Box<ConnectionLog>,
     /// No timeout, reconnection or retry is due before the alarm.
     pub alarm: LinkAlarm,
     /// Operations waited for the servers until this time, even if a connection had room for them.
@@ -78,6 +79,7 @@ impl Links {
             connections: Connections::new(settings.protocol),
             pools: Pools::new(settings.pipeline, planned_silence),
             router: Router::new(&context),
+            log: Box::default(),
             alarm: LinkAlarm::default(),
             held_back_until: Instant::ZERO,
             retries: Retries::new(&settings),
@@ -100,6 +102,10 @@ impl Links {
     pub fn begin_pass(&mut self, pass: &Pass) {
         self.alarm.set(pass.start);
         self.roster.begin_pass(pass);
+        self.log.begin_pass(pass.start);
+        if self.settings.has_connection_stages {
+            self.connections.allow_storms();
+        }
         for id in self.connections.ids() {
             if self.connections[id].state == State::Ready && !self.connections[id].is_idle {
                 self.connections.want_write(id);
@@ -230,7 +236,7 @@ impl Links {
             .release(count, self.settings.window_slides, now - unread)
         {
             Released::HasRoom if !connection.is_idle => self.connections.want_write(id),
-            Released::QuotaSpent => drop(self.close(id, now)),
+            Released::QuotaSpent => drop(self.close(id, Span::ZERO, now)),
             _ => {}
         }
     }

@@ -9,6 +9,7 @@ use super::window::Window;
 use super::{Action, Links};
 use crate::generator::meter::Meter;
 use crate::generator::{Ending, Pass};
+use crate::plan::Span;
 use crate::system::clock::Instant;
 use crate::workload::{Outbox, Ticket};
 
@@ -27,6 +28,12 @@ impl Links {
     /// Whether a connection is being opened under `--reconnect-every`. That must happen within the measured time.
     pub fn is_renewing(&self) -> bool {
         self.settings.reconnect_every.is_some() && self.connections.are_any_opening()
+    }
+
+    /// Whether connections that the stages ask for are being opened.
+    #[inline]
+    pub fn is_in_storm(&self) -> bool {
+        self.settings.has_connection_stages && self.connections.are_any_opening()
     }
 
     /// Adds the node's connections, unless it has them.
@@ -55,7 +62,7 @@ impl Links {
     }
 
     /// Starts the handshakes on a socket that has connected.
-    pub fn connected(&mut self, id: usize) -> Option<Ending> {
+    pub fn connected(&mut self, id: usize, now: Instant) -> Option<Ending> {
         let connection = &mut self.connections[id];
         if connection.state != State::Connecting {
             return None;
@@ -71,6 +78,8 @@ impl Links {
                 Err(cause) => return Some(Ending::Tls(cause.to_string())),
             }
         }
+        connection.opening.connected_at = now;
+        connection.opening.has_tls = connection.tls.is_some();
         connection.state = State::Greeting;
         connection.must_greet = true;
         self.connections.want_write(id);
@@ -98,10 +107,6 @@ impl Links {
     }
 
     fn become_ready(&mut self, id: usize, now: Instant) {
-        if self.connections[id].is_retired {
-            self.close(id, now);
-            return;
-        }
         let window = Window::open(
             self.settings.pipeline as u64,
             self.settings.reconnect_every,
@@ -109,6 +114,7 @@ impl Links {
             now,
         );
         self.connections.mark_ready(id, window);
+        self.log.opened(self.connections[id].opening, now);
         self.connections.want_write(id);
         self.connections[id].refusals = 0;
         self.watchdog.connected();
@@ -121,14 +127,19 @@ impl Links {
         } else {
             pool.health.observe(Symptom::Reconnected(now));
         }
+        if self.connections[id].is_retired {
+            self.close(id, Span::ZERO, now);
+        }
     }
 
-    /// Closes a connection, and returns it as it was.
-    pub(super) fn close(&mut self, id: usize, reopen_at: Instant) -> Connection {
+    /// Closes a connection, and returns it as it was. It may be opened again after the `backoff`.
+    pub(super) fn close(&mut self, id: usize, backoff: Span, now: Instant) -> Connection {
+        let reopen_at = now + backoff;
         let old = self.connections.close(id, reopen_at);
         let pool = &mut self.pools[old.node];
         if old.state == State::Ready {
             pool.ready -= 1;
+            self.log.closed(now);
             self.context.open_connections.fetch_sub(1, Relaxed);
         }
         pool.health.no_longer_owes(old.window.in_flight());
@@ -142,7 +153,7 @@ impl Links {
     fn close_when_answered(&mut self, id: usize, now: Instant) {
         let connection = &mut self.connections[id];
         if connection.window.in_flight() == 0 {
-            self.close(id, now);
+            self.close(id, Span::ZERO, now);
         } else {
             connection.window.shut();
             connection.is_idle = false;

@@ -62,7 +62,7 @@ impl NodePool {
         let fails_again = self
             .health
             .outage()
-            .is_some_and(|outage| failed.opened_at > outage.start);
+            .is_some_and(|outage| failed.opening.began_at > outage.start);
         match self.ready {
             _ if was_ready && (is_silent || fails_again) => Some(Symptom::IgnoresRequests),
             0 if was_ready => Some(Symptom::Disconnected),

@@ -335,8 +335,9 @@ impl<'a> Receiver<'a> {
             Refusal::NotReady if !self.links.connections[id].is_open() => None,
             Refusal::NotReady => {
                 self.links
-                    .closed(id, rejected.to_string(), self.pass, self.meter, now)
+                    .drop_connection(id, rejected.to_string(), self.pass, self.meter, now)
             }
+            Refusal::TooManyClients if self.links.bears_refusal(id, self.pass, now) => None,
             _ => Some(rejected),
         };
         self.note_ending(ending);

@@ -183,7 +183,7 @@ impl Parts {
         let context = context(plan);
         let mut links = Links::new(context.clone(), assignments(&context, 1).remove(0), at(0));
         while let Some(Action::Connect(id, _)) = links.next_close_or_connect(at(0)) {
-            assert_eq!(links.connected(id), None);
+            assert_eq!(links.connected(id, at(0)), None);
             links.greet(id, true, at(0), &mut Outbox::default());
             links.become_ready_if_greeted(id, at(0));
         }

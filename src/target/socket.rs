@@ -6,8 +6,8 @@ use std::time::Duration;
 use rustix::io::Errno;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::timestamps;
-use crate::target::topology::Endpoint;
+use super::topology::Endpoint;
+use crate::system::timestamps;
 
 pub const CLOSED_BY_SERVER: &str = "the server closed it";
 

@@ -6,8 +6,8 @@ use std::time::SystemTime;
 
 use socket2::Socket;
 
+use super::clock::{Clock, Instant};
 use crate::plan::Span;
-use crate::system::clock::{Clock, Instant};
 
 /// Two measurements of the wall clock's offset may differ by this much although the clock was not set.
 const OFFSET_ERROR: Span = Span::micros(2);
@@ -152,7 +152,10 @@ impl ArrivalTimes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::generator::native::worker::tests::at;
+
+    fn at(millis: u64) -> Instant {
+        Instant::after_zero(Span::millis(millis))
+    }
 
     const HOUR: Span = Span::seconds(3600);
 
