@@ -47,6 +47,7 @@ pub fn with_plan_flags(command: Command) -> Command {
         Heading::Vectors,
         Heading::Replay,
         Heading::Suite,
+        Heading::Network,
         Heading::Drills,
         Heading::Groups,
         Heading::Receivers,

@@ -34,7 +34,12 @@ pub(super) fn base(entries: &[&Entry], print_plan: bool, inputs: &Inputs) -> Res
     let is_allowed = |entry: &Entry| {
         matches!(
             entry.setting.heading,
-            Heading::Target | Heading::Tls | Heading::Revisions | Heading::Suite | Heading::Output
+            Heading::Target
+                | Heading::Tls
+                | Heading::Network
+                | Heading::Revisions
+                | Heading::Suite
+                | Heading::Output
         ) || ALLOWED_SETTINGS.contains(&entry.setting.id)
     };
     if let Some(refused) = entries.iter().find(|entry| !is_allowed(entry)) {

@@ -41,7 +41,7 @@ pub struct RunContext {
 
 impl RunContext {
     pub fn new(plan: Plan, tls: Option<TlsConnector>, topology: Topology) -> RunContext {
-        let simulate = || Arc::new(Simulation::before_target(plan.target.network));
+        let simulate = || Arc::new(Simulation::new(plan.target.network));
         RunContext {
             network: plan.simulates_network().then(simulate),
             servers: Arc::new(Servers::new(plan.surveyed_target(), tls, topology)),

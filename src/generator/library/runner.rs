@@ -113,9 +113,10 @@ fn start_detour(context: &GroupContext) -> Result<Option<Detour>, Ending> {
     };
     let cpu = context.group.load.cpus.last().copied();
     // These cores were tried when the plan was checked.
-    let relay = Relay::start(simulation, move || drop(cpu.map(machine::pin))).map_err(|cause| {
-        Ending::Machine(format!("cannot start the simulated network ({cause})"))
-    })?;
+    let relay =
+        Relay::start(simulation, true, move || drop(cpu.map(machine::pin))).map_err(|cause| {
+            Ending::Machine(format!("cannot start the simulated network ({cause})"))
+        })?;
     Ok(Some(Detour::new(relay, context.run.servers.clone())))
 }
 

@@ -6,12 +6,13 @@ pub mod worker;
 use std::io;
 use std::sync::Arc;
 
+use driver::Driver;
 use worker::{Generated, Recorded, Supply, Worker};
 
 use super::load_threads::{Connected, Finished, LoadThread, Mailbox, ThreadReport};
 use super::{Assignment, Ending, GroupContext, SLICE, machine};
 use crate::plan::Span;
-use crate::system::clock::{self, Clock, Instant};
+use crate::system::clock::{Clock, Instant};
 use crate::system::scheduler;
 
 /// A thread that runs one worker. `index` counts among all the run's threads, and picks the core to pin it to.
@@ -42,7 +43,7 @@ fn work<S: Supply>(
     let is_first = assignment.thread.number == 1;
     let mut worker = Worker::<S>::new(context.clone(), assignment, clock.now());
     let (mut driver, io) = match context.run.network.clone() {
-        Some(simulation) => driver::open_simulated(simulation)?,
+        Some(simulation) => driver::open_simulated(simulation, worker.reads_timestamps())?,
         None => driver::open(load.io, worker.connection_count())?,
     };
     while !worker.is_finished() {
@@ -59,12 +60,12 @@ fn work<S: Supply>(
         }))),
     }
 
-    let mut first = CpuReading::take(clock.now());
+    let mut first = CpuReading::take(clock.now(), driver.working_time());
     let mut finished = Finished::default();
     let mut storms = StormEffort::default();
     for turn in &mailbox.turns {
         if let Some(pass) = turn.begins {
-            first = CpuReading::take(pass.start);
+            first = CpuReading::take(pass.start, driver.working_time());
             driver.take_network_lateness();
             worker.begin(pass);
         }
@@ -74,12 +75,12 @@ fn work<S: Supply>(
         while !worker.is_finished() && !worker.is_resting() {
             let was_busy = worker.is_busy();
             if worker.is_in_storm() {
-                storms.measure(clock, || driver.run_once(&mut worker, clock))?;
+                storms.run_once(&mut *driver, &mut worker, clock)?;
             } else {
                 driver.run_once(&mut worker, clock)?;
             }
             if was_busy && !worker.is_busy() {
-                finished = CpuReading::take(clock.now()).since(&first);
+                finished = CpuReading::take(clock.now(), driver.working_time()).since(&first);
                 // The thread that reads a recording can be the limit too. The first worker reports for it.
                 if is_first && let Some(player) = &context.player {
                     let elapsed = clock.now() - first.at;
@@ -136,12 +137,18 @@ impl StormEffort {
     /// Over a shorter time, a thread's CPU use says little.
     const SHORTEST_TIME: Span = Span::millis(20);
 
-    fn measure<T>(&mut self, clock: Clock, work: impl FnOnce() -> T) -> T {
-        let (began, cpu_time) = (clock.now(), clock::thread_cpu());
-        let result = work();
-        self.cpu_time = self.cpu_time + (clock::thread_cpu() - cpu_time);
+    /// Runs the driver once, and adds what that took.
+    fn run_once<S>(
+        &mut self,
+        driver: &mut dyn Driver<S>,
+        worker: &mut Worker<S>,
+        clock: Clock,
+    ) -> io::Result<()> {
+        let (began, cpu_time) = (clock.now(), driver.working_time());
+        driver.run_once(worker, clock)?;
+        self.cpu_time = self.cpu_time + (driver.working_time() - cpu_time);
         self.time = self.time + (clock.now() - began);
-        result
+        Ok(())
     }
 
     fn cpu_percent(&self) -> Option<f64> {
@@ -157,10 +164,10 @@ struct CpuReading {
 }
 
 impl CpuReading {
-    fn take(at: Instant) -> CpuReading {
+    fn take(at: Instant, cpu: Span) -> CpuReading {
         CpuReading {
             at,
-            cpu: clock::thread_cpu(),
+            cpu,
             starvation: scheduler::thread_starvation(),
         }
     }

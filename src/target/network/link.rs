@@ -1,4 +1,4 @@
-//! One direction of a simulated network, which all its connections share.
+//! The bandwidth of one direction of a simulated network, which all its connections share.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,8 +15,6 @@ const PACKET_BYTES: u64 = 1448;
 
 #[derive(Debug, Default)]
 pub struct Link {
-    pub(super) delay: Span,
-    jitter: Span,
     bandwidth: Option<Bandwidth>,
     /// When the link will have sent all that it has been given, in nanoseconds on the system's clock.
     free_at: AtomicU64,
@@ -25,10 +23,8 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(delay: Span, jitter: Span, bandwidth: Option<Bandwidth>) -> Link {
+    pub fn new(bandwidth: Option<Bandwidth>) -> Link {
         Link {
-            delay,
-            jitter,
             bandwidth,
             ..Link::default()
         }
@@ -52,15 +48,6 @@ impl Link {
         let sent_at = |free_at: u64| free_at.max(offered_at.since_zero().as_nanos()) + time;
         let was_free_at = self.free_at.update(Relaxed, Relaxed, sent_at);
         Instant::after_zero(Span(sent_at(was_free_at)))
-    }
-
-    /// Draws the time that some bytes travel once they have been sent.
-    #[inline]
-    pub(super) fn travel_time(&self) -> Span {
-        if self.jitter.is_zero() {
-            return self.delay;
-        }
-        self.delay - self.jitter + Span(rand::random_range(0..=2 * self.jitter.as_nanos()))
     }
 
     /// How long the link has been sending since this was last called, if its bandwidth is limited.

@@ -12,11 +12,19 @@ use mio::{Events, Interest, Token};
 use socket2::Socket;
 
 use crate::plan::Span;
-use crate::system::clock::{Clock, Instant};
+use crate::system::clock::{self, Clock, Instant};
 use crate::system::timer::{TIMER, Timer};
 use crate::system::timestamps::{self, ArrivalTimes};
 
 const RECEIVE_BYTES: usize = 128 << 10;
+
+/// A sleeping thread wakes tens of microseconds after its timer, which would add to every round trip. So an exact poller
+/// wakes early by a lead, and spins for the rest. It adjusts the lead in steps, until this many wake-ups are on time for
+/// each that is late.
+const ON_TIME_ODDS: u64 = 4;
+const LEAD_STEP: Span = Span::micros(1);
+const FIRST_LEAD: Span = Span::micros(50);
+const MAX_LEAD: Span = Span::micros(250);
 
 /// All times are on the system's clock.
 pub struct Poller {
@@ -27,12 +35,17 @@ pub struct Poller {
     wakeups: Vec<Instant>,
     /// The wake-ups, earliest first. An entry is out of date unless it equals the connection's entry in `wakeups`.
     queue: BinaryHeap<Reverse<(Instant, usize)>>,
+    /// How long before a wake-up the thread stops sleeping. It is `None` unless the poller is exact.
+    lead: Option<Span>,
+    /// The CPU time that went into spinning.
+    spun: Span,
     buffer: Vec<u8>,
     pub arrivals: ArrivalTimes,
 }
 
 impl Poller {
-    pub fn new() -> io::Result<Poller> {
+    /// A poller that `is_exact` spends some CPU time on keeping its wake-ups to within microseconds.
+    pub fn new(is_exact: bool) -> io::Result<Poller> {
         let poll = mio::Poll::new()?;
         let mut arrivals = ArrivalTimes::default();
         arrivals.check_wall_clock();
@@ -42,6 +55,8 @@ impl Poller {
             events: Events::with_capacity(256),
             wakeups: Vec::new(),
             queue: BinaryHeap::new(),
+            lead: is_exact.then_some(FIRST_LEAD),
+            spun: Span::ZERO,
             buffer: vec![0; RECEIVE_BYTES],
             arrivals,
         })
@@ -88,19 +103,61 @@ impl Poller {
     /// sockets.
     pub fn wait(&mut self, deadline: Instant) -> io::Result<()> {
         let now = Clock::SYSTEM.now();
-        let first_wakeup = self.queue.peek().map(|&Reverse((time, _))| time);
-        let until = first_wakeup
-            .unwrap_or(Instant::NEVER)
-            .min(deadline)
-            .min(now + Span::SECOND);
-        let timeout = match until > now {
-            true => self.timer.wake_at(until, now)?,
+        let first_wakeup = self
+            .queue
+            .peek()
+            .map_or(Instant::NEVER, |&Reverse((time, _))| time);
+        let until = first_wakeup.min(deadline).min(now + Span::SECOND);
+        let Some(lead) = self.lead.filter(|_| until == first_wakeup) else {
+            return self.sleep_until(until, now);
+        };
+        if until - lead > now {
+            self.sleep_until(until - lead, now)?;
+            let woke_at = Clock::SYSTEM.now();
+            if woke_at < until - lead || self.events().next().is_some() {
+                return Ok(());
+            }
+            self.lead = Some(match woke_at > until {
+                true => (lead + LEAD_STEP * ON_TIME_ODDS).min(MAX_LEAD),
+                false => lead - LEAD_STEP,
+            });
+        }
+        self.spin_until(until)
+    }
+
+    fn sleep_until(&mut self, time: Instant, now: Instant) -> io::Result<()> {
+        let timeout = match time > now {
+            true => self.timer.wake_at(time, now)?,
             false => Some(Duration::ZERO),
         };
+        self.poll_sockets(timeout)
+    }
+
+    /// Polls until a socket is ready or this time has come, and lets any other thread have the core meanwhile.
+    fn spin_until(&mut self, time: Instant) -> io::Result<()> {
+        self.poll_sockets(Some(Duration::ZERO))?;
+        let mut began = None;
+        while self.events().next().is_none() && Clock::SYSTEM.now() < time {
+            began.get_or_insert_with(clock::thread_cpu);
+            std::thread::yield_now();
+            self.poll_sockets(Some(Duration::ZERO))?;
+        }
+        if let Some(began) = began {
+            self.spun = self.spun + (clock::thread_cpu() - began);
+        }
+        Ok(())
+    }
+
+    fn poll_sockets(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         match self.poll.poll(&mut self.events, timeout) {
             Err(cause) if cause.kind() != ErrorKind::Interrupted => Err(cause),
             _ => Ok(()),
         }
+    }
+
+    /// The CPU time that this thread has used, without the time in which it only spun.
+    pub fn working_time(&self) -> Span {
+        clock::thread_cpu() - self.spun
     }
 
     pub fn events(&self) -> impl Iterator<Item = &Event> {

@@ -16,7 +16,7 @@ use super::simulation::{CutWatch, Simulation};
 use super::stream::Stream;
 use crate::plan::Span;
 use crate::results::Latencies;
-use crate::system::clock::{self, Clock, Instant};
+use crate::system::clock::{Clock, Instant};
 use crate::system::{describe_error, lock, raise_open_file_limit};
 use crate::target::topology::Endpoint;
 
@@ -41,7 +41,7 @@ pub struct Route {
 /// How hard a relay had to work.
 #[derive(Debug, Default)]
 pub struct RelayUsage {
-    /// How long after they were due the relay passed delayed bytes on.
+    /// How long after they were due the relay passed bytes on.
     pub lateness: Latencies,
     pub cpu_time: Span,
 }
@@ -57,14 +57,15 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// Starts the relay's thread, which first calls `on_start`.
+    /// Starts the relay's thread, which first calls `on_start`. A relay that `is_exact` spins in order to keep its times.
     pub fn start(
         simulation: Arc<Simulation>,
+        is_exact: bool,
         on_start: impl FnOnce() + Send + 'static,
     ) -> io::Result<Relay> {
         // Each connection takes two more files here. If the limit cannot be raised, a few connections still fit.
         let _ = raise_open_file_limit();
-        let poller = Poller::new()?;
+        let poller = Poller::new(is_exact)?;
         let waker = Waker::new(poller.registry(), WAKER)?;
         let (sender, new_listeners) = channel();
         let usage = Arc::<Mutex<RelayUsage>>::default();
@@ -161,7 +162,7 @@ struct Forwarder {
 
 impl Forwarder {
     fn run(&mut self) -> io::Result<()> {
-        let (mut cpu_time, mut cpu_read_at) = (clock::thread_cpu(), Instant::ZERO);
+        let (mut cpu_time, mut cpu_read_at) = (self.poller.working_time(), Instant::ZERO);
         let mut ready = Vec::new();
         loop {
             self.poller
@@ -197,7 +198,7 @@ impl Forwarder {
                 self.serve(number);
             }
             if now - cpu_read_at >= CPU_READING_PERIOD {
-                let earlier = std::mem::replace(&mut cpu_time, clock::thread_cpu());
+                let earlier = std::mem::replace(&mut cpu_time, self.poller.working_time());
                 let mut usage = lock(&self.usage);
                 usage.cpu_time = usage.cpu_time + (cpu_time - earlier);
                 cpu_read_at = now;
@@ -233,22 +234,17 @@ impl Forwarder {
             let source = peer.as_socket().map(|peer| peer.ip());
             let mut routes = self.listeners.iter().map(|(_, route)| route);
             let opener = routes.find(|route| source.is_some() && route.node_source == source);
-            let simulation = &self.simulation;
+            let (outward, back) = self.simulation.streams_for_relay();
             let mut connection = Connection {
                 route: self.listeners[listener].1.clone(),
                 opener: opener.map(|route| route.node.clone()),
                 near,
                 far: None,
-                outward: Stream::new(simulation.outward.clone()),
-                back: Stream::new(simulation.back.clone()),
+                outward,
+                back,
                 is_cut: false,
             };
-            // The kernel completed TCP's handshake at once, so the first bytes make up for its round trip.
-            let now = Clock::SYSTEM.now();
-            connection
-                .outward
-                .hold_until(now + simulation.round_trip() + simulation.outward.delay);
-            connection.follow_cuts(&self.cuts, now);
+            connection.follow_cuts(&self.cuts, Clock::SYSTEM.now());
             self.connections.insert(connection);
             self.serve(number);
         }
@@ -284,12 +280,7 @@ impl Forwarder {
         let record = |lateness| lock(&self.usage).lateness.record(lateness, 1);
         if let Some(far) = far {
             far.receive(back, &mut self.poller, now);
-            let is_delayed = !self.simulation.outward.delay.is_zero();
-            is_open &= far.deliver(outward, Clock::SYSTEM.now(), |lateness| {
-                if is_delayed {
-                    record(lateness)
-                }
-            });
+            is_open &= far.deliver(outward, Clock::SYSTEM.now(), record);
             next = far.next_receive(back).min(far.next_delivery(outward));
         }
         is_open &= near.deliver(back, Clock::SYSTEM.now(), record);

@@ -5,12 +5,15 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex};
 
 use super::link::Link;
+use super::stream::Stream;
 use crate::plan::{Network, Span};
+use crate::system::clock::Clock;
 use crate::system::lock;
 use crate::target::topology::Endpoint;
 
 #[derive(Debug)]
 pub struct Simulation {
+    network: Network,
     /// The direction from the side that opens a connection to the side that accepts it.
     pub outward: Arc<Link>,
     pub back: Arc<Link>,
@@ -20,33 +23,37 @@ pub struct Simulation {
 }
 
 impl Simulation {
-    /// The network between the load and its target. The whole round trip is spent on the way back. A client cannot tell
-    /// that from half of it in each direction, and it takes one wake-up of a timer in place of two.
-    pub fn before_target(network: Network) -> Simulation {
-        Simulation::new(
-            Link::new(Span::ZERO, Span::ZERO, network.bandwidth),
-            Link::new(network.rtt, network.jitter, network.bandwidth),
-        )
-    }
-
-    /// The network between spawned nodes. Each direction takes half the round trip, since a replica's lag is that of one
-    /// direction.
-    pub fn between_nodes(rtt: Span) -> Simulation {
-        let link = || Link::new(rtt / 2, Span::ZERO, None);
-        Simulation::new(link(), link())
-    }
-
-    fn new(outward: Link, back: Link) -> Simulation {
+    pub fn new(network: Network) -> Simulation {
         Simulation {
-            outward: Arc::new(outward),
-            back: Arc::new(back),
+            network,
+            outward: Arc::new(Link::new(network.bandwidth)),
+            back: Arc::new(Link::new(network.bandwidth)),
             cut_off: Mutex::default(),
             cut_version: AtomicU64::new(0),
         }
     }
 
-    pub(super) fn round_trip(&self) -> Span {
-        self.outward.delay + self.back.delay
+    /// The outward and the back stream of a connection that spends its whole round trip on the way back. A client cannot
+    /// tell that from half of it in each direction, and it takes one wake-up in place of two.
+    pub fn streams_for_client(&self) -> (Stream, Stream) {
+        self.streams(Span::ZERO)
+    }
+
+    /// The outward and the back stream of a connection through a relay, which delays both. The relay's own time to wake
+    /// up then lies within the delay, and a replica lags by one direction's delay, as it does on a real network.
+    pub(super) fn streams_for_relay(&self) -> (Stream, Stream) {
+        let (mut outward, back) = self.streams((self.network.rtt - self.network.jitter) / 2);
+        // The kernel completes TCP's handshake with the relay at once, so the first bytes make up for its round trip.
+        outward.hold_until(Clock::SYSTEM.now() + self.network.rtt + self.network.rtt / 2);
+        (outward, back)
+    }
+
+    fn streams(&self, outward_delay: Span) -> (Stream, Stream) {
+        let Network { rtt, jitter, .. } = self.network;
+        (
+            Stream::new(self.outward.clone(), outward_delay, Span::ZERO),
+            Stream::new(self.back.clone(), rtt - outward_delay, jitter),
+        )
     }
 
     /// Makes these the nodes that nothing reaches or leaves. Any others are healed.

@@ -32,6 +32,9 @@ enum Segment {
 #[derive(Debug)]
 pub struct Stream {
     link: Arc<Link>,
+    delay: Span,
+    /// The most by which a segment's delay is longer or shorter than `delay`.
+    jitter: Span,
     bytes: VecDeque<u8>,
     /// What is on its way, oldest first, each with the time at which it is due.
     segments: VecDeque<(Instant, Segment)>,
@@ -44,9 +47,11 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn new(link: Arc<Link>) -> Stream {
+    pub(super) fn new(link: Arc<Link>, delay: Span, jitter: Span) -> Stream {
         Stream {
             link,
+            delay,
+            jitter,
             bytes: VecDeque::new(),
             segments: VecDeque::new(),
             sent_at: Instant::ZERO,
@@ -94,12 +99,20 @@ impl Stream {
     #[inline]
     fn push(&mut self, segment: Segment, sent_at: Instant) {
         let earliest = self.segments.back().map_or(Instant::ZERO, |&(due, _)| due);
-        let due = (sent_at + self.link.travel_time()).max(earliest);
+        let due = (sent_at + self.draw_delay()).max(earliest);
         self.segments.push_back((due, segment));
     }
 
+    #[inline]
+    fn draw_delay(&self) -> Span {
+        if self.jitter.is_zero() {
+            return self.delay;
+        }
+        self.delay - self.jitter + Span(rand::random_range(0..=2 * self.jitter.as_nanos()))
+    }
+
     /// Lets nothing arrive before this time.
-    pub fn hold_until(&mut self, time: Instant) {
+    pub(super) fn hold_until(&mut self, time: Instant) {
         self.held_until = time;
     }
 
@@ -108,7 +121,7 @@ impl Stream {
         if is_cut {
             self.held_until = Instant::NEVER;
         } else if self.held_until == Instant::NEVER {
-            self.held_until = now + self.link.delay;
+            self.held_until = now + self.delay;
         }
     }
 
@@ -162,13 +175,12 @@ mod tests {
         Instant::after_zero(Span::micros(micros))
     }
 
-    fn link(delay_micros: u64, jitter_micros: u64, bandwidth: Option<&str>) -> Arc<Link> {
-        let [delay, jitter] = [delay_micros, jitter_micros].map(Span::micros);
-        Arc::new(Link::new(
-            delay,
-            jitter,
-            bandwidth.map(|it| it.parse().unwrap()),
-        ))
+    fn stream(delay_micros: u64, jitter_micros: u64) -> Stream {
+        Stream::new(
+            Arc::default(),
+            Span::micros(delay_micros),
+            Span::micros(jitter_micros),
+        )
     }
 
     /// Takes all the bytes that are due.
@@ -183,7 +195,7 @@ mod tests {
 
     #[test]
     fn bytes_arrive_after_the_delay_and_the_close_arrives_after_them() {
-        let mut stream = Stream::new(link(200, 0, None));
+        let mut stream = stream(200, 0);
         stream.send(b"abc", at(1000));
         stream.send_closed("gone".into(), at(1050));
         assert_eq!(stream.arrival(at(1199)), None);
@@ -201,7 +213,7 @@ mod tests {
 
     #[test]
     fn jitter_keeps_the_order_and_spreads_delays_evenly_around_the_mean() {
-        let mut stream = Stream::new(link(1000, 900, None));
+        let mut stream = stream(1000, 900);
         let mut received = Vec::new();
         for number in 0..=255 {
             stream.send(&[number; 3], at(number.into()));
@@ -214,7 +226,7 @@ mod tests {
         );
 
         let mut delays: Vec<_> = (0..20_000)
-            .map(|_| stream.link.travel_time().as_micros())
+            .map(|_| stream.draw_delay().as_micros())
             .collect();
         delays.sort_by(f64::total_cmp);
         assert!(delays[0] >= 100.0 && delays[19_999] <= 1900.0);
@@ -225,8 +237,8 @@ mod tests {
 
     #[test]
     fn connections_share_the_bandwidth_evenly_and_a_late_thread_loses_none() {
-        let link = link(0, 0, Some("80mbit"));
-        let mut streams = [(); 2].map(|()| Stream::new(link.clone()));
+        let link = Arc::new(Link::new("80mbit".parse().ok()));
+        let mut streams = [(); 2].map(|()| Stream::new(link.clone(), Span::ZERO, Span::ZERO));
         let mut received = [0; 2];
         // The thread comes only every 7 ms, and then serves the streams in turn for as long as either has room.
         for now in (0..=1_001_000).step_by(7000).map(at) {
@@ -244,7 +256,7 @@ mod tests {
 
     #[test]
     fn a_cut_holds_bytes_until_the_window_is_full_and_they_travel_once_it_is_healed() {
-        let mut stream = Stream::new(link(500, 0, None));
+        let mut stream = stream(500, 0);
         stream.set_cut(true, at(0));
         stream.send(&vec![7; WINDOW_BYTES], at(10));
         assert_eq!(

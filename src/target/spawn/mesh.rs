@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::error::SpawnError;
 use super::port::CLUSTER_BUS_OFFSET;
 use super::program::LOOPBACK;
-use crate::plan::{Layout, Spawn, Target};
+use crate::plan::{Layout, Network, Spawn, Target};
 use crate::target::network::{Relay, Route, Simulation};
 use crate::target::own_address::MESH_HOST;
 use crate::target::topology::Endpoint;
@@ -55,8 +55,12 @@ pub(super) fn options(target: &Target) -> Vec<String> {
 }
 
 pub(super) fn start(spawn: &Spawn) -> Result<Relay, SpawnError> {
-    let simulation = Arc::new(Simulation::between_nodes(spawn.replica_rtt));
-    Relay::start(simulation, || {}).map_err(SpawnError::NoMesh)
+    let simulation = Arc::new(Simulation::new(Network {
+        rtt: spawn.replica_rtt,
+        ..Network::default()
+    }));
+    // Spinning would take a core from the nodes, for a precision that their links do not need.
+    Relay::start(simulation, false, || {}).map_err(SpawnError::NoMesh)
 }
 
 /// Makes the relay carry the connections to the node on this port, and to its cluster bus.

@@ -15,10 +15,10 @@ use std::io;
 use std::sync::Arc;
 
 use super::worker::{Supply, Worker};
-use crate::plan::Io;
 use crate::plan::setting::IO;
+use crate::plan::{Io, Span};
 use crate::results::Latencies;
-use crate::system::clock::Clock;
+use crate::system::clock::{self, Clock};
 use crate::target::network::Simulation;
 
 pub trait Driver<S> {
@@ -29,6 +29,11 @@ pub trait Driver<S> {
     /// Whether the kernel was asked for timestamps and gave none.
     fn lacks_timestamps(&self) -> bool;
 
+    /// The CPU time that the thread has used, without any in which the driver only spun to keep a simulated delay.
+    fn working_time(&self) -> Span {
+        clock::thread_cpu()
+    }
+
     /// How long after they were due a simulated network handed replies over, since this was last called.
     fn take_network_lateness(&mut self) -> Latencies {
         Latencies::default()
@@ -38,8 +43,12 @@ pub trait Driver<S> {
 /// Opens the driver for a simulated network. It waits for its sockets as the `poll` driver does.
 pub fn open_simulated<S: Supply>(
     simulation: Arc<Simulation>,
+    reads_timestamps: bool,
 ) -> io::Result<(Box<dyn Driver<S>>, Io)> {
-    Ok((Box::new(simulated::Simulated::new(simulation)?), Io::Poll))
+    Ok((
+        Box::new(simulated::Simulated::new(simulation, reads_timestamps)?),
+        Io::Poll,
+    ))
 }
 
 /// Opens a driver on the thread that will use it, and returns it with its kind.

@@ -63,11 +63,12 @@ pub struct Simulated {
 }
 
 impl Simulated {
-    pub fn new(simulation: Arc<Simulation>) -> io::Result<Simulated> {
+    /// A worker that `reads_timestamps` is told when each reply was due, so its replies need not be handed over on time.
+    pub fn new(simulation: Arc<Simulation>, reads_timestamps: bool) -> io::Result<Simulated> {
         Ok(Simulated {
             simulation,
             cuts: CutWatch::default(),
-            poller: Poller::new()?,
+            poller: Poller::new(!reads_timestamps)?,
             clock: Clock::SYSTEM,
             connections: Vec::new(),
             ready: Vec::new(),
@@ -89,6 +90,7 @@ impl Simulated {
 
     fn connect(&mut self, id: usize, endpoint: Endpoint, worker: &mut Worker<impl Supply>) {
         let now = Clock::SYSTEM.now();
+        let (requests, replies) = self.simulation.streams_for_client();
         let mut connection = Connection {
             endpoint,
             port: None,
@@ -96,8 +98,8 @@ impl Simulated {
             unsent: Outbox::default(),
             written_at: now,
             was_held_up: false,
-            requests: Stream::new(self.simulation.outward.clone()),
-            replies: Stream::new(self.simulation.back.clone()),
+            requests,
+            replies,
         };
         connection.follow_cuts(&self.cuts, now);
         self.connections
@@ -242,6 +244,10 @@ impl<S: Supply> Driver<S> for Simulated {
 
     fn lacks_timestamps(&self) -> bool {
         self.poller.arrivals.lack_timestamps()
+    }
+
+    fn working_time(&self) -> Span {
+        self.poller.working_time()
     }
 
     fn take_network_lateness(&mut self) -> Latencies {
