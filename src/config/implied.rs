@@ -23,7 +23,7 @@ const PACED_REPLAY_PIPELINE: u32 = 1000;
 /// By default, a run with faults goes on for this long after the servers could have noticed the last fault.
 const TIME_TO_RECOVER: Span = Span::seconds(4);
 /// By default, a run goes on for this long after it has begun to add a replica or a node, or to reshard.
-const TIME_FOR_ROUTINE_WORK: Span = Span::seconds(10);
+const TIME_FOR_ROUTINE_WORK: Span = Span::seconds(15);
 
 /// Supplies the commands that `--queue`, `--subscribers`, `--vectors` and `--idle` imply.
 pub fn add_commands(builder: &mut PlanBuilder) -> Result<()> {

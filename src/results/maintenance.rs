@@ -20,7 +20,7 @@ impl WorkKind {
     pub fn noun(self) -> &'static str {
         match self {
             WorkKind::Rewrite => "AOF rewrite",
-            WorkKind::Load => "load of the data",
+            WorkKind::Load => "data load",
             WorkKind::FullSync => "full sync",
             WorkKind::PartialSync => "partial sync",
             WorkKind::Save | WorkKind::Reshard => self.name(),

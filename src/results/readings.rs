@@ -4,10 +4,8 @@
 use std::collections::BTreeMap;
 
 use super::answers::Figure;
-use super::connecting::Connecting;
 use super::labels::{SIDE, TRIAL};
 use super::{Comparison, Measured, ResultFile, Run};
-use crate::plan::Load;
 
 /// How far two shares of failed operations may differ before the speeds that go with them cannot be compared.
 pub const FAILURE_GAP: f64 = 0.001;
@@ -102,18 +100,6 @@ impl Measured<'_> {
             Figure::ConnectP99 => self.planned_connecting()?.latency_us.p99,
             Figure::Refused => Some(self.planned_connecting()?.refused as f64),
         }
-    }
-
-    /// The figures of connecting, if the plan makes that a part of the load. Otherwise a few connections at the start
-    /// would be all that they tell of.
-    fn planned_connecting(&self) -> Option<&Connecting> {
-        let reconnects =
-            |load: &Load| load.connections_profile.is_some() || load.reconnect_every.is_some();
-        let is_planned = self
-            .planned_groups()
-            .iter()
-            .any(|group| reconnects(&group.load));
-        self.connecting.as_ref().filter(|_| is_planned)
     }
 }
 

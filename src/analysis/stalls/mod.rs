@@ -3,6 +3,7 @@
 //! A server times its work by the wall clock. If it is stopped or loses its core, it blames whatever it was doing just
 //! then. So `clues` lists what the server says, and `scheduling` checks that against what its thread really did.
 
+pub mod circumstances;
 mod clues;
 mod scheduling;
 #[cfg(test)]

@@ -103,6 +103,7 @@ impl Silences {
         }
         all.sort_by(|a, b| a.start_seconds.total_cmp(&b.start_seconds));
         run.stalls = Some(all);
+        stalls::circumstances::add(run);
     }
 }
 

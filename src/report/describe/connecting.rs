@@ -1,21 +1,12 @@
 //! How many of the load's connections opened, and how long that took.
 
 use super::LatencyColumns;
-use crate::plan::requirement::Metric;
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, ReportTable, Tone};
 use crate::results::Measured;
-use crate::results::connecting::Connecting;
-
-/// The figures of connecting, if the run was about them. Most runs only open their connections at the start.
-fn notable(measured: Measured<'_>) -> Option<&Connecting> {
-    let connecting = measured.figures.connecting.as_ref()?;
-    let is_asked_for = measured.is_idle() || measured.plan.limits(Metric::is_of_connecting);
-    (connecting.is_in_measured_time() || is_asked_for).then_some(connecting)
-}
 
 pub fn add_facts(facts: &mut Facts, measured: Measured) {
-    let Some(connecting) = notable(measured) else {
+    let Some(connecting) = measured.notable_connecting() else {
         return;
     };
     let mut text = format!(
@@ -43,7 +34,7 @@ pub fn add_facts(facts: &mut Facts, measured: Measured) {
 /// A table of the time to open a connection, and of its parts.
 pub fn table(measured: Measured) -> ReportTable {
     let mut table = ReportTable::default();
-    let Some(connecting) = notable(measured) else {
+    let Some(connecting) = measured.notable_connecting() else {
         return table;
     };
     let rows = [

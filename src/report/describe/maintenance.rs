@@ -4,7 +4,7 @@ use super::{LatencyColumns, failures, listed};
 use crate::plan::setting::JSON;
 use crate::plan::units::grouped;
 use crate::report::document::{Facts, ReportSection, ReportTable, Text, Tone};
-use crate::report::figures;
+use crate::report::figures::{self, plural};
 use crate::results::Run;
 use crate::results::maintenance::{LoadDuring, Maintenance, Redirects, WorkKind};
 
@@ -42,11 +42,14 @@ pub fn verdict(run: &Run) -> Option<Text> {
                 "the {noun} was unfinished after {}",
                 figures::seconds(longest.seconds)
             ),
-            (count, _) => format!(
-                "the longest {noun} of {} took {}",
-                grouped(count as u64),
-                length(longest)
-            ),
+            (count, _) => {
+                let longest = figures::seconds(longest.seconds);
+                let mut text = format!("the {} took up to {longest}", plural(count as u64, noun));
+                if let unfinished @ 1.. = works.iter().filter(|work| !work.finished).count() {
+                    text += &format!(" ({} unfinished)", grouped(unfinished as u64));
+                }
+                text
+            }
         })
     };
     let mut text = listed(WorkKind::ALL.iter().filter_map(of_kind).collect())?;

@@ -116,17 +116,9 @@ fn by_group(
     over_time(measured, title, &series, scale, format)
 }
 
-/// A chart of the load's connections, if any were opened or refused during the measured time.
+/// A chart of the load's connections, if opening them was a notable part of the run.
 fn connections(measured: Measured) -> Option<Chart> {
-    let connecting = measured.connecting.as_ref()?;
-    if !connecting.is_in_measured_time()
-        && !measured
-            .planned_groups()
-            .iter()
-            .any(|it| it.load.connections_profile.is_some())
-    {
-        return None;
-    }
+    let connecting = measured.notable_connecting()?;
     let refused =
         |at: &Interval| Some(at.connections.filter(|_| connecting.refused > 0)?.refused as f64);
     let series: [ChartSeries; 3] = [

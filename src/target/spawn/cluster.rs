@@ -7,10 +7,15 @@ use super::error::SpawnError;
 use super::mesh::peer_host;
 use super::replication::port_of;
 use super::waiting::WaitLimit;
-use crate::plan::{Address, Part, Target};
+use crate::plan::{Address, Part, Span, Target};
 use crate::protocol::Value;
 use crate::target::client::Client;
+use crate::target::watch::setting;
 use crate::workload::placement::SLOTS;
+
+const NODE_TIMEOUT: &str = "cluster-node-timeout";
+/// However short its node timeout is, a primary that has joined a cluster waits this long before it takes keys.
+const SHORTEST_REJOIN_DELAY: Span = Span::millis(500);
 
 pub(super) fn slots(shard: usize, shards: usize) -> Range<u64> {
     Part::nth(shard, shards).range(SLOTS as u64)
@@ -90,9 +95,22 @@ pub(super) fn join(
     if primary_id.is_some() {
         return cluster(&mut node, "REPLICATE", primary_id).map(drop);
     }
-    // A new primary refuses keys until it holds the cluster to be ready.
+    // A new primary refuses keys for its node timeout, or five seconds at most. That would only delay a reshard, so the
+    // timeout is short until then. A server that may not be configured just takes longer.
+    let usual_timeout = setting(&mut node, NODE_TIMEOUT)?;
+    let far = target
+        .spawn
+        .as_ref()
+        .map_or(Span::ZERO, |spawn| spawn.replica_rtt * 4);
+    let short_timeout = SHORTEST_REJOIN_DELAY.max(far).div_floor(Span::MILLISECOND);
+    if usual_timeout.is_some() {
+        node.call(&["CONFIG", "SET", NODE_TIMEOUT, &short_timeout.to_string()])?;
+    }
     while !is_ok(&mut node)? {
         limit.pause(since)?;
+    }
+    if let Some(millis) = usual_timeout {
+        node.call(&["CONFIG", "SET", NODE_TIMEOUT, &millis])?;
     }
     Ok(())
 }

@@ -5,6 +5,7 @@ use crate::error::Error;
 use crate::plan::Address;
 use crate::plan::drill::Victim;
 use crate::plan::setting::DURATION;
+use crate::plan::units::grouped;
 
 /// Why a fault was not carried out, or not in full.
 #[derive(Debug, thiserror::Error)]
@@ -21,8 +22,16 @@ pub enum FaultError {
     NotPartitioned,
     #[error("the other primaries can spare only {0} slots")]
     TooFewSlots(usize),
-    #[error("the run ended with {moved} of {wanted} slots moved; raise {DURATION}")]
-    ReshardUnfinished { moved: usize, wanted: usize },
+    #[error(
+        "the run ended after {} of {} slots had moved, in {seconds:.1} s; raise {DURATION}",
+        grouped(*moved as u64),
+        grouped(*wanted as u64)
+    )]
+    ReshardUnfinished {
+        moved: usize,
+        wanted: usize,
+        seconds: f64,
+    },
     #[error("the servers gave up moving the slots ({0})")]
     MigrationFailed(String),
     /// The server did not end, freeze or come back as it should.

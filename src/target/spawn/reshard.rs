@@ -141,6 +141,7 @@ impl<'a> Reshard<'a> {
     ) -> Result<String, FaultError> {
         let moves = owners.reassign(count)?;
         let wanted = moves.values().map(Vec::len).sum();
+        let began = Instant::now();
         let mut move_all = || {
             for (&(giver, taker), slots) in &moves {
                 is_by_key = is_by_key || !self.move_atomically(giver, taker, slots)?;
@@ -154,8 +155,11 @@ impl<'a> Reshard<'a> {
         };
         match move_all() {
             Err(FaultError::Command(SpawnError::Cancelled)) => {
-                let moved = self.moved;
-                return Err(FaultError::ReshardUnfinished { moved, wanted });
+                return Err(FaultError::ReshardUnfinished {
+                    moved: self.moved,
+                    wanted,
+                    seconds: began.elapsed().as_secs_f64(),
+                });
             }
             outcome => outcome?,
         }

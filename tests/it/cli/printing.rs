@@ -71,6 +71,10 @@ fn assorted() -> (Vec<Vec<Plan>>, [File; 5]) {
         "-t mget --shard a:1 --shard unix:///b.sock".into(),
         "-t get --shard memcache://a --shard memcache://b".into(),
         "-t get --spawn 'redis-server --save \"\"' --spawn-nodes 2 --spawn-cpus 1".into(),
+        "-t set --spawn redis-server --cluster --rtt 1.5ms --jitter 200us --bandwidth 2.5Gbps --replica-rtt 4ms --fault 1s:add-node \
+         --fault '2s:reshard by-key 1k' --fault '3s:partition 2 clients' --fault '4s:heal clients' --fault '5s:restart as-primary' \
+         --require 'connect-p99<50ms' --require 'refused<1'"
+            .into(),
         "--embedded=null --idle".into(),
         "-t set --spawn redis-server --sentinel main --spawn-replicas 2 --down-after 2s --fault 9s:restart --fault '1s:Kill replica 2' --audit --audit-rate 50 --audit-wait 'waitaof 1 1' --require 'outage<2s'".into(),
         "--subscribers 3 --channel a --channel b".into(),

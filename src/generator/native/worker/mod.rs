@@ -217,7 +217,7 @@ impl<S: Supply + ?Sized> Worker<S> {
                 self.resume(id, execution, now);
             }
         }
-        self.links.follow_roster_if_due(self.pass.current(), now);
+        self.links.follow_roster_if_due(&self.pass, now);
         self.links.check_silences_if_due(now);
         if self.timers.take_tick(now) {
             self.tick(now);

@@ -10,6 +10,9 @@ use crate::system::clock::Instant;
 
 /// Outside a storm, at most this many connections are opening at once, since more would overflow a server's listen queue.
 const MAX_OPENING: usize = 64;
+/// In a storm any number may be opening, but only this many are begun between two looks at the sockets. Otherwise the
+/// time that the thread spent on beginning the others would count in each one's time to connect.
+const BEGUN_AT_ONCE: usize = 8;
 
 pub struct Connections {
     protocol: Protocol,
@@ -17,7 +20,8 @@ pub struct Connections {
     /// For each connection, whether the driver has been asked to fill it and has not yet done so.
     awaits_fill: Vec<bool>,
     opening: usize,
-    most_opening: usize,
+    /// In a storm, how many more connections may be opened before the driver has looked at its sockets again.
+    storm_allowance: Option<usize>,
     to_open: VecDeque<usize>,
     to_close: VecDeque<usize>,
     to_write: VecDeque<usize>,
@@ -30,7 +34,7 @@ impl Connections {
             all: Vec::new(),
             awaits_fill: Vec::new(),
             opening: 0,
-            most_opening: MAX_OPENING,
+            storm_allowance: None,
             to_open: VecDeque::new(),
             to_close: VecDeque::new(),
             to_write: VecDeque::new(),
@@ -56,9 +60,16 @@ impl Connections {
         }
     }
 
-    /// Lets any number of connections open at once from now on, as the clients of a storm do.
-    pub fn allow_storms(&mut self) {
-        self.most_opening = usize::MAX;
+    /// Lets a few more connections begin, however many are opening already. From the first call on, nothing else does.
+    #[inline]
+    pub fn renew_storm_allowance(&mut self) {
+        self.storm_allowance = Some(BEGUN_AT_ONCE);
+    }
+
+    /// Whether connections wait only for the allowance to be renewed.
+    #[inline]
+    pub fn await_storm_allowance(&self) -> bool {
+        self.storm_allowance == Some(0) && !self.to_open.is_empty()
     }
 
     pub fn are_any_opening(&self) -> bool {
@@ -72,9 +83,11 @@ impl Connections {
 
     #[inline]
     pub fn next_to_open(&mut self, now: Instant) -> Option<usize> {
-        let id = self
-            .to_open
-            .pop_front_if(|_| self.opening < self.most_opening)?;
+        let may_open = self
+            .storm_allowance
+            .map_or(self.opening < MAX_OPENING, |left| left > 0);
+        let id = self.to_open.pop_front_if(|_| may_open)?;
+        self.storm_allowance = self.storm_allowance.map(|left| left - 1);
         self.opening += 1;
         self.all[id].state = State::Connecting;
         self.all[id].opening.began_at = now;

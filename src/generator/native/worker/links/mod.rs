@@ -103,9 +103,6 @@ impl Links {
         self.alarm.set(pass.start);
         self.roster.begin_pass(pass);
         self.log.begin_pass(pass.start);
-        if self.settings.has_connection_stages {
-            self.connections.allow_storms();
-        }
         for id in self.connections.ids() {
             if self.connections[id].state == State::Ready && !self.connections[id].is_idle {
                 self.connections.want_write(id);
@@ -115,6 +112,9 @@ impl Links {
 
     #[inline]
     pub fn deadline(&self) -> Instant {
+        if self.connections.await_storm_allowance() {
+            return Instant::ZERO;
+        }
         self.alarm
             .due()
             .min(self.roster.next_review())

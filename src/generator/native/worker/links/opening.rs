@@ -2,13 +2,14 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::super::pass::PassControl;
 use super::connection::{Connection, State, TlsSession};
 use super::health::Symptom;
 use super::router::Router;
 use super::window::Window;
 use super::{Action, Links};
+use crate::generator::Ending;
 use crate::generator::meter::Meter;
-use crate::generator::{Ending, Pass};
 use crate::plan::Span;
 use crate::system::clock::Instant;
 use crate::workload::{Outbox, Ticket};
@@ -163,8 +164,11 @@ impl Links {
 
     /// Opens and closes connections as the profile of connections asks.
     #[inline]
-    pub fn follow_roster_if_due(&mut self, pass: &Pass, now: Instant) {
-        if now >= self.roster.next_review() && self.roster.review(pass, now) {
+    pub fn follow_roster_if_due(&mut self, pass: &PassControl, now: Instant) {
+        if self.settings.has_connection_stages && !pass.is_connecting() {
+            self.connections.renew_storm_allowance();
+        }
+        if now >= self.roster.next_review() && self.roster.review(pass.current(), now) {
             self.follow_roster(now);
         }
     }

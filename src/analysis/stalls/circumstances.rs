@@ -1,0 +1,47 @@
+//! Says what else was going on during a stall whose cause the server did not tell.
+
+use crate::plan::units::plural;
+use crate::results::Run;
+use crate::results::stall::{Stall, StallCause};
+
+/// Opening this many connections within a second can keep a server from its other clients for a stall's length.
+const MANY_CONNECTIONS: u64 = 100;
+
+/// Gives each stall of unknown cause a detail that names the routine work or the storm of connections around it.
+pub fn add(run: &mut Run) {
+    let mut stalls = run.stalls.take();
+    for stall in stalls
+        .iter_mut()
+        .flatten()
+        .filter(|stall| stall.cause == StallCause::Unknown)
+    {
+        if let Some(circumstance) = circumstance(run, stall) {
+            stall.detail =
+                format!("The server does not report its cause, but it came {circumstance}.");
+        }
+    }
+    run.stalls = stalls;
+}
+
+fn circumstance(run: &Run, stall: &Stall) -> Option<String> {
+    let middle = stall.start_seconds + stall.seconds / 2.0;
+    let connections = run
+        .total
+        .timeline
+        .get(middle as usize)
+        .and_then(|second| second.connections);
+    let attempts = connections.map_or(0, |it| it.opened + it.refused);
+    // Of work that lies within other work, such as a replica's load in its sync, the inner one began later.
+    let work = run
+        .maintenance()
+        .iter()
+        .rfind(|work| (work.start_seconds..work.start_seconds + work.seconds).contains(&middle));
+    match work {
+        Some(work) => Some(format!("during the {}", work.kind.noun())),
+        None if attempts >= MANY_CONNECTIONS => Some(format!(
+            "in a second with {}",
+            plural(attempts, "new connection")
+        )),
+        None => None,
+    }
+}
