@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use super::cell::CellRuns;
-use super::shapes;
+use super::{networks, shapes};
 use crate::error::Result;
 use crate::experiment::hits::hits_less;
 use crate::experiment::recall::recalls_less;
@@ -73,11 +73,14 @@ pub fn conclude(axes: &[Axis], cells: &[Vec<CellRuns>]) -> Sweep {
         };
         // A shape of data is not raised for the sake of speed, so it has no value at which that stops helping.
         let raised = if sweep.leads_with_memory { &[] } else { axes };
-        let (best, findings) = if rivals.len() > 1 {
-            rank(raised, &rivals)
-        } else {
-            (None, Vec::new())
-        };
+        let networks = networks::divide(axes, &rivals);
+        let mut best = Vec::new();
+        let mut findings = Vec::from_iter(networks::span_finding(&networks));
+        for network in networks.iter().filter(|network| network.cells.len() > 1) {
+            let (fastest, sentences) = rank(raised, &network.cells);
+            best.extend(fastest);
+            findings.extend(sentences);
+        }
         let noise = Noise::among(&rivals);
         for &cell in &rivals {
             let mut summary = cell.summary.clone();
@@ -88,7 +91,7 @@ pub fn conclude(axes: &[Axis], cells: &[Vec<CellRuns>]) -> Sweep {
             if !std::ptr::eq(cell, first) {
                 (summary.ratio_low, summary.ratio_high) = noise.ratio(cell, first, RISK).unzip();
             }
-            summary.best = best.is_some_and(|best| std::ptr::eq(best, cell));
+            summary.best = best.iter().any(|&best| std::ptr::eq(best, cell));
             sweep.cells.push(summary);
         }
         if sweep.leads_with_memory {
@@ -363,10 +366,11 @@ fn fastest_findings(
             && (best.summary.trials < 2
                 || along_axis(&axis.name, rivals, best).any(&is_surely_slower))
     };
+    let network = networks::label(axes, best);
     findings.extend(
         axes.iter()
             .filter(has_contrast)
-            .filter_map(|axis| knee(&axis.name, rivals, best)),
+            .filter_map(|axis| knee(&axis.name, rivals, best, &network)),
     );
     findings
 }
@@ -385,8 +389,9 @@ fn along_axis<'a>(
         .filter(move |cell| cell.summary.labels.iter().all(is_as_best))
 }
 
-/// Says at which value raising a numeric option stops helping, with the other options at their best.
-fn knee(axis: &str, rivals: &[&CellRuns], best: &CellRuns) -> Option<String> {
+/// Says at which value raising a numeric option stops helping, with the other options at their best. `network`
+/// labels the simulated network of these cells, and may be empty.
+fn knee(axis: &str, rivals: &[&CellRuns], best: &CellRuns, network: &str) -> Option<String> {
     // All values must parse with the same unit, since `1m` is both a million and a minute.
     type Reading = fn(&str) -> Result<f64>;
     let readings: [Reading; 3] = [
@@ -414,17 +419,21 @@ fn knee(axis: &str, rivals: &[&CellRuns], best: &CellRuns) -> Option<String> {
     let knee = line[knee_index].1;
     let last = line[line.len() - 1].1;
     let value = |cell: &CellRuns| cell.summary.labels[axis].clone();
+    let raising = match network {
+        "" => format!("Raising {axis}"),
+        _ => format!("At {network}, raising {axis}"),
+    };
     Some(if knee_index == line.len() - 1 {
         let before = line[knee_index - 1].1;
         let gain = last.throughput() / before.throughput();
         format!(
-            "Raising {axis} from {} to {} still gave {gain:.2} times the throughput.",
+            "{raising} from {} to {} still gave {gain:.2} times the throughput.",
             value(before),
             value(last)
         )
     } else {
         format!(
-            "Raising {axis} stops helping at {}, which gives {}; {} gives {}.",
+            "{raising} stops helping at {}, which gives {}; {} gives {}.",
             value(knee),
             knee.figures(),
             value(last),

@@ -4,6 +4,7 @@
 mod cell;
 mod findings;
 mod heats;
+mod networks;
 mod shapes;
 
 use self::cell::CellRuns;

@@ -100,7 +100,7 @@ pub fn add(section: &mut ReportSection, run: &Run) {
             length(work).into(),
             &work.load,
         );
-        facts.add(work.kind.name(), details(work));
+        facts.add("maintenance", details(work));
     }
     if load.outside.latency_us.max.is_some() {
         add_row("otherwise", Text::dash(), Text::dash(), &load.outside);
@@ -117,7 +117,7 @@ pub fn add(section: &mut ReportSection, run: &Run) {
 }
 
 fn details(work: &Maintenance) -> String {
-    let mut text = format!("at {}", figures::seconds(work.start_seconds));
+    let mut text = format!("{} at {}", work.kind, figures::seconds(work.start_seconds));
     if work.kind != WorkKind::Reshard {
         text += &format!(" on {}", work.address);
     }
@@ -127,11 +127,11 @@ fn details(work: &Maintenance) -> String {
     }
     match (work.transfer_seconds, work.replica_watched) {
         (Some(_), Some(false)) => words.push("timed until the primary had sent its data".into()),
-        (Some(seconds), _) => words.push(format!(
+        (Some(seconds), _) if !work.is_rough() => words.push(format!(
             "the primary had sent its data after {}",
             figures::seconds(seconds)
         )),
-        (None, _) => {}
+        _ => {}
     }
     let sizes = [
         ("memory", work.peak_memory_bytes),

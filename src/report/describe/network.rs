@@ -5,7 +5,7 @@ use crate::report::document::{Facts, Tone};
 use crate::report::figures;
 use crate::results::Measured;
 
-/// Describes the plan's simulated networks, as in `simulated: 1ms round trip, 100mbit each way`, if it has any.
+/// Describes the plan's simulated networks, as in `simulated, 1ms round trip, 100mbit each way`, if it has any.
 pub fn setup(plan: &Plan) -> Option<String> {
     let network = plan.target.network;
     let mut words = Vec::new();
@@ -29,7 +29,7 @@ pub fn setup(plan: &Plan) -> Option<String> {
         _ if plan.drill.partitions_nodes() => words.push("no delay between nodes".into()),
         _ => {}
     }
-    (!words.is_empty()).then(|| format!("simulated: {}", words.join(", ")))
+    (!words.is_empty()).then(|| format!("simulated, {}", words.join(", ")))
 }
 
 /// Adds how much of the simulated bandwidth was used, and how well the simulation kept its times.

@@ -147,6 +147,7 @@ fn group_line(group: Measured, plan: &GroupPlan) -> String {
     let operations = plan.operations();
     let names: Vec<_> = operations.iter().map(|it| it.name.as_str()).collect();
     let commands = match names.len() {
+        _ if group.is_idle() => "idle".into(),
         ..=3 => names.join(" and "),
         count => plural(count as u64, "command"),
     };
@@ -162,7 +163,9 @@ fn group_line(group: Measured, plan: &GroupPlan) -> String {
     } else if let Some(rate) = group.local_rate() {
         words.push(figures::throughput(Some(rate)));
     }
-    words.extend(data(group));
+    if !group.is_idle() {
+        words.extend(data(group));
+    }
     let target = &plan.target;
     let run_target = &plan.plan.target;
     if target.database() != run_target.database() {

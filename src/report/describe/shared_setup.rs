@@ -30,6 +30,11 @@ pub fn facts(runs: &[&Run]) -> Facts {
             shared.add_phrases(label, common_phrases(text.words(), lines));
         }
     }
+    // A reader must learn of a simulated network even if some of the runs had none.
+    let has_network = |facts: &Facts| facts.0.iter().any(|line| line.0 == "network");
+    if lines_labelled("network").next().is_some() && !has_network(&shared) {
+        shared.add("network", "simulated for some of the runs");
+    }
     shared
 }
 

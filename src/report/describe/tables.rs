@@ -58,7 +58,11 @@ pub fn groups(total: Measured) -> ReportTable {
     let mut add = |name: Text, measured: Measured| {
         table.start_row();
         table.key("group", name);
-        table.figure("ops/s", figures::rate(measured.ops_per_second));
+        let rate = match measured.is_idle() {
+            true => Text::dash(),
+            false => figures::rate(measured.ops_per_second).into(),
+        };
+        table.figure("ops/s", rate);
         table.figure("not ok", failures(measured.ledger.not_ok()));
         if total.ledger.hit_rate().is_some() {
             let hit_rate = match (measured.ledger.hit_rate(), measured.ledger.hits) {
@@ -68,7 +72,11 @@ pub fn groups(total: Measured) -> ReportTable {
             };
             table.figure("hit rate", hit_rate);
         }
-        LatencyColumns::TAIL.add_to(&mut table, &measured.latency_us);
+        if measured.is_idle() {
+            LatencyColumns::TAIL.add_formatted(&mut table, &measured.latency_us, |_| Text::dash());
+        } else {
+            LatencyColumns::TAIL.add_to(&mut table, &measured.latency_us);
+        }
     };
     for group in total.named_groups() {
         add(group.name().into(), group);

@@ -143,6 +143,9 @@ impl Faults {
             });
         }
         match outcome {
+            Ok(done) if fault.modifier == Some(Modifier::AsPrimary) => {
+                Ok(format!("{address} {done}, as a primary"))
+            }
             Ok(done) => Ok(format!("{address} {done}")),
             Err(cause) => Err(FaultError::Server { address, cause }),
         }

@@ -314,10 +314,10 @@ fn a_whole_deployment_goes_even_when_we_are_killed() {
     };
     let command = drill(
         "redis-server",
-        "--sentinel main --spawn-replicas 2 --fault '0s:freeze replica' --duration 50s",
+        "--sentinel main --spawn-replicas 2 --rtt 1ms --fault '0s:freeze replica' --fault 0s:partition --fault 40s:add-replica --duration 50s",
     );
     let mut running = command.env("TMPDIR", temporary.path()).spawn();
-    wait_until("three servers and three Sentinels run", || count() >= 6);
+    wait_until("four servers and three Sentinels run", || count() >= 7);
     running.signal(Signal::KILL);
     running.wait().exits(-1);
     wait_until("all is gone", || {
@@ -342,6 +342,13 @@ fn what_cannot_be_done_is_refused_before_the_run() {
         ("--fault '1s:kill primary 2'", "--spawn-nodes"),
         ("--fault 1s:failover", "needs a replica"),
         ("--fault 1s:thaw", "freeze"),
+        ("--fault 1s:heal", "before any partition"),
+        ("--fault 1s:partition", "partition clients"),
+        ("--sentinel a --fault '1s:partition with-clients'", "heals"),
+        ("--fault '1s:kill as-primary'", "does not take"),
+        ("--fault 1s:reshard", "--cluster"),
+        ("--cluster --fault '1s:reshard 20000'", "16"),
+        ("--cluster --fault '1s:add-node 2'", "repeat it"),
         ("--down-after 1s", "--sentinel"),
         ("--sentinel 'a b'", "letters"),
         ("--require 'lost-writes<1'", "--audit"),

@@ -3,6 +3,9 @@
 mod audit;
 mod faults;
 mod gates;
+mod maintenance;
+#[cfg(target_os = "linux")]
+mod partitions;
 mod recipes;
 
 use serde_json::Value;

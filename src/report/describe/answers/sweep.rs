@@ -63,8 +63,12 @@ pub(super) fn describe(sweep: &Sweep) -> ReportSection {
             Some(None) => "; ► marks the fastest",
             None => "",
         };
+        let scope = match cells.iter().filter(|cell| cell.best).count() {
+            ..=1 => "",
+            _ => " on each network",
+        };
         let trials = trials(cells.iter().map(|cell| cell.trials));
-        section.paragraph(format!("{test}, {trials}{each}{legend}").into());
+        section.paragraph(format!("{test}, {trials}{each}{legend}{scope}").into());
         let other_figures = other_figures_table(&axes, &cells);
         let (leading, trailing) = match sweep.leads_with_memory {
             true => (other_figures, ReportTable::default()),

@@ -1,0 +1,108 @@
+//! Connections as a measurement, and what a storm of them does to other groups.
+
+use std::fs;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::drivers;
+use crate::support::{Certificates, Redis, recipe, respbench};
+
+fn count(value: &Value) -> u64 {
+    value.as_u64().unwrap()
+}
+
+#[test]
+fn connections_opened_and_refused_equal_the_servers_counts_with_tls_and_2000_clients() {
+    let certificates = Certificates::generate();
+    for driver in drivers() {
+        let server = Redis::builder()
+            .args("--maxclients 1500 --tcp-backlog 4096")
+            .password("s3cret")
+            .tls(&certificates, "server")
+            .start();
+        let mut client = server.client();
+        let mut counts = || {
+            ["total_connections_received", "rejected_connections"]
+                .map(|field| client.info_number(field))
+        };
+        let before = counts();
+        let run = respbench(
+            "run --idle -c '0 for 500ms, 2000 for 12s' --insecure -a s3cret --timeout 50s --io",
+        )
+        .arg(driver)
+        .port(server.tls_port())
+        .json()
+        .run()
+        .exits(1)
+        .says("maxclients")
+        .only_run();
+        let (connecting, after) = (&run["connecting"], counts());
+        let (opened, refused) = (count(&connecting["opened"]), count(&connecting["refused"]));
+        assert!(opened > 1400 && refused >= 500, "{connecting}");
+        assert_eq!(connecting["failed"], 0);
+        assert_eq!(opened, run["server"]["connections_received"]);
+        // A retry that was under way when the run ended is in the server's count alone.
+        let unseen = (after[1] - before[1]).checked_sub(refused).unwrap();
+        assert!(unseen <= 2000 - opened, "{unseen}");
+        let seconds = run["timeline"].as_array().unwrap().iter();
+        let most_open = seconds
+            .map(|second| count(&second["connections"]["open"]))
+            .max();
+        assert_eq!(most_open, Some(opened));
+        for part in ["tcp_us", "tls_us", "login_us"] {
+            let longest = connecting[part]["max"].as_f64().unwrap();
+            assert!(0.0 < longest && Some(longest) <= connecting["latency_us"]["max"].as_f64());
+        }
+    }
+}
+
+#[test]
+fn a_limit_on_connecting_counts_a_refusal_as_infinitely_slow_and_may_allow_it() {
+    let server = Redis::builder().args("--maxclients 20").start();
+    let storm = |limit: &str| {
+        let command =
+            respbench("run -t ping --rate 100 -c '2 for 300ms, 40 for 700ms' --require").arg(limit);
+        command.port(server.port()).json().run()
+    };
+    let run = storm("connect-p90<10s").exits(3).only_run();
+    assert_eq!(run["requirements"][0]["value"], Value::Null);
+    storm("refused<1").exits(3);
+    let run = storm("refused<100").succeeds().only_run();
+    assert_eq!(
+        run["requirements"][0]["value"].as_f64(),
+        run["connecting"]["refused"].as_f64()
+    );
+}
+
+#[test]
+fn the_recipe_tells_what_a_storm_did_to_the_other_group_and_charts_it() {
+    let folder = TempDir::new().unwrap();
+    let page = folder.path().join("storm.html");
+    let output = respbench(&recipe("What a storm of connections does to the web tier"))
+        .arg("--html")
+        .arg(&page)
+        .json()
+        .run();
+    let run = output
+        .succeeds()
+        .says("deploy went from 0 to 2,000 connections at 2.00s")
+        .only_run();
+    assert_eq!(run["connecting"]["opened"], 2050);
+    assert_eq!(run["server"]["connections_received"], 2000);
+    let surge = &run["surges"][0];
+    assert_eq!(
+        (&surge["group"], &surge["effects"][0]["group"]),
+        (&"deploy".into(), &"web".into())
+    );
+    let html = fs::read_to_string(page).unwrap();
+    assert!(html.contains("Open connections"));
+    let title = html
+        .split("<title>")
+        .nth(1)
+        .unwrap()
+        .split("</title>")
+        .next()
+        .unwrap();
+    assert!(!title.contains("redis-server"), "{title}");
+}
