@@ -1,14 +1,12 @@
 //! Says in one sentence what set the throughput.
 
-use super::{network, rate};
+use super::{BUSY_PERCENT, network, rate};
 use crate::plan::setting::{CONNECTIONS, PIPELINE, POOL, SPIN, TASKS, THREADS};
 use crate::plan::units::grouped;
 use crate::results::figures::{Bottleneck, Limit};
 use crate::results::server::{BusiestThread, ServerStats};
 use crate::results::{Figures, Measured};
 
-/// Above this share of a core, requests already queue for the thread.
-pub const BUSY_PERCENT: f64 = 80.0;
 /// A generator thread that waits for a core this share of the time is starved.
 const STARVED_PERCENT: f64 = 25.0;
 /// A server that waits for a core this share of the time is starved. The limit is lower than the generator's, since

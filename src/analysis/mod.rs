@@ -28,3 +28,6 @@ pub use reconcile::{CountEvidence, GroupCounts, reconcile};
 pub use snapshot::snapshot_warnings;
 pub use stages::stages;
 pub use warnings::{NOTHING_PREFILLED, warnings};
+
+/// Above this share of a core, requests already queue for the thread.
+const BUSY_PERCENT: f64 = 80.0;

@@ -1,6 +1,6 @@
-//! Tells when a simulated network, or the generator's work of connecting, set a figure in the servers' place.
+//! Tells when a simulated network set a figure in the servers' place.
 
-use super::bottleneck::BUSY_PERCENT;
+use super::BUSY_PERCENT;
 use crate::plan::LatencyClock;
 use crate::plan::setting::{CPUS, REPLICA_RTT, THREADS};
 use crate::results::network::NetworkUse;
@@ -57,7 +57,7 @@ pub fn slow_simulation(measured: Measured) -> Option<String> {
     };
     (late > TOLERATED_MICROS.max(TOLERATED_SHARE * latency)).then(|| {
         format!(
-            "The simulated network passed half of the replies on over {late:.0} µs late, so it added more than its round \
+            "The simulated network delivered half of the replies more than {late:.0} µs late, so it added more than its round \
              trip to the latency. {advice}."
         )
     })
@@ -75,18 +75,8 @@ pub fn slow_simulation_between_nodes(run: &Run) -> Option<String> {
     let late = network.lateness_us.p50?;
     (late > TOLERATED_MICROS_BETWEEN_NODES.max(TOLERATED_SHARE * one_way)).then(|| {
         format!(
-            "The simulated network between the nodes passed half of their bytes on over {late:.0} µs late, which adds \
+            "The simulated network between the nodes delivered half of their bytes more than {late:.0} µs late, which adds \
              to {REPLICA_RTT}. Leave a core free for it."
-        )
-    })
-}
-
-pub fn slow_connecting(measured: Measured) -> Option<String> {
-    let percent = measured.connecting.as_ref()?.generator_cpu_percent?;
-    (percent >= BUSY_PERCENT).then(|| {
-        format!(
-            "A generator thread used {percent:.0}% of a core while it opened connections, so their times include waiting \
-             for it, and real clients would storm faster. Add {THREADS}, with a connection for each in every stage."
         )
     })
 }

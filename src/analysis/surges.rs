@@ -126,7 +126,13 @@ fn effect(
     until: f64,
 ) -> Option<SurgeEffect> {
     let usual_p99 = history.usual_p99(first_surge)?;
-    let is_normal = |slice| history.is_normal(slice, usual_p99);
+    // In a stall nothing ends, so a slice without operations is judged by the next one that has any.
+    let is_normal = |slice| {
+        let has_operations =
+            |&later: &usize| history.p99s[later].is_some() || history.ledgers[later].not_ok() > 0;
+        let judged = (slice..history.p99s.len()).find(has_operations);
+        judged.is_none_or(|judged| history.is_normal(judged, usual_p99))
+    };
     let first = slice_at(rise.start);
     let end = slice_at(until).min(history.p99s.len());
     let shown_by = slice_at(rise.end + SECONDS_TO_SHOW).min(end);
@@ -180,6 +186,13 @@ mod tests {
     fn a_group_recovers_when_a_whole_second_is_normal_again() {
         assert_eq!(after_rise("1111951411119", 1.0..1.0), (9.0, Some(1.0)));
         assert_eq!(after_rise("11119999", 1.0..1.0), (9.0, None));
+    }
+
+    #[test]
+    fn a_stall_in_which_nothing_ends_is_neither_normal_nor_a_recovery() {
+        assert_eq!(after_rise("1111......91111", 1.0..1.0), (9.0, Some(1.75)));
+        assert_eq!(after_rise("11118.....91111", 1.0..1.0), (9.0, Some(1.75)));
+        assert_eq!(after_rise("1111..1...1...1", 1.0..1.0), (1.0, Some(0.0)));
     }
 
     #[test]

@@ -269,7 +269,7 @@ impl ActiveRun {
         let is_measured_next = match self.state {
             RunState::Ready(_) => plan.warmup.time.is_zero(),
             RunState::WarmedUp(_) => true,
-            RunState::WarmingUp(..) | RunState::Measuring(..) => return self,
+            RunState::WarmingUp(..) | RunState::Measuring(..) => false,
         };
         // A run that takes short turns is not watched, since its servers rest between them.
         let lookout = (is_measured_next && length == TurnLength::ENTIRE_PASS)

@@ -76,6 +76,8 @@ impl PrivateServer {
 
     /// Points a plan and its groups at this server.
     pub fn fill_in(&self, plan: &mut Plan) {
+        // Faults link the nodes as they were linked at the start, so they need to know how that was.
+        plan.target = plan.target_to_start();
         for login in plan.groups.iter_mut().flat_map(|group| &mut group.login) {
             let mut target = plan.target.with_login(login);
             self.point_at(&mut target);

@@ -9,6 +9,8 @@ use crate::system::clock::Instant;
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Opening {
     pub began_at: Instant,
+    /// Whether the attempt has been counted as refused.
+    pub was_refused: bool,
     /// When TCP had connected.
     pub connected_at: Instant,
     /// When any TLS handshake was over, and the first commands could be sent.

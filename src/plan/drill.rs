@@ -149,6 +149,20 @@ impl Fault {
         words.join(" ")
     }
 
+    /// Whether this fault is a heal that ends that partition. A heal that names nothing ends every partition.
+    pub fn heals(&self, partition: &Fault) -> bool {
+        let is_same_kind = partition.is_of_clients() == self.is_of_clients();
+        // Without a victim, a partition of the clients cuts them off from every server.
+        let cut_off = partition
+            .victim
+            .or((!partition.is_of_clients()).then(Victim::default));
+        (self.action, partition.action) == (Action::Heal, Action::Partition)
+            && match self.victim {
+                Some(victim) => is_same_kind && cut_off == Some(victim),
+                None => is_same_kind || !self.is_of_clients(),
+            }
+    }
+
     /// Whether the fault cuts or heals the way between the load and the servers.
     pub fn is_of_clients(&self) -> bool {
         self.modifier == Some(Modifier::Clients)

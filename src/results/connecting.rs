@@ -3,12 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Measured, Summary};
-use crate::plan::Load;
-use crate::plan::requirement::Metric;
-
-/// This many connections at once, as after a restart, are a storm although no stage asked for it.
-const MANY_CONNECTIONS: u64 = 200;
+use super::Summary;
 
 /// Every attempt to open a connection for the load, from the run's first on. Each is `opened`, `refused` or `failed`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -44,30 +39,6 @@ impl Connecting {
         self.opened
             .saturating_add(self.refused)
             .saturating_add(self.failed)
-    }
-}
-
-impl<'a> Measured<'a> {
-    /// The figures of connecting, if the plan makes that a part of the load. Otherwise they mostly tell of a few
-    /// connections at the start.
-    pub fn planned_connecting(self) -> Option<&'a Connecting> {
-        let reconnects =
-            |load: &Load| load.connections_profile.is_some() || load.reconnect_every.is_some();
-        let is_planned = self
-            .planned_groups()
-            .iter()
-            .any(|group| reconnects(&group.load));
-        self.figures.connecting.as_ref().filter(|_| is_planned)
-    }
-
-    /// The figures of connecting, if the run was about them, or opened many connections during the measured time.
-    pub fn notable_connecting(self) -> Option<&'a Connecting> {
-        let connecting = self.figures.connecting.as_ref()?;
-        let is_notable = self.planned_connecting().is_some()
-            || self.is_idle()
-            || self.plan.limits(Metric::is_of_connecting)
-            || connecting.opened >= connecting.opened_before.saturating_add(MANY_CONNECTIONS);
-        is_notable.then_some(connecting)
     }
 }
 

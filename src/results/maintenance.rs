@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Run, Summary};
+use super::Summary;
 use crate::choices;
 
 choices!(WorkKind {
@@ -107,21 +107,4 @@ impl Redirects {
 pub struct MaintenanceLoad {
     pub during: LoadDuring,
     pub outside: LoadDuring,
-}
-
-impl Run {
-    pub fn maintenance(&self) -> &[Maintenance] {
-        self.maintenance.as_deref().unwrap_or_default()
-    }
-
-    /// The seconds of the longest work of this kind, for a comparison. Work that the run's start or end cut off has no
-    /// known length, and a time that is only a rough bound is left out too.
-    pub fn longest_work(&self, kind: WorkKind) -> Option<f64> {
-        let whole = self
-            .maintenance()
-            .iter()
-            .filter(|work| work.kind == kind && work.is_whole());
-        let longest = whole.max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
-        (!longest.is_rough()).then_some(longest.seconds)
-    }
 }

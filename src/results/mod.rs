@@ -21,6 +21,7 @@ pub mod latency;
 mod ledger;
 pub mod maintenance;
 pub mod network;
+mod occasional;
 pub mod profile_comparison;
 pub mod progress;
 mod ratio;

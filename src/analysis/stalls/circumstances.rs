@@ -5,7 +5,7 @@ use crate::results::Run;
 use crate::results::stall::{Stall, StallCause};
 
 /// Opening this many connections within a second can keep a server from its other clients for a stall's length.
-const MANY_CONNECTIONS: u64 = 100;
+const STALLING_CONNECTIONS: u64 = 100;
 
 /// Gives each stall of unknown cause a detail that names the routine work or the storm of connections around it.
 pub fn add(run: &mut Run) {
@@ -38,7 +38,7 @@ fn circumstance(run: &Run, stall: &Stall) -> Option<String> {
         .rfind(|work| (work.start_seconds..work.start_seconds + work.seconds).contains(&middle));
     match work {
         Some(work) => Some(format!("during the {}", work.kind.noun())),
-        None if attempts >= MANY_CONNECTIONS => Some(format!(
+        None if attempts >= STALLING_CONNECTIONS => Some(format!(
             "in a second with {}",
             plural(attempts, "new connection")
         )),

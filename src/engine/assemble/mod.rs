@@ -1,5 +1,6 @@
 //! Turns what the threads and the servers reported into the figures of a `Run`.
 
+mod connections;
 mod group;
 mod network;
 mod primaries;
@@ -242,7 +243,7 @@ impl<'a> Sources<'a> {
         };
         figures.timeline = seconds.finish(shown_end.seconds_since(start));
         figures.outages = view.outages();
-        network::add_connections(figures, view);
+        connections::add(figures, view);
         if self.contexts.run.network.is_some() {
             figures.network = Some(measurement.network.of_load(view, figures.seconds));
         }

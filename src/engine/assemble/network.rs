@@ -1,11 +1,10 @@
-//! The figures of a run's simulated networks, and of its connections.
+//! The figures of a run's simulated networks.
 
 use super::view::RunView;
 use crate::generator::RunContext;
 use crate::plan::Span;
+use crate::results::Latencies;
 use crate::results::network::NetworkUse;
-use crate::results::totals::ConnectionTotals;
-use crate::results::{Figures, Latencies};
 use crate::target::network::RelayUsage;
 use crate::target::spawn::Spawned;
 
@@ -59,20 +58,5 @@ impl NetworkTimes {
             relay_cpu_percent: percent(Some(usage.cpu_time), seconds),
             ..NetworkUse::default()
         })
-    }
-}
-
-/// Adds the counts and times of connecting, and each second's connections. They are unknown if a client library holds
-/// any of the connections.
-pub fn add_connections(figures: &mut Figures, view: RunView) {
-    let logs = view.outcomes().map(|outcome| outcome.connections.as_ref());
-    let Some(logs) = logs.collect::<Option<Vec<_>>>() else {
-        return;
-    };
-    let mut totals = ConnectionTotals::default();
-    logs.iter().for_each(|log| totals.add(&log.totals));
-    figures.connecting = Some(totals.as_result());
-    for (second, interval) in figures.timeline.iter_mut().enumerate() {
-        interval.connections = Some(logs.iter().map(|log| log.second(second)).sum());
     }
 }

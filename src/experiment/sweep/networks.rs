@@ -1,5 +1,5 @@
-//! Divides a sweep's cells by their simulated network. A network is a condition and no choice, so cells are ranked only
-//! against those on the same one.
+//! Divides a sweep's cells by their simulated network. A network is a condition rather than a setting to tune, so cells are
+//! ranked only against those on the same one.
 
 use super::cell::CellRuns;
 use crate::plan::setting::{BANDWIDTH, JITTER, REPLICA_RTT, RTT};

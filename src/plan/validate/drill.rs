@@ -31,21 +31,22 @@ pub(super) fn check(plan: &Plan) -> Result<()> {
         victims.any(|victim| victim.role == role && victim.number > count)
     };
     let has = |action| plan.drill.count(action) > 0;
-    let undoes_too_early = |undo, action| {
-        let mut earlier = faults.iter().take_while(|fault| fault.action != action);
-        earlier.any(|fault| fault.action == undo)
-    };
+    let mut before_any_freeze = faults
+        .iter()
+        .take_while(|fault| fault.action != Action::Freeze);
+    let thaws_too_early = before_any_freeze.any(|fault| fault.action == Action::Thaw);
+    let heals_nothing = faults.iter().enumerate().any(|(index, fault)| {
+        fault.action == Action::Heal && !faults[..index].iter().any(|earlier| fault.heals(earlier))
+    });
     let names_replica = |is_meant: &dyn Fn(&Fault) -> bool| {
         faults
             .iter()
             .any(|fault| is_meant(fault) && has_role(fault, Role::Replica))
     };
-    let mut since_last_heal = faults
-        .iter()
-        .rev()
-        .take_while(|fault| fault.action != Action::Heal);
-    let strands_clients =
-        since_last_heal.any(|fault| fault.modifier == Some(Modifier::WithClients));
+    let strands_clients = faults.iter().enumerate().any(|(index, fault)| {
+        fault.modifier == Some(Modifier::WithClients)
+            && !faults[index..].iter().any(|later| later.heals(fault))
+    });
     let is_name = |name: &str| {
         name.bytes()
             .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
@@ -67,9 +68,9 @@ pub(super) fn check(plan: &Plan) -> Result<()> {
             => "this load would not find the new primary after a failover; add {CLUSTER}",
         has_sentinel && failovers().any(|fault| has_role(fault, Role::Replica))
             => "a Sentinel picks the replica itself; write the {FAULT} as failover alone",
-        undoes_too_early(Action::Thaw, Action::Freeze) => "a thaw comes before any freeze; add a {FAULT} that freezes",
-        undoes_too_early(Action::Heal, Action::Partition)
-            => "a heal comes before any partition; add a {FAULT} that partitions",
+        thaws_too_early => "a thaw comes before any freeze; add a {FAULT} that freezes",
+        heals_nothing
+            => "a heal comes before any partition of what it names; add a {FAULT} that partitions, or write heal alone to end them all",
         plan.drill.partitions_nodes() && replicas == 0 && !is_cluster
             => "a partition cuts a node off from the others, and there are none; add {SENTINEL} NAME or {CLUSTER}, \
                 or write 'partition clients' to cut the load off",

@@ -43,8 +43,11 @@ pub fn verdict(run: &Run) -> Option<Text> {
                 figures::seconds(longest.seconds)
             ),
             (count, _) => {
-                let longest = figures::seconds(longest.seconds);
-                let mut text = format!("the {} took up to {longest}", plural(count as u64, noun));
+                let mut text = format!(
+                    "the longest of {} took {}",
+                    plural(count as u64, noun),
+                    length(longest)
+                );
                 if let unfinished @ 1.. = works.iter().filter(|work| !work.finished).count() {
                     text += &format!(" ({} unfinished)", grouped(unfinished as u64));
                 }

@@ -47,7 +47,7 @@ pub fn add_facts(facts: &mut Facts, measured: Measured) {
     if let Some((median, tail)) = network.lateness_us.p50.zip(network.lateness_us.p99) {
         let [median, tail] = [median, tail].map(figures::time);
         let text =
-            format!("the simulation passed replies on {median} late at p50, and {tail} at p99");
+            format!("the simulation delivered replies {median} late at p50, and {tail} at p99");
         facts.add("network", Tone::Faint.of(text));
     }
 }

@@ -74,7 +74,7 @@ fn effect(effect: &SurgeEffect) -> String {
     let group = &effect.group;
     let usual = figures::time(effect.usual_p99_us);
     let mut text = match effect.peak_p99_us.map(figures::time) {
-        None => format!("nothing of {group} succeeded"),
+        None => format!("no operation of {group} succeeded"),
         Some(peak) if effect.did_harm() => {
             let factor = figures::speed(effect.factor());
             format!("the p99 of {group} rose from {usual} to {peak} ({factor} times)")

@@ -36,14 +36,22 @@ pub struct Port {
 }
 
 impl Port {
-    /// Starts to connect. [`receive`](Self::receive) later tells the stream how that ended.
-    pub fn connect(endpoint: &Endpoint, poller: &Poller, token: Token) -> io::Result<Port> {
-        Port::new(
-            socket::connect(endpoint, true)?,
-            State::Connecting,
-            poller,
-            token,
-        )
+    /// Starts to connect. [`receive`](Self::receive) later tells the stream how that ended. If it fails at once,
+    /// the stream is told now. A stream that has been closed gets no second attempt.
+    pub fn connect(
+        endpoint: &Endpoint,
+        stream: &mut Stream,
+        poller: &Poller,
+        token: Token,
+        now: Instant,
+    ) -> Option<Port> {
+        if stream.is_closed() {
+            return None;
+        }
+        socket::connect(endpoint, true)
+            .and_then(|socket| Port::new(socket, State::Connecting, poller, token))
+            .inspect_err(|cause| stream.send_closed(describe_error(cause), now))
+            .ok()
     }
 
     pub(super) fn accepted(socket: Socket, poller: &Poller, token: Token) -> io::Result<Port> {

@@ -17,7 +17,7 @@ use super::stream::Stream;
 use crate::plan::Span;
 use crate::results::Latencies;
 use crate::system::clock::{Clock, Instant};
-use crate::system::{describe_error, lock, raise_open_file_limit};
+use crate::system::{lock, raise_open_file_limit};
 use crate::target::topology::Endpoint;
 
 /// A connection's two ports have the tokens `2 * number` and `2 * number + 1`. A listener's token is this plus its index.
@@ -266,15 +266,14 @@ impl Forwarder {
         near.receive(outward, &mut self.poller, now);
         // A connection that was given up during a cut would never have been opened on a real network.
         let mut is_open = far.is_some() || !(connection.is_cut && outward.is_closed());
-        if far.is_none() && !connection.is_cut && !back.is_closed() {
-            match Port::connect(
+        if far.is_none() && !connection.is_cut {
+            *far = Port::connect(
                 &connection.route.destination,
+                back,
                 &self.poller,
                 Token(2 * number + 1),
-            ) {
-                Ok(port) => *far = Some(port),
-                Err(cause) => back.send_closed(describe_error(&cause), now),
-            }
+                now,
+            );
         }
         let mut next = Instant::NEVER;
         let record = |lateness| lock(&self.usage).lateness.record(lateness, 1);

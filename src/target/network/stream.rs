@@ -75,7 +75,9 @@ impl Stream {
         if now < self.has_room_at() {
             return 0;
         }
-        self.link.bytes_per_turn().min(WINDOW_BYTES)
+        self.link
+            .bytes_per_turn()
+            .min(WINDOW_BYTES - self.bytes.len())
     }
 
     /// Takes bytes that the sender has been offering since `offered_at`.
@@ -240,12 +242,12 @@ mod tests {
         let link = Arc::new(Link::new("80mbit".parse().ok()));
         let mut streams = [(); 2].map(|()| Stream::new(link.clone(), Span::ZERO, Span::ZERO));
         let mut received = [0; 2];
-        // The thread comes only every 7 ms, and then serves the streams in turn for as long as either has room.
+        // The thread comes only every 7 ms. Like a poller, it then serves the stream that has been waiting longest.
         for now in (0..=1_001_000).step_by(7000).map(at) {
-            while streams.iter().any(|stream| stream.room(now) > 0) {
-                for stream in streams.iter_mut().filter(|stream| stream.room(now) > 0) {
-                    stream.send(&vec![0; stream.room(now)], at(0));
-                }
+            while let Some(stream) = streams.iter_mut().min_by_key(|stream| stream.has_room_at())
+                && stream.room(now) > 0
+            {
+                stream.send(&vec![0; stream.room(now)], at(0));
             }
             for (stream, count) in streams.iter_mut().zip(&mut received) {
                 *count += receive(stream, now).len();

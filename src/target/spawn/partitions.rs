@@ -45,16 +45,9 @@ impl Partitions {
 
     /// Ends the partitions that a `heal` names, or all if it names none. Returns the nodes that they had cut off.
     pub fn heal(&mut self, heal: Fault) -> Vec<usize> {
-        let is_named = |(_, fault): &mut (usize, Fault)| {
-            let is_same_kind = fault.is_of_clients() == heal.is_of_clients();
-            match heal.victim {
-                Some(victim) => is_same_kind && fault.victim.unwrap_or_default() == victim,
-                None => is_same_kind || !heal.is_of_clients(),
-            }
-        };
         let mut healed: Vec<_> = self
             .cuts
-            .extract_if(.., is_named)
+            .extract_if(.., |(_, partition)| heal.heals(partition))
             .map(|(node, _)| node)
             .collect();
         healed.sort_unstable();

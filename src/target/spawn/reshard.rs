@@ -14,6 +14,7 @@ use crate::plan::units::plural;
 use crate::plan::{Address, Target};
 use crate::protocol::Value;
 use crate::target::client::{Client, refuse_error};
+use crate::target::watch::maintenance::migration_succeeded;
 use crate::target::watch::{Fields, info_fields};
 use crate::workload::placement::SLOTS;
 
@@ -254,16 +255,16 @@ impl<'a> Reshard<'a> {
             let job = jobs.items().iter().map(info_fields).find(is_ours);
             let job =
                 job.ok_or_else(|| FaultError::MigrationFailed("it is no longer listed".into()))?;
-            match job.get("state").map(String::as_str) {
-                Some("success" | "completed") => return Ok(()),
-                Some(state @ ("failed" | "cancelled" | "canceled")) => {
+            match migration_succeeded(&job) {
+                Some(true) => return Ok(()),
+                Some(false) => {
                     let cause = job.get("message").or(job.get("last_error"));
                     return Err(FaultError::MigrationFailed(
-                        cause.map_or(state.into(), Clone::clone),
+                        cause.unwrap_or(&job["state"]).clone(),
                     ));
                 }
                 // A migration may take any time, so only the end of the run ends this wait.
-                _ => self.limit.pause(Instant::now())?,
+                None => self.limit.pause(Instant::now())?,
             }
         }
     }

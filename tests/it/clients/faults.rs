@@ -69,7 +69,14 @@ fn a_silent_server_ends_the_run() {
 /// Cuts every connection of the load to this server, and waits until the load arrives again.
 fn disconnect(running: &mut Running, redis: &Redis) {
     wait_for_load(running, redis, "incr");
-    redis.client().run("CLIENT KILL TYPE normal");
+    // The pause makes sure that a command is in flight when its connection breaks.
+    let mut client = redis.client();
+    client.run("CLIENT PAUSE 60000 WRITE");
+    wait_until("a command waits", || {
+        client.info_number("blocked_clients") > 0
+    });
+    client.run("CLIENT KILL TYPE normal");
+    client.run("CLIENT UNPAUSE");
     wait_for_load(running, redis, "incr");
 }
 

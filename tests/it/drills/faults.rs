@@ -343,6 +343,14 @@ fn what_cannot_be_done_is_refused_before_the_run() {
         ("--fault 1s:failover", "needs a replica"),
         ("--fault 1s:thaw", "freeze"),
         ("--fault 1s:heal", "before any partition"),
+        (
+            "--fault '1s:partition clients' --fault '2s:heal clients primary'",
+            "heal alone",
+        ),
+        (
+            "--sentinel a --fault '1s:partition with-clients' --fault '1s:partition clients' --fault '2s:heal clients'",
+            "never leave",
+        ),
         ("--fault 1s:partition", "partition clients"),
         ("--sentinel a --fault '1s:partition with-clients'", "heals"),
         ("--fault '1s:kill as-primary'", "does not take"),

@@ -101,6 +101,32 @@ fn the_loss_in_a_partition_of_a_cluster_is_what_the_servers_logged() {
 }
 
 #[test]
+fn a_partition_cuts_the_links_that_earlier_faults_have_made() {
+    for relink in ["'200ms:restart replica'", "200ms:failover"] {
+        let run = respbench("run --spawn redis-server --spawn-replicas 1 -t set -c 3 --rate 100 --audit --duration 9s --fault")
+            .line(relink)
+            .line("--fault 5s:partition --fault 6s:failover")
+            .json()
+            .run()
+            .exits(1)
+            .only_run();
+        assert_eq!(events(&run, "fault").len(), 3);
+        let cut_at = run["events"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|event| event["command"] == "partition")
+            .unwrap();
+        let lost_from = run["audit"]["losses"][0]["start_seconds"].as_f64().unwrap();
+        assert!(
+            lost_from < cut_at["start_seconds"].as_f64().unwrap() + 0.5,
+            "{relink}: {}",
+            run["audit"]
+        );
+    }
+}
+
+#[test]
 fn one_comparison_shows_that_min_replicas_to_write_shortens_the_loss() {
     let output = respbench(&recipe(
         "What a partition loses, and what min-replicas-to-write saves",
@@ -187,7 +213,7 @@ fn a_stale_primary_that_returns_wipes_out_what_its_successor_took() {
 fn a_replica_confirms_no_write_sooner_than_the_round_trip_between_nodes() {
     let run =
         respbench("run --spawn redis-server --spawn-replicas 1 --replica-rtt 30ms -c 2 -n 20")
-            .args(["--command", "SET a 1; WAIT 1 0"])
+            .args(["--command", "SET a 1 ; WAIT 1 0"])
             .json()
             .run()
             .succeeds()

@@ -6,7 +6,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::drivers;
-use crate::support::{Certificates, Redis, recipe, respbench};
+use crate::support::{Certificates, Redis, recipe, respbench, wait_for_load};
 
 fn count(value: &Value) -> u64 {
     value.as_u64().unwrap()
@@ -96,7 +96,7 @@ fn the_recipe_tells_what_a_storm_did_to_the_other_group_and_charts_it() {
         (&"deploy".into(), &"web".into())
     );
     let html = fs::read_to_string(page).unwrap();
-    assert!(html.contains("Open connections"));
+    assert!(html.contains("Connections in each second"));
     let title = html
         .split("<title>")
         .nth(1)
@@ -105,4 +105,25 @@ fn the_recipe_tells_what_a_storm_did_to_the_other_group_and_charts_it() {
         .next()
         .unwrap();
     assert!(!title.contains("redis-server"), "{title}");
+}
+
+#[test]
+fn a_refusal_is_counted_as_such_without_stages_too() {
+    let server = Redis::builder()
+        .password("s3cret")
+        .args("--maxclients 20")
+        .start();
+    let mut running = respbench("run -t ping -c 2 -a s3cret --reconnect-every 5 --duration 50s")
+        .port(server.port())
+        .json()
+        .spawn();
+    let mut client = server.client();
+    wait_for_load(&mut running, &server, "ping");
+    client.run("CONFIG SET maxclients 1");
+    let run = running.wait().only_run();
+    assert!(
+        count(&run["connecting"]["refused"]) > 0,
+        "{}",
+        run["connecting"]
+    );
 }

@@ -40,7 +40,7 @@ fn figures_of_a_plain_load() -> impl Iterator<Item = Figure> {
     Figure::ALL
         .iter()
         .copied()
-        .filter(move |figure| !of_other_loads.contains(figure))
+        .filter(move |figure| !of_other_loads.contains(figure) && !figure.is_occasional())
 }
 
 #[test]

@@ -11,7 +11,6 @@ use crate::generator::native::worker::{Action, Supply, Worker};
 use crate::plan::Span;
 use crate::results::Latencies;
 use crate::system::clock::{Clock, Instant};
-use crate::system::describe_error;
 use crate::target::network::{Arrival, CutWatch, Poller, Port, Simulation, Stream};
 use crate::target::topology::Endpoint;
 use crate::workload::Outbox;
@@ -136,11 +135,8 @@ impl Simulated {
             replies,
             ..
         } = connection;
-        if port.is_none() && !connection.is_cut && !replies.is_closed() {
-            match Port::connect(&connection.endpoint, &self.poller, Token(id)) {
-                Ok(opened) => *port = Some(opened),
-                Err(cause) => replies.send_closed(describe_error(&cause), now),
-            }
+        if port.is_none() && !connection.is_cut {
+            *port = Port::connect(&connection.endpoint, replies, &self.poller, Token(id), now);
         }
         let count = unsent.front().len().min(requests.room(now));
         if count > 0 {

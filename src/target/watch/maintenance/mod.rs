@@ -136,11 +136,23 @@ impl NodePoller {
         Ok(client)
     }
 
+    /// Whether the node still belongs to the target. An address that the target has left may be another server's by now.
+    fn is_of_target(&self) -> bool {
+        let is_this_node = |node: &Node| node.endpoint == self.node.endpoint;
+        self.servers.target.is_private() || self.servers.topology().nodes.iter().any(is_this_node)
+    }
+
     /// Asks the node until the task is cancelled, or until the node turns out not to tell of its work.
     fn run(mut self, alarm: &Alarm, slowdown: u64) {
         loop {
             let now = alarm.clock().now();
             let was_busy = lock(&self.tracker).is_busy(&self.name, now);
+            if self.client.is_none() && !self.is_of_target() {
+                if !alarm.sleep(SLOW_PERIOD.as_duration()) {
+                    return;
+                }
+                continue;
+            }
             let period = match self.client.take().map_or_else(|| self.connect(), Ok) {
                 Ok(client) => match self.ask(client, was_busy, alarm) {
                     Some(reading) => {
@@ -230,9 +242,15 @@ impl NodePoller {
 
 /// Whether Valkey's list of slot migrations has one that has not ended.
 fn has_valkey_job(jobs: &Value) -> bool {
-    let mut states = jobs
-        .items()
-        .iter()
-        .filter_map(|job| info_fields(job).remove("state"));
-    states.any(|state| !["success", "failed", "cancelled"].contains(&state.as_str()))
+    let mut jobs = jobs.items().iter().map(info_fields);
+    jobs.any(|job| job.contains_key("state") && migration_succeeded(&job).is_none())
+}
+
+/// Whether an atomic slot migration that a server lists has succeeded. It is `None` while the migration goes on.
+pub fn migration_succeeded(job: &Fields) -> Option<bool> {
+    match job.get("state")?.as_str() {
+        "success" | "completed" => Some(true),
+        "failed" | "cancelled" | "canceled" => Some(false),
+        _ => None,
+    }
 }

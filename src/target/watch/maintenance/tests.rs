@@ -270,3 +270,31 @@ fn slots_that_move_on_any_node_are_one_reshard_until_a_second_passes_without_any
         ]
     );
 }
+
+#[test]
+fn a_save_beside_a_reshard_by_key_is_work_of_its_own() {
+    let tracker = tracker_after(&[
+        (
+            PRIMARY,
+            0,
+            "rdb_saves:0 cmdstat_cluster|setslot:calls=1,usec=1",
+        ),
+        (
+            PRIMARY,
+            40,
+            "rdb_saves:1 rdb_bgsave_in_progress:1 cmdstat_cluster|setslot:calls=9,usec=1",
+        ),
+    ]);
+    let kinds: Vec<_> = results(&tracker).iter().map(|work| work.kind).collect();
+    assert_eq!(kinds, [WorkKind::Reshard, WorkKind::Save]);
+}
+
+#[test]
+fn the_round_trip_to_a_far_server_adds_to_the_uncertainty() {
+    let mut tracker = Tracker::default();
+    for (asked, fields) in [(0, "loading:0"), (100, "loading:1"), (200, "loading:0")] {
+        tracker.observe(PRIMARY, reading(asked, asked + 60, fields));
+    }
+    let load = &results(&tracker)[0];
+    assert_eq!((load.seconds, load.uncertainty_seconds), (0.1, 0.1));
+}

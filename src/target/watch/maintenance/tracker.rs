@@ -105,8 +105,9 @@ impl Tracker {
             .as_ref()
             .map(|before| before.answered_at)
             .or(state.unreachable_at);
-        let error = since.map_or(Span::ZERO, |since| (now.asked_at - since) / 2);
-        let at = now.asked_at - error;
+        let half_pause = since.map_or(Span::ZERO, |since| (now.asked_at - since) / 2);
+        let at = now.asked_at - half_pause;
+        let error = half_pause + *quickest / 2;
         let step = Step {
             node,
             before: &before.clone().unwrap_or_default(),
@@ -122,11 +123,14 @@ impl Tracker {
         self.follow_own_sync(&step);
         self.follow_full_syncs(&step);
         self.follow_partial_syncs(&step);
-        let is_migrating = self.follow_reshard(&step, before.is_some());
+        self.follow_reshard(&step, before.is_some());
         self.follow_child(WorkKind::Rewrite, &step, |reading| reading.rewrite, false);
         // A full sync and an atomic migration fork a child that INFO shows as a save.
         let is_syncing = now.replicas.iter().any(|replica| !replica.is_online)
             || step.growth(|it| it.full_syncs) > 0;
+        let is_migrating = step.before.is_migrating
+            || now.is_migrating
+            || step.growth(|it| Some(it.atomic_migration_calls)) > 0;
         self.follow_child(
             WorkKind::Save,
             &step,
@@ -330,13 +334,13 @@ impl Tracker {
         }
     }
 
-    /// Adds any moving of slots to the cluster's one reshard. Returns whether the node took part in it just now.
-    fn follow_reshard(&mut self, step: &Step, has_previous: bool) -> bool {
+    /// Adds any moving of slots to the cluster's one reshard.
+    fn follow_reshard(&mut self, step: &Step, has_previous: bool) {
         let calls =
             |reading: &Reading| Some(reading.key_migration_calls + reading.atomic_migration_calls);
         let has_moved = (has_previous && step.growth(calls) > 0) || step.before.is_migrating;
         if !has_moved && !step.now.is_migrating {
-            return false;
+            return;
         }
         let is_reshard = |work: &Work| work.result.kind == WorkKind::Reshard;
         let since = step.end.at.min(step.before.answered_at) - LONGEST_RESHARD_PAUSE;
@@ -359,7 +363,6 @@ impl Tracker {
             work.end = (!goes_on).then_some(end);
             work.result.finished = !goes_on;
         }
-        true
     }
 
     /// Notes that the watching ends now. A reshard that showed signs until just before may not be over.

@@ -60,7 +60,8 @@ impl Connections {
         }
     }
 
-    /// Lets a few more connections begin, however many are opening already. From the first call on, nothing else does.
+    /// Lets a few more connections begin, however many are opening already. After the first call, only this
+    /// allowance limits opening.
     #[inline]
     pub fn renew_storm_allowance(&mut self) {
         self.storm_allowance = Some(BEGUN_AT_ONCE);

@@ -42,23 +42,27 @@ impl Links {
         now: Instant,
     ) -> Option<Ending> {
         // Under TLS, a server that has too many clients hangs up without a word.
-        if self.connections[id].state == State::Greeting && self.bears_refusal(id, pass, now) {
+        if self.bears_refusal(id, pass, now) {
             return None;
         }
         self.drop_connection(id, cause, pass, meter, now)
     }
 
-    /// Handles a server that accepted a connection and then turned it away. Returns true if the run goes on, as it does
-    /// in a storm while the server is otherwise well. The connection is then tried again later.
+    /// Counts a connection as refused if a server that is otherwise well accepted it and then turned it away. Returns true
+    /// if the run goes on, as it does in a storm. The connection is then tried again later.
     pub fn bears_refusal(&mut self, id: usize, pass: &PassControl, now: Instant) -> bool {
         let node = self.connections[id].node;
+        if self.connections[id].state != State::Greeting
+            || self.pools[node].health.outage().is_some()
+        {
+            return false;
+        }
+        self.log.refused(now);
+        self.connections[id].opening.was_refused = true;
         let is_borne = self.settings.has_connection_stages
             && !pass.is_connecting()
-            && !self.settings.stops_on_error
-            && self.connections[id].state == State::Greeting
-            && self.pools[node].health.outage().is_none();
+            && !self.settings.stops_on_error;
         if is_borne {
-            self.log.refused(now);
             self.close(id, BACKOFF_AFTER_REFUSAL, now);
         }
         is_borne
@@ -100,7 +104,7 @@ impl Links {
         let backoff = FIRST_BACKOFF * (1 << self.connections[id].failures.min(8));
         self.connections[id].failures += 1;
         let old = self.close(id, backoff.min(LONGEST_BACKOFF), now);
-        if old.state != State::Ready {
+        if old.state != State::Ready && !old.opening.was_refused {
             self.log.failed();
         }
         let cause = failure.to_string();
