@@ -21,7 +21,7 @@ Run = dict[str, Any]
 Measure = Callable[[str], Run]
 Median = Callable[[Callable[[], float]], float]
 
-PING = "--spawn redis-server -t ping --duration 1s"
+PING = "--spawn redis-server -t ping_mbulk --duration 1s"
 
 
 def header(*titles: str) -> None:

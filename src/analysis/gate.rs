@@ -392,13 +392,18 @@ pub fn why_incomplete(measured: Measured) -> Option<Incomplete> {
     }
     let allows_refusals =
         measured.plan.expects_outage() || measured.plan.limits(Metric::is_of_connecting);
+    // A server that goes away also hangs up on new connections, so around an outage it must confirm the refusals.
+    let rejected = measured
+        .run
+        .and_then(|run| run.server.as_ref()?.connections_rejected);
+    let are_real = measured.outages.is_empty() || rejected > Some(0);
     if let Some(connecting) = &measured.connecting
         && connecting.refused > 0
         && measured
             .planned_groups()
             .iter()
             .any(|group| group.load.connections_profile.is_some())
-        && measured.outages.is_empty()
+        && are_real
         && !allows_refusals
     {
         return Some(Incomplete::ConnectionsRefused(Box::new(connecting.clone())));

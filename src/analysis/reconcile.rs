@@ -131,9 +131,7 @@ pub fn reconcile(run: &RunContext, evidence: &CountEvidence) -> Option<Reconcili
         also_sent.extend(["ping", "publish"].map(Into::into));
     }
     // After a fault, respbench pings the server until it answers again. A connection that a stage opens pings too.
-    let has_connection_stages =
-        contexts().any(|context| context.group.load.connections_profile.is_some());
-    if !plan.drill.faults.is_empty() || has_connection_stages {
+    if !plan.drill.faults.is_empty() || plan.has_connection_stages() {
         also_sent.push("ping".into());
     }
     // A node that imports slots counts the writes that it copies as calls of its own.

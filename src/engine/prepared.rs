@@ -197,8 +197,13 @@ impl ActiveRun {
         }
         let context = &coordinator.contexts.run;
         let mut watch = Watch::new(context.servers.clone(), context.clock.clone());
-        describe(run, &coordinator, &mut watch);
         let plan = &context.plan;
+        // A storm may hold a server up for seconds. A watch that gave up meanwhile would join the storm with a new
+        // connection, and might find its place taken.
+        if plan.has_connection_stages() && !plan.drill.has_failures() {
+            watch.be_patient(plan.groups[0].load.timeout.as_duration());
+        }
+        describe(run, &coordinator, &mut watch);
         let mut auditor = None;
         if let Some(audit) = plan.drill.audit.clone()
             && plan.local_part().number == 1

@@ -209,6 +209,13 @@ impl Plan {
         self.groups.iter().all(|group| group.schedule.is_idle())
     }
 
+    /// Whether the connections of any group change during the run.
+    pub fn has_connection_stages(&self) -> bool {
+        self.groups
+            .iter()
+            .any(|group| group.load.connections_profile.is_some())
+    }
+
     /// Whether the rate or the connections of any group change during the run.
     pub fn has_profile(&self) -> bool {
         self.groups.iter().flat_map(Group::profiles).count() > 0

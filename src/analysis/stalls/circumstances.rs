@@ -4,7 +4,7 @@ use crate::plan::units::plural;
 use crate::results::Run;
 use crate::results::stall::{Stall, StallCause};
 
-/// Opening this many connections within a second can keep a server from its other clients for a stall's length.
+/// Opening this many connections at about one time can keep a server from its other clients for a stall's length.
 const STALLING_CONNECTIONS: u64 = 100;
 
 /// Gives each stall of unknown cause a detail that names the routine work or the storm of connections around it.
@@ -25,12 +25,23 @@ pub fn add(run: &mut Run) {
 
 fn circumstance(run: &Run, stall: &Stall) -> Option<String> {
     let middle = stall.start_seconds + stall.seconds / 2.0;
-    let connections = run
+    // A connection counts in the second in which it became ready, which may be long after it began to load the server.
+    let longest_us = run
+        .total
+        .connecting
+        .as_ref()
+        .and_then(|it| it.latency_us.max);
+    let ready_by = middle + longest_us.unwrap_or(0.0) / 1e6;
+    let seconds = run
         .total
         .timeline
-        .get(middle as usize)
-        .and_then(|second| second.connections);
-    let attempts = connections.map_or(0, |it| it.opened + it.refused);
+        .iter()
+        .take(ready_by as usize + 1)
+        .skip(middle as usize);
+    let attempts: u64 = seconds
+        .filter_map(|second| second.connections)
+        .map(|it| it.opened + it.refused)
+        .sum();
     // Of work that lies within other work, such as a replica's load in its sync, the inner one began later.
     let work = run
         .maintenance()
@@ -39,8 +50,8 @@ fn circumstance(run: &Run, stall: &Stall) -> Option<String> {
     match work {
         Some(work) => Some(format!("during the {}", work.kind.noun())),
         None if attempts >= STALLING_CONNECTIONS => Some(format!(
-            "in a second with {}",
-            plural(attempts, "new connection")
+            "while {} were being opened",
+            plural(attempts, "connection")
         )),
         None => None,
     }

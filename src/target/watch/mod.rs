@@ -13,6 +13,7 @@ mod thread_log;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use change::{change, cpu_seconds, over_run, second};
 #[cfg(test)]
@@ -34,7 +35,7 @@ use rests::Rests;
 
 /// How many times, and how far apart, to check whether a server has seen the load's connections close.
 const CLOSE_POLLS: usize = 5;
-const CLOSE_POLL_PERIOD: std::time::Duration = std::time::Duration::from_millis(2);
+const CLOSE_POLL_PERIOD: Duration = Duration::from_millis(2);
 
 pub type Fields = BTreeMap<String, String>;
 
@@ -106,8 +107,8 @@ pub fn product(info: &Fields) -> &str {
 }
 
 /// The connection on which one node is sampled, and its latest sample.
-#[derive(Default)]
 struct NodeSampler {
+    timeout: Duration,
     client: Option<Client>,
     has_answered: bool,
     /// Whether the node failed to answer the first INFO. It is not sampled again then.
@@ -116,6 +117,16 @@ struct NodeSampler {
 }
 
 impl NodeSampler {
+    fn new(timeout: Duration) -> NodeSampler {
+        NodeSampler {
+            timeout,
+            client: None,
+            has_answered: false,
+            is_mute: false,
+            latest: None,
+        }
+    }
+
     fn sample(&mut self, servers: &Servers, node: usize, clock: &RunClock) -> Option<Sample> {
         let fields = self.info(servers, node)?;
         Some(self.take_sample(&fields, servers, node, clock.now()))
@@ -145,7 +156,7 @@ impl NodeSampler {
             .client
             .take()
             .filter(is_current)
-            .or_else(|| servers.connect(node, SIDE_TIMEOUT).ok())?;
+            .or_else(|| servers.connect(node, self.timeout).ok())?;
         let reply = client.call(words).ok()?;
         self.client = Some(client);
         Some(reply)
@@ -201,6 +212,8 @@ pub struct Watch {
     clock: Arc<RunClock>,
     nodes: Vec<NodeSampler>,
     rests: Rests,
+    /// How long a node may take to answer, before its connection is given up.
+    timeout: Duration,
 }
 
 impl Watch {
@@ -210,7 +223,13 @@ impl Watch {
             clock,
             nodes: Vec::new(),
             rests: Rests::default(),
+            timeout: SIDE_TIMEOUT,
         }
+    }
+
+    /// Waits at least this long for each answer, on the connections that are opened from now on.
+    pub fn be_patient(&mut self, timeout: Duration) {
+        self.timeout = self.timeout.max(timeout);
     }
 
     fn first_primary(&mut self) -> Option<(&Servers, usize, &mut NodeSampler)> {
@@ -218,8 +237,9 @@ impl Watch {
             return None;
         }
         let node = *self.servers.topology().primaries().first()?;
-        self.nodes
-            .resize_with(self.nodes.len().max(node + 1), NodeSampler::default);
+        self.nodes.resize_with(self.nodes.len().max(node + 1), || {
+            NodeSampler::new(self.timeout)
+        });
         Some((&self.servers, node, &mut self.nodes[node]))
     }
 
@@ -359,8 +379,9 @@ impl Watch {
     /// Samples every node at once, so that one that hangs costs a second in all.
     fn raw_snapshot(&mut self) -> Snapshot {
         let servers = &*self.servers;
-        self.nodes
-            .resize_with(servers.topology().nodes.len(), NodeSampler::default);
+        self.nodes.resize_with(servers.topology().nodes.len(), || {
+            NodeSampler::new(self.timeout)
+        });
         if !servers.target.watch || self.rests.has_gap() {
             return Vec::new();
         }

@@ -25,7 +25,7 @@ fn work_that_somebody_else_causes_is_recognised_on_every_server() {
             .start();
         let mut client = server.client();
         client.run("DEBUG POPULATE 250");
-        let mut running = respbench("run -t ping --rate 200 --duration 50s")
+        let mut running = respbench("run -t ping_mbulk --rate 200 --duration 50s")
             .port(server.port())
             .json()
             .spawn();

@@ -75,7 +75,7 @@ fn jitter_and_a_narrow_link_keep_each_connections_bytes_in_order() {
     let server = Redis::start();
     for generator in ["run -c 4 -P 8", "clients --library fred --tasks 16"] {
         let run = respbench(generator)
-            .line("-t get --prefill -r 200 -d 1..40000 --verify -n 1500 --rtt 1ms --jitter 1ms --bandwidth 400mbit")
+            .line("-t get --prefill -r 200 -d 1-40000 --verify -n 1500 --rtt 1ms --jitter 1ms --bandwidth 400mbit")
             .port(server.port())
             .json()
             .run()
@@ -122,7 +122,7 @@ fn connecting_pays_a_round_trip_for_tcp_for_tls_and_for_the_login() {
         .password("s3cret")
         .tls(&certificates, "server")
         .start();
-    let run = respbench("run -t ping -c 5 -n 5 --insecure -a s3cret --rtt 20ms")
+    let run = respbench("run -t ping_mbulk -c 5 -n 5 --insecure -a s3cret --rtt 20ms")
         .port(server.tls_port())
         .json()
         .run()
@@ -182,9 +182,10 @@ fn a_sweep_shows_the_pool_that_a_distance_needs() {
 
 #[test]
 fn a_sweep_of_distances_alone_ranks_none_of_them() {
-    let output = respbench("sweep --embedded -t ping --vary rtt=0,5ms --trials 2 --duration 200ms")
-        .json()
-        .run();
+    let output =
+        respbench("sweep --embedded -t ping_mbulk --vary rtt=0,5ms --trials 2 --duration 200ms")
+            .json()
+            .run();
     let result = output
         .succeeds()
         .says("simulated for some of the runs")

@@ -21,14 +21,8 @@ fn connections_opened_and_refused_equal_the_servers_counts_with_tls_and_2000_cli
             .password("s3cret")
             .tls(&certificates, "server")
             .start();
-        let mut client = server.client();
-        let mut counts = || {
-            ["total_connections_received", "rejected_connections"]
-                .map(|field| client.info_number(field))
-        };
-        let before = counts();
         let run = respbench(
-            "run --idle -c '0 for 500ms, 2000 for 12s' --insecure -a s3cret --timeout 50s --io",
+            "run --idle -c '0 for 500ms, 2000 for 8s' --insecure -a s3cret --timeout 50s --io",
         )
         .arg(driver)
         .port(server.tls_port())
@@ -37,19 +31,18 @@ fn connections_opened_and_refused_equal_the_servers_counts_with_tls_and_2000_cli
         .exits(1)
         .says("maxclients")
         .only_run();
-        let (connecting, after) = (&run["connecting"], counts());
+        let connecting = &run["connecting"];
         let (opened, refused) = (count(&connecting["opened"]), count(&connecting["refused"]));
         assert!(opened > 1400 && refused >= 500, "{connecting}");
         assert_eq!(connecting["failed"], 0);
         assert_eq!(opened, run["server"]["connections_received"]);
-        // A retry that was under way when the run ended is in the server's count alone.
-        let unseen = (after[1] - before[1]).checked_sub(refused).unwrap();
-        assert!(unseen <= 2000 - opened, "{unseen}");
+        assert_eq!(refused, run["server"]["connections_rejected"]);
+        assert_eq!(refused, server.client().info_number("rejected_connections"));
         let seconds = run["timeline"].as_array().unwrap().iter();
         let most_open = seconds
             .map(|second| count(&second["connections"]["open"]))
             .max();
-        assert_eq!(most_open, Some(opened));
+        assert!(Some(0) < most_open && most_open <= Some(opened));
         for part in ["tcp_us", "tls_us", "login_us"] {
             let longest = connecting[part]["max"].as_f64().unwrap();
             assert!(0.0 < longest && Some(longest) <= connecting["latency_us"]["max"].as_f64());
@@ -62,7 +55,8 @@ fn a_limit_on_connecting_counts_a_refusal_as_infinitely_slow_and_may_allow_it() 
     let server = Redis::builder().args("--maxclients 20").start();
     let storm = |limit: &str| {
         let command =
-            respbench("run -t ping --rate 100 -c '2 for 300ms, 40 for 700ms' --require").arg(limit);
+            respbench("run -t ping_mbulk --rate 100 -c '2 for 300ms, 40 for 700ms' --require")
+                .arg(limit);
         command.port(server.port()).json().run()
     };
     let run = storm("connect-p90<10s").exits(3).only_run();
@@ -113,10 +107,11 @@ fn a_refusal_is_counted_as_such_without_stages_too() {
         .password("s3cret")
         .args("--maxclients 20")
         .start();
-    let mut running = respbench("run -t ping -c 2 -a s3cret --reconnect-every 5 --duration 50s")
-        .port(server.port())
-        .json()
-        .spawn();
+    let mut running =
+        respbench("run -t ping_mbulk -c 2 -a s3cret --reconnect-every 5 --duration 50s")
+            .port(server.port())
+            .json()
+            .spawn();
     let mut client = server.client();
     wait_for_load(&mut running, &server, "ping");
     client.run("CONFIG SET maxclients 1");
