@@ -149,6 +149,11 @@ impl Utilisation<'_> {
 
     fn describe_kept_rate(&self, rate: f64) -> String {
         let cpu = &self.cpu_summary;
+        if self.measured.refused_connections() > 0 {
+            return format!(
+                "The rate that you set was served, but the server refused some connections ({cpu})"
+            );
+        }
         if self.measured.has_profile() {
             let remark = spare_in_recovery(self.measured).unwrap_or_default();
             return format!(

@@ -50,6 +50,11 @@ pub fn check_limit(group: &GroupPlan, limit: &Requirement, inputs: &Inputs) -> R
     limited.groups = vec![group.group.clone()];
     limited.groups[0].requirements.push(limit.clone());
     limited.validate()?;
+    if group.schedule.is_idle() && !limit.metric.is_of_whole_run() {
+        return Err(usage!(
+            "an idle group sends nothing, so '{limit}' cannot be judged; leave it out"
+        ));
+    }
     if limit.metric == Metric::HitRate && !compile_with_prefill(group, inputs)?.tells_hits() {
         return Err(usage!(
             "no reply of any {GROUP} tells a hit from a miss, so '{limit}' cannot be judged; leave it out"

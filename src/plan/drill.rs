@@ -6,6 +6,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::setting::AT;
 use super::{Span, names, units};
 use crate::choices;
 use crate::error::{Error, Result, usage};
@@ -177,7 +178,12 @@ impl FromStr for Fault {
     fn from_str(text: &str) -> Result<Fault> {
         let (time, rest) = text.split_once(':').ok_or_else(|| usage!("{FORM}"))?;
         let mut words = rest.split_whitespace();
-        let action: Action = words.next().ok_or_else(|| usage!("{FORM}"))?.parse()?;
+        let action = words
+            .next()
+            .ok_or_else(|| usage!("{FORM}"))?
+            .parse::<Action>();
+        let action = action
+            .map_err(|cause| usage!("{cause}; or send a command such as BGSAVE with {AT}"))?;
         let mut fault = Fault {
             at: time.trim().parse()?,
             action,
@@ -211,7 +217,16 @@ impl FromStr for Fault {
                     "add-node adds one empty primary; repeat it for more"
                 ));
             }
-            (_, words) => fault.victim = Some(victim(words)?),
+            (_, words) => {
+                let with_modifiers = |cause| match action.modifiers() {
+                    [] => cause,
+                    modifiers => {
+                        let names: Vec<_> = modifiers.iter().map(|it| it.name()).collect();
+                        usage!("{cause}; {action} also takes {}", names.join(" or "))
+                    }
+                };
+                fault.victim = Some(victim(words).map_err(with_modifiers)?)
+            }
         }
         Ok(fault)
     }

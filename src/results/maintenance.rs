@@ -64,6 +64,10 @@ impl Maintenance {
         self.finished && !self.began_earlier
     }
 
+    pub fn is_under_way_at(&self, seconds: f64) -> bool {
+        (self.start_seconds..=self.start_seconds + self.seconds).contains(&seconds)
+    }
+
     /// Whether the uncertainty is so large that the time is only a rough bound.
     pub fn is_rough(&self) -> bool {
         self.uncertainty_seconds > self.seconds / 2.0

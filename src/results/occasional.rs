@@ -10,6 +10,10 @@ use crate::plan::requirement::Metric;
 const MANY_CONNECTIONS: u64 = 200;
 
 impl<'a> Measured<'a> {
+    pub fn refused_connections(self) -> u64 {
+        self.connecting.as_ref().map_or(0, |it| it.refused)
+    }
+
     /// The figures of connecting, if the plan makes that a part of the load. Otherwise they mostly tell of a few
     /// connections at the start.
     pub fn planned_connecting(self) -> Option<&'a Connecting> {

@@ -97,7 +97,15 @@ impl Measured<'_> {
                     .redirects?
                     .total(),
             ),
-            Figure::ConnectP99 => self.planned_connecting()?.latency_us.p99,
+            Figure::ConnectP99 => {
+                // An attempt that did not open is infinitely slow, so with over 1% of those the p99 is no number.
+                let connecting = self.planned_connecting()?;
+                let not_opened = connecting.attempts() - connecting.opened;
+                connecting
+                    .latency_us
+                    .p99
+                    .filter(|_| not_opened <= connecting.attempts() / 100)
+            }
             Figure::Refused => Some(self.planned_connecting()?.refused as f64),
         }
     }

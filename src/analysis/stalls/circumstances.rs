@@ -46,7 +46,7 @@ fn circumstance(run: &Run, stall: &Stall) -> Option<String> {
     let work = run
         .maintenance()
         .iter()
-        .rfind(|work| (work.start_seconds..work.start_seconds + work.seconds).contains(&middle));
+        .rfind(|work| work.is_under_way_at(middle));
     match work {
         Some(work) => Some(format!("during the {}", work.kind.noun())),
         None if attempts >= STALLING_CONNECTIONS => Some(format!(

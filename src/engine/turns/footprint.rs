@@ -28,6 +28,7 @@ pub struct Footprint {
     pub(super) has_events: bool,
     pub(super) is_drill: bool,
     pub(super) has_replicas: bool,
+    pub(super) has_connection_stages: bool,
     pub(super) is_traced: bool,
 }
 
@@ -114,6 +115,7 @@ impl Footprint {
             is_drill: !plan.drill.is_empty(),
             has_replicas: spawn
                 .is_some_and(|spawn| spawn.replicas > 0 || spawn.down_after.is_some()),
+            has_connection_stages: plan.has_connection_stages(),
             is_traced: clients.any(|clients| clients.trace.is_some()),
         }
     }

@@ -23,6 +23,8 @@ pub enum Obstacle {
     Drill,
     #[error("replicas would catch up while their side rests")]
     Replicas,
+    #[error("a server would go on taking new connections while its side rests")]
+    Storm,
     #[error("some keys would live for too few turns")]
     BriefExpiry,
     #[error("keys would go on expiring while their side rests")]
@@ -57,6 +59,7 @@ pub fn obstacle_in_plans(
             (footprint.has_events, Obstacle::Events),
             (footprint.is_drill, Obstacle::Drill),
             (footprint.has_replicas, Obstacle::Replicas),
+            (footprint.has_connection_stages, Obstacle::Storm),
             (footprint.is_traced, Obstacle::Tracing),
         ];
         if let Some((_, obstacle)) = inherent.into_iter().find(|&(applies, _)| applies) {

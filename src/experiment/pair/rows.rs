@@ -38,6 +38,14 @@ impl TestPair<'_> {
     /// Makes a row for each figure that both sides measured. The risk of a wrong verdict is divided among
     /// `pairs` such pairs.
     pub fn rows(&self, pairs: usize, rules: VerdictRules) -> Vec<Comparison> {
+        // An idle group has no speed, and its connections are in the rows of the total.
+        if self.trials() > 0
+            && self
+                .all_samples()
+                .all(|sample| sample.run.is_none() && sample.is_idle())
+        {
+            return Vec::new();
+        }
         let hit_source = HitSource::of(self.all_samples());
         let has_row = |figure: &Figure| {
             // A figure that a drill failed to measure still gets a row, which shows it as unknown.

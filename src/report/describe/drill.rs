@@ -220,13 +220,12 @@ fn time_of_losses(run: &Run, losses: &[Loss]) -> String {
         let near = run
             .disruptions()
             .filter(|event| (event.start_seconds - time).abs() < SAME_MOMENT_SECONDS);
-        near.min_by_key(|event| event.kind).map(|event| {
-            if event.kind == EventKind::Fault {
-                "the fault"
-            } else {
-                "the failover"
-            }
-        })
+        near.min_by_key(|event| event.kind)
+            .map(|event| match event.kind {
+                EventKind::Fault if event.command.starts_with(Action::Heal.name()) => "the heal",
+                EventKind::Fault => "the fault",
+                _ => "the failover",
+            })
     };
     let length = figures::seconds(to - from);
     let spans_fault = run.disruptions().any(|event| {

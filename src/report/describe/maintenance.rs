@@ -24,13 +24,24 @@ pub fn length(work: &Maintenance) -> String {
     }
 }
 
+/// Whether the work is a replica's load of the data that a full sync gave it.
+fn is_part_of_sync(work: &Maintenance, run: &Run) -> bool {
+    let middle = work.start_seconds + work.seconds / 2.0;
+    let is_its_sync = |other: &Maintenance| {
+        other.kind == WorkKind::FullSync
+            && other.address == work.address
+            && other.is_under_way_at(middle)
+    };
+    work.kind == WorkKind::Load && run.maintenance().iter().any(is_its_sync)
+}
+
 /// A sentence on the run's routine work and the latency during it, if there was any.
 pub fn verdict(run: &Run) -> Option<Text> {
     let of_kind = |&kind: &WorkKind| {
         let works: Vec<_> = run
             .maintenance()
             .iter()
-            .filter(|work| work.kind == kind)
+            .filter(|work| work.kind == kind && !is_part_of_sync(work, run))
             .collect();
         let longest = works
             .iter()

@@ -198,6 +198,7 @@ pub fn one_line(measured: Measured) -> Text {
         ));
     }
     let mut parts = match (measured.ops_per_second, measured.latency_us.p50) {
+        _ if measured.is_idle() && measured.run.is_none() => vec!["idle".into()],
         (None, None) => vec!["throughput unknown".into(), "latency unknown".into()],
         (rate, p50) => vec![
             figures::rate(rate) + " ops/s",

@@ -98,7 +98,10 @@ fn connections(measured: Measured) -> Vec<String> {
         opened => opened,
     };
     let mut words = vec![match &load.connections_profile {
-        Some(profile) if measured.has_failed() && connections < load.connections => {
+        Some(profile)
+            if (measured.has_failed() || measured.refused_connections() > 0)
+                && connections < load.connections =>
+        {
             format!(
                 "connections {}, of which it had at most {}",
                 stages(profile),

@@ -27,7 +27,21 @@ pub fn verdict(run: &Run) -> Option<Text> {
     } else {
         Tone::Strong
     };
-    Some(tone.of(format!("When {}.", sentence(worst))))
+    let mut text = format!("When {}.", sentence(worst));
+    let total = run.measured_total();
+    if total.refused_connections() == 0 {
+        return Some(tone.of(text));
+    }
+    let open = total
+        .timeline
+        .iter()
+        .filter_map(|second| Some(second.connections?.open));
+    text += &format!(
+        " The server refused {} to connect, and at most {} were open.",
+        plural(total.refused_connections(), "attempt"),
+        plural(open.max().unwrap_or(0), "connection")
+    );
+    Some(Tone::Caution.of(text))
 }
 
 /// Lists the surges. A lone one is left to the verdict.
@@ -76,7 +90,7 @@ fn effect(effect: &SurgeEffect) -> String {
     let mut text = match effect.peak_p99_us.map(figures::time) {
         None => format!("no operation of {group} succeeded"),
         Some(peak) if effect.did_harm() => {
-            let factor = figures::speed(effect.factor());
+            let factor = figures::digits(effect.factor());
             format!("the p99 of {group} rose from {usual} to {peak} ({factor} times)")
         }
         Some(peak) => {

@@ -351,6 +351,11 @@ fn what_cannot_be_done_is_refused_before_the_run() {
             "--sentinel a --fault '1s:partition with-clients' --fault '1s:partition clients' --fault '2s:heal clients'",
             "never leave",
         ),
+        (
+            "--fault '1s:partition client'",
+            "also takes clients or with-clients",
+        ),
+        ("--fault 1s:bgsave", "--at"),
         ("--fault 1s:partition", "partition clients"),
         ("--sentinel a --fault '1s:partition with-clients'", "heals"),
         ("--fault '1s:kill as-primary'", "does not take"),

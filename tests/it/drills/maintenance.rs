@@ -163,3 +163,18 @@ fn a_comparison_sets_the_work_of_its_sides_beside_each_other() {
     );
     assert!(row("maintenance_p99")["baseline_value"].is_number());
 }
+
+#[test]
+fn the_sync_of_a_first_replica_is_found_however_quick_it_is() {
+    for start in [300, 310, 320, 330] {
+        let run = respbench(
+            "run --spawn redis-server -t set -r 10 -c 2 --rate 100 --duration 3s --fault",
+        )
+        .arg(format!("{start}ms:add-replica"))
+        .json()
+        .run()
+        .succeeds()
+        .only_run();
+        assert_eq!(finished(&run, "full-sync").len(), 1);
+    }
+}

@@ -168,6 +168,21 @@ fn a_cluster_replaces_a_primary_that_is_cut_off_and_takes_it_back_as_a_replica()
 }
 
 #[test]
+fn a_load_on_the_side_of_the_old_primary_loses_its_writes_until_the_heal() {
+    let run = respbench("run --spawn redis-server --sentinel main -t set -c 3 --rate 100 --audit")
+        .line("--fault '500ms:partition with-clients' --fault 8s:heal --duration 11s")
+        .json()
+        .run()
+        .exits(1)
+        .only_run();
+    assert!(
+        run["audit"]["losses"][0]["seconds"].as_f64() > Some(6.5),
+        "{}",
+        run["audit"]
+    );
+}
+
+#[test]
 fn a_load_that_is_cut_off_waits_for_the_heal_and_loses_nothing() {
     for generator in ["run -c 3", "clients --library fred --tasks 3"] {
         let run = respbench(generator)

@@ -38,11 +38,6 @@ fn connections_opened_and_refused_equal_the_servers_counts_with_tls_and_2000_cli
         assert_eq!(opened, run["server"]["connections_received"]);
         assert_eq!(refused, run["server"]["connections_rejected"]);
         assert_eq!(refused, server.client().info_number("rejected_connections"));
-        let seconds = run["timeline"].as_array().unwrap().iter();
-        let most_open = seconds
-            .map(|second| count(&second["connections"]["open"]))
-            .max();
-        assert!(Some(0) < most_open && most_open <= Some(opened));
         for part in ["tcp_us", "tls_us", "login_us"] {
             let longest = connecting[part]["max"].as_f64().unwrap();
             assert!(0.0 < longest && Some(longest) <= connecting["latency_us"]["max"].as_f64());
@@ -84,6 +79,8 @@ fn the_recipe_tells_what_a_storm_did_to_the_other_group_and_charts_it() {
         .only_run();
     assert_eq!(run["connecting"]["opened"], 2050);
     assert_eq!(run["server"]["connections_received"], 2000);
+    let open_at = |second: usize| count(&run["timeline"][second]["connections"]["open"]);
+    assert!(open_at(1) == 50 && (51..=2050).contains(&open_at(4)));
     let surge = &run["surges"][0];
     assert_eq!(
         (&surge["group"], &surge["effects"][0]["group"]),
@@ -120,5 +117,40 @@ fn a_refusal_is_counted_as_such_without_stages_too() {
         count(&run["connecting"]["refused"]) > 0,
         "{}",
         run["connecting"]
+    );
+}
+
+const STORM: &str = r#"--spawn redis-server --duration 2s --group '--name web -t set -c 5 --rate 500' --group '--name deploy --idle -c "0 for 1s, 200 for 1s"'"#;
+
+#[test]
+fn a_limit_of_the_run_passes_over_an_idle_group_and_the_headline_tells_of_refusals() {
+    respbench("run --server-setting maxclients=100 --require 'p99<50s' --require 'refused<1000'")
+        .line(STORM)
+        .run()
+        .succeeds()
+        .says("attempts to connect, and at most")
+        .says("refused some connections");
+}
+
+#[test]
+fn a_comparison_of_storms_takes_whole_runs_and_gives_no_p99_of_connecting_beside_refusals() {
+    let result =
+        respbench("compare --vary server.maxclients=1000,100 --trials 2 --require 'refused<1000'")
+            .line(STORM)
+            .json()
+            .run()
+            .succeeds()
+            .says("The number of refused connections was")
+            .json();
+    assert!(
+        result["procedure"]["whole_runs_because"]
+            .as_str()
+            .unwrap()
+            .contains("new connections")
+    );
+    let rows = result["comparisons"].as_array().unwrap();
+    assert!(
+        rows.iter()
+            .all(|row| row["group"] != "deploy" && row["metric"] != "connect_p99")
     );
 }

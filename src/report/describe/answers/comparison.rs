@@ -155,8 +155,8 @@ fn verdict(rows: &[&Comparison], names: &SideNames, result: &ResultFile) -> Text
     let (baseline, candidate) = (names.short(baseline), names.short(candidate));
     tone.of(test
         + &sentence::of_drill(rows, baseline, candidate)
-        + &sentence::of_occasional_figures(rows, baseline, candidate)
         + &sentence::of(rows, baseline, candidate)
+        + &sentence::of_occasional_figures(rows, baseline, candidate)
         + &commands::sentences(&of_commands)
         + withheld_on_size(rows))
 }

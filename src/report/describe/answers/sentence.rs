@@ -211,22 +211,28 @@ pub fn of_occasional_figures(rows: &[&Comparison], baseline: &str, candidate: &s
                 || matches!(figure, Figure::MaintenanceP99 | Figure::ConnectP99)
         }
     };
-    let phrase = |row: &&Comparison| {
+    let sentence = |(index, row): (usize, &&Comparison)| {
         let [ours, theirs] =
             [row.candidate_value, row.baseline_value].map(|value| figures::of(row.figure(), value));
-        let doubt = if row.verdict == Verdict::Inconclusive {
-            ", which could be noise"
-        } else {
-            ""
+        let subject = match row.figure() {
+            Figure::Refused => "number of refused connections",
+            figure => figure.title(),
         };
-        match row.figure() {
-            Figure::Refused => format!("{ours} connections were refused ({theirs}{doubt})"),
-            figure => format!("the {} was {ours} ({theirs}{doubt})", figure.title()),
-        }
+        let values = match index {
+            0 => format!("{ours} on {candidate} against {theirs} on {baseline}"),
+            _ => format!("{ours} against {theirs}"),
+        };
+        let doubt = match row.verdict {
+            Verdict::Inconclusive => ", which could be noise",
+            _ => "",
+        };
+        format!(" The {subject} was {values}{doubt}.")
     };
-    listed(rows.iter().filter(is_named).map(phrase).collect()).map_or(String::new(), |phrases| {
-        format!("On {candidate}, with {baseline} in brackets, {phrases}. ")
-    })
+    rows.iter()
+        .filter(is_named)
+        .enumerate()
+        .map(sentence)
+        .collect()
 }
 
 /// How much worse an undecided row can be, as in "no more than 2% slower".

@@ -217,8 +217,13 @@ impl NodePoller {
                 .collect(),
         );
         let mut fields = Fields::new();
-        for _ in sections {
+        for _ in &sections {
             fields.extend(info_fields(&client.await_reply(Some(&keep_waiting)).ok()?));
+        }
+        // A backlog that has just appeared belongs to a first replica, whose sync may be over already.
+        if !sections.contains(&"stats") && info_number(&fields, "repl_backlog_active") > Some(0) {
+            let stats = client.ask_while(&["INFO", "stats"], Some(&keep_waiting));
+            fields.extend(info_fields(&stats.ok()?));
         }
         let mut reading = Reading::of(&fields, asked_at, alarm.clock().now());
         info_number(&fields, "rdb_bgsave_in_progress")?;

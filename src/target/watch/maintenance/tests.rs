@@ -298,3 +298,15 @@ fn the_round_trip_to_a_far_server_adds_to_the_uncertainty() {
     let load = &results(&tracker)[0];
     assert_eq!((load.seconds, load.uncertainty_seconds), (0.1, 0.1));
 }
+
+#[test]
+fn a_full_sync_has_the_final_figure_of_what_its_child_copied() {
+    let sending = format!("current_cow_size:3 {}", listing("wait_bgsave", 0));
+    let sent = format!("rdb_last_cow_size:80 {}", listing("online", 0));
+    let tracker = tracker_after(&[
+        (PRIMARY, 0, ""),
+        (PRIMARY, 40, &sending),
+        (PRIMARY, 900, &sent),
+    ]);
+    assert_eq!(results(&tracker)[0].copy_on_write_bytes, Some(80));
+}

@@ -265,6 +265,11 @@ impl Tracker {
                 && let Some(work) = self.log.lasting_until(Instant::ZERO, is_meant)
             {
                 work.sent_at = Some(step.end.at);
+                // A child reports what it has copied only now and then, and the final figure once it has ended.
+                work.result.copy_on_write_bytes = work
+                    .result
+                    .copy_on_write_bytes
+                    .max(step.now.save.copied_bytes);
                 work.result.replica_watched = Some(is_watched);
                 if !is_watched {
                     work.finish(step.end, true);
