@@ -1,6 +1,7 @@
 //! Pure functions from measurements to verdicts: counts, the bottleneck, warnings, gates and merged parts.
 
 mod bottleneck;
+mod connecting;
 pub mod drill;
 mod failed_operations;
 pub mod gate;

@@ -3,7 +3,7 @@
 use super::BUSY_PERCENT;
 use super::bottleneck::{is_starved, was_paused};
 use super::failed_operations::{error_replies, lost_operations};
-use super::{drill, network, own_delay, queue, rate};
+use super::{connecting, drill, network, own_delay, queue, rate};
 use crate::plan::requirement::Metric;
 use crate::plan::setting::{
     AT, AUDIT, BANDWIDTH, CLUSTER, CONNECTIONS, CPUS, DURATION, FAULT, KEY_PREFIX, KEYS, KEYSPACE,
@@ -55,7 +55,7 @@ const DETECTORS: &[(Code, Detector)] = &[
         Code::SlowSimulation,
         OfRun(network::slow_simulation_between_nodes),
     ),
-    (Code::SlowConnecting, OfGroup(slow_connecting)),
+    (Code::SlowConnecting, OfGroup(connecting::slow_generator)),
     (Code::BusyMachine, OfRun(busy_machine)),
     (Code::CountMismatch, OfRun(count_mismatch)),
     (Code::HighMissRate, OfGroup(high_miss_rate)),
@@ -593,14 +593,4 @@ fn late_start(run: &Run) -> Option<String> {
     Some(format!(
         "This run began {late:.2} s after {START_AT}. Leave more time for connecting and prefilling."
     ))
-}
-
-fn slow_connecting(measured: Measured) -> Option<String> {
-    let percent = measured.connecting.as_ref()?.generator_cpu_percent?;
-    (percent >= BUSY_PERCENT).then(|| {
-        format!(
-            "A generator thread used {percent:.0}% of a core while it opened connections, so their times include waiting \
-             for it, and real clients would storm faster. Add {THREADS}, and give every stage at least one connection for each thread."
-        )
-    })
 }

@@ -99,7 +99,14 @@ impl Searcher<'_> {
                 }
                 let raised = &self.plan.groups[self.raised];
                 let duration = raised.load.duration.unwrap_or(DEFAULT_DURATION);
-                if self.sought.is_none()
+                let rtt = self.plan.target.network.rtt;
+                let is_within_round_trip = |limit: &Requirement| {
+                    limit.metric.is_latency() && limit.limit < rtt.as_nanos() as f64
+                };
+                if answer.is_none() && raised.requirements.iter().any(is_within_round_trip) {
+                    conclusion +=
+                        &format!(" The simulated round trip of {rtt} is longer than that limit.");
+                } else if self.sought.is_none()
                     && answer.is_none()
                     && step.tried() <= rate_for_percentiles(raised, duration)
                 {

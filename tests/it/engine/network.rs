@@ -216,3 +216,13 @@ fn a_network_that_cannot_be_simulated_is_refused_before_the_run() {
     }
     assert!(mock.requests().is_empty());
 }
+
+#[test]
+fn a_search_says_that_its_limit_is_below_the_round_trip() {
+    respbench(
+        "search --embedded -t set --rtt 2ms --require 'p50<1ms' --duration 200ms --min-rate 250",
+    )
+    .run()
+    .exits(3)
+    .says("round trip of 2ms is longer than that limit");
+}
