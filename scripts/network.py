@@ -35,21 +35,17 @@ def row(*cells: str) -> None:
 
 
 def round_trips(measure: Measure, median: Median) -> None:
-    """Each figure is the p50 with the network, less that of the same load without it just before."""
-    delays = {"200 µs": 200, "1 ms": 1000, "20 ms": 20_000}
-    header("Added to p50 by `--rtt`, in µs", *delays)
+    def p50(line: str) -> float:
+        return float(measure(line)["latency_us"]["p50"])
+
+    delays = ("0", "200us", "1ms", "20ms")
+    header("p50 in µs at `--rtt`", *delays)
     for name, load in {
         "One connection": "run -c 1",
         "2,000 a second": "run --rate 2k",
         "fred, one task": "clients --library fred --tasks 1",
     }.items():
-
-        def added(micros: int, load: str = load) -> float:
-            lines = (f"{load} {PING} --rtt {rtt}us" for rtt in (0, micros))
-            without, with_network = (measure(line)["latency_us"]["p50"] for line in lines)
-            return float(with_network - without)
-
-        row(name, *(f"{median(partial(added, micros)):,.0f}" for micros in delays.values()))
+        row(name, *(f"{median(partial(p50, f'{load} {PING} --rtt {rtt}')):,.0f}" for rtt in delays))
 
 
 def bandwidths(measure: Measure, median: Median) -> None:
@@ -95,7 +91,7 @@ def maintenance(measure: Measure, median: Median) -> None:
     for kind, server, flags, start, end in (
         ("full-sync", "redis-server", "--fault 1s:add-replica", "REPLICA sync started", "Finished with success"),
         ("load", "redis-server", "--fault 1s:restart", "Loading RDB produced", "DB loaded from disk"),
-        ("reshard", "valkey-server", "--cluster --fault 1s:reshard", "New slot export job", "(?i:slot).*(?i:success)"),
+        ("reshard", "valkey-server", "--cluster --fault 1s:reshard", "Slot migration initiated", "Deleting keys in"),
     ):
         pairs: list[tuple[float, float]] = []
 
