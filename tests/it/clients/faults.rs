@@ -66,10 +66,9 @@ fn a_silent_server_ends_the_run() {
     }
 }
 
-/// Cuts every connection of the load to this server, and waits until the load arrives again.
-fn disconnect(running: &mut Running, redis: &Redis) {
+/// Breaks the load's connections. A pause makes sure that a command is in flight then.
+fn break_connections(running: &mut Running, redis: &Redis) {
     wait_for_load(running, redis, "incr");
-    // The pause makes sure that a command is in flight when its connection breaks.
     let mut client = redis.client();
     client.run("CLIENT PAUSE 60000 WRITE");
     wait_until("a command waits", || {
@@ -77,6 +76,11 @@ fn disconnect(running: &mut Running, redis: &Redis) {
     });
     client.run("CLIENT KILL TYPE normal");
     client.run("CLIENT UNPAUSE");
+}
+
+/// Cuts every connection of the load to this server, and waits until the load arrives again.
+fn disconnect(running: &mut Running, redis: &Redis) {
+    break_connections(running, redis);
     wait_for_load(running, redis, "incr");
 }
 
@@ -147,8 +151,7 @@ fn a_broken_connection_ends_the_run_when_asked() {
         let mut running = clients(library, "-n 1e9 --on-error stop")
             .port(redis.port())
             .spawn();
-        wait_for_load(&mut running, &redis, "incr");
-        redis.client().run("CLIENT KILL TYPE normal");
+        break_connections(&mut running, &redis);
         assert_balances(
             &running
                 .wait()

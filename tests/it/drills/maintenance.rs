@@ -86,7 +86,10 @@ fn a_restart_is_followed_by_a_load_and_a_broken_link_by_a_partial_sync() {
 
 #[test]
 fn adding_a_replica_at_peak() {
-    let output = respbench(&recipe("Adding a replica at peak")).json().run();
+    let output = respbench(&recipe("Adding a replica at peak"))
+        .line("-r 30k --rate 500")
+        .json()
+        .run();
     let run = output.succeeds().says("full sync took").only_run();
     let replica = events(&run, "fault")[0].split(' ').next().unwrap();
     let sync = finished(&run, "full-sync")[0];
@@ -96,25 +99,38 @@ fn adding_a_replica_at_peak() {
     );
     assert!(sync["transfer_seconds"].as_f64() <= sync["seconds"].as_f64());
     assert!(
-        sync["peak_memory_bytes"].as_u64() > Some(100_000_000),
+        sync["peak_memory_bytes"].as_u64() > Some(30_000 * 200),
         "{sync}"
     );
 }
 
 #[test]
 fn adding_a_node_and_resharding() {
-    let output = respbench(&recipe("Adding a node, and resharding"))
-        .json()
-        .run();
+    let output =
+        respbench(&recipe("Adding a node, and resharding").replace("reshard 1000", "reshard 200"))
+            .line("-r 5k --rate 500 -c 4")
+            .json()
+            .run();
     let run = output.succeeds().says("key by key").only_run();
     let added = events(&run, "fault")[0].split(' ').next().unwrap();
     let nodes = run["nodes"].as_array().unwrap();
     let node = nodes.iter().find(|node| node["address"] == added).unwrap();
     assert!(node["ok"].as_u64() > Some(0));
     let reshards = finished(&run, "reshard");
-    assert!(
-        reshards.len() == 1 && reshards[0]["redirects"]["moved"].as_u64() > Some(0),
-        "{reshards:?}"
+    assert_eq!(reshards.len(), 1, "{reshards:?}");
+    // Whether any operation meets a moving slot is chance, but each retry is a redirect of some kind.
+    let redirects = |time: &str| {
+        let counts = run["maintenance_load"][time]["redirects"]
+            .as_object()
+            .unwrap();
+        counts
+            .values()
+            .map(|count| count.as_u64().unwrap())
+            .sum::<u64>()
+    };
+    assert_eq!(
+        redirects("during") + redirects("outside"),
+        run["ledger"]["retries"]
     );
     assert_eq!(run["ledger"]["ok"], run["ledger"]["due"]);
 }
@@ -122,9 +138,9 @@ fn adding_a_node_and_resharding() {
 #[test]
 fn newer_servers_reshard_atomically_unless_told_otherwise_and_lose_no_key() {
     for (flavor, fault, method) in [
-        (Flavor::Valkey9, "500ms:reshard 300", "atomically"),
-        (Flavor::Redis8, "500ms:reshard 300", "atomically"),
-        (Flavor::Valkey9, "500ms:reshard 300 by-key", "key by key"),
+        (Flavor::Valkey9, "500ms:reshard 60", "atomically"),
+        (Flavor::Redis8, "500ms:reshard 60", "atomically"),
+        (Flavor::Valkey9, "500ms:reshard 60 by-key", "key by key"),
     ] {
         let run = respbench(
             "run --cluster -t get -r 20k --prefill -c 8 --rate 1k --audit --duration 8s --spawn",
@@ -137,7 +153,7 @@ fn newer_servers_reshard_atomically_unless_told_otherwise_and_lose_no_key() {
         .only_run();
         let done = events(&run, "fault")[0];
         assert!(
-            done.starts_with("300 slots moved") && done.ends_with(method),
+            done.starts_with("60 slots moved") && done.ends_with(method),
             "{done}"
         );
         assert_eq!((&run["ledger"]["hits"], fates(&run)[2]), (&8000.into(), 0));

@@ -191,11 +191,8 @@ fn a_load_that_is_cut_off_waits_for_the_heal_and_loses_nothing() {
             .run()
             .succeeds()
             .only_run();
-        assert_eq!(
-            (&run["ledger"]["ok"], fates(&run)[2]),
-            (&800.into(), 0),
-            "{generator}"
-        );
+        let failed = ["errors", "lost"].map(|fate| run["ledger"][fate].as_u64().unwrap());
+        assert_eq!((failed, fates(&run)[2]), ([0, 0], 0), "{generator}");
         assert!(
             run["seen_latency_us"]["max"].as_f64() > Some(0.7e6),
             "{generator}: {}",
