@@ -402,7 +402,7 @@ pub fn why_incomplete(measured: Measured) -> Option<Incomplete> {
         && measured
             .planned_groups()
             .iter()
-            .any(|group| group.load.connections_profile.is_some())
+            .any(|group| group.load.has_connection_stages())
         && are_real
         && !allows_refusals
     {

@@ -81,6 +81,11 @@ impl Default for Load {
 }
 
 impl Load {
+    /// Whether stages change the number of connections during the run.
+    pub fn has_connection_stages(&self) -> bool {
+        self.connections_profile.is_some()
+    }
+
     /// The default load, with this one's cores, driver and timeout.
     pub fn on_same_machine(&self) -> Load {
         Load {

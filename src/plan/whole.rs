@@ -213,7 +213,7 @@ impl Plan {
     pub fn has_connection_stages(&self) -> bool {
         self.groups
             .iter()
-            .any(|group| group.load.connections_profile.is_some())
+            .any(|group| group.load.has_connection_stages())
     }
 
     /// Whether the rate or the connections of any group change during the run.

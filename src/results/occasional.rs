@@ -18,7 +18,7 @@ impl<'a> Measured<'a> {
     /// connections at the start.
     pub fn planned_connecting(self) -> Option<&'a Connecting> {
         let reconnects =
-            |load: &Load| load.connections_profile.is_some() || load.reconnect_every.is_some();
+            |load: &Load| load.has_connection_stages() || load.reconnect_every.is_some();
         let is_planned = self
             .planned_groups()
             .iter()

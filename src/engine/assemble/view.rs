@@ -59,7 +59,7 @@ impl<'a> RunView<'a> {
             if context.group.generator.is_library() {
                 return None;
             }
-            has_profile |= context.group.load.connections_profile.is_some();
+            has_profile |= context.group.load.has_connection_stages();
             most += context.most_connections.load(Relaxed) as u32;
         }
         has_profile.then_some(most)

@@ -20,7 +20,7 @@ impl Clients {
             !(1..=MAX_TASKS).contains(&self.tasks.into()) => "{TASKS} must be from 1 to 1,000,000",
             !(1..=MAX_POOL).contains(&self.pool.into()) => "{POOL} must be from 1 to 10,000",
             !(1..=MAX_QUEUED).contains(&self.max_feed_count) => "{MAX_FEED_COUNT} must be from 1 to 10^9",
-            group.load.connections_profile.is_some() => "a pool has one size; give {CONNECTIONS} no stages",
+            group.load.has_connection_stages() => "a pool has one size; give {CONNECTIONS} no stages",
             group.load.connections != connections
                 => "a client library's connections are set by {POOL}; leave out {CONNECTIONS}",
             group.load.pipeline != pipeline || (group.load.window && !is_raw)

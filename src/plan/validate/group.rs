@@ -67,7 +67,7 @@ impl GroupPlan<'_> {
             self.generator.clients().is_some() => "a client library cannot replay; use respbench run",
             self.data.verify => "{VERIFY} knows only the values that it wrote; leave it out of a replay",
             self.schedule.is_idle() => "{IDLE} sends nothing; leave out it or {REPLAY}",
-            self.load.connections_profile.is_some()
+            self.load.has_connection_stages()
                 => "each recorded client keeps its connection; give {CONNECTIONS} no stages",
             self.receivers.is_some()
                 => "{REPLAY} brings its own commands; to send others beside them, give each load a {GROUP}",

@@ -378,7 +378,7 @@ impl Totals {
         })
     }
 
-    /// Only the ledger, the latencies and the redirects. The latencies of each row would take far more memory.
+    /// Returns a copy with only the ledger, the latencies and the redirects. The latencies of each row would take far more memory.
     pub fn in_brief(&self) -> Totals {
         let counts = |row: &RowTotals| RowTotals {
             name: row.name.clone(),

@@ -46,7 +46,7 @@ impl Settings {
             timeout: load.timeout,
             linger: load.linger,
             reconnect_every: load.reconnect_every,
-            has_connection_stages: load.connections_profile.is_some(),
+            has_connection_stages: load.has_connection_stages(),
             is_paced: group.schedule.is_paced(),
             // Subscribers and consumers follow the group that sends to them.
             reads_timestamps: context.run.plan.group(context.index).latency_clock()

@@ -220,7 +220,8 @@ impl NodePoller {
         for _ in &sections {
             fields.extend(info_fields(&client.await_reply(Some(&keep_waiting)).ok()?));
         }
-        // A backlog that has just appeared belongs to a first replica, whose sync may be over already.
+        // A server creates its replication backlog when its first replica connects. That replica's sync may be over
+        // already, and then only the counters in the section `stats` show it.
         if !sections.contains(&"stats") && info_number(&fields, "repl_backlog_active") > Some(0) {
             let stats = client.ask_while(&["INFO", "stats"], Some(&keep_waiting));
             fields.extend(info_fields(&stats.ok()?));

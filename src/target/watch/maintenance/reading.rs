@@ -40,7 +40,7 @@ pub(super) struct ChildWork {
 #[derive(Debug, Clone, Default)]
 pub(super) struct ListedReplica {
     pub name: String,
-    /// Whether the primary has sent it all its data.
+    /// Whether the primary has sent all its data to this replica.
     pub is_online: bool,
     /// How far the replica has acknowledged the stream of writes.
     pub offset: u64,

@@ -60,8 +60,8 @@ impl Connections {
         }
     }
 
-    /// Lets a few more connections begin, however many are opening already. After the first call, only this
-    /// allowance limits opening.
+    /// Allows the next `BEGUN_AT_ONCE` connections of a storm to start connecting. Once this has been called,
+    /// `MAX_OPENING` no longer applies.
     #[inline]
     pub fn renew_storm_allowance(&mut self) {
         self.storm_allowance = Some(BEGUN_AT_ONCE);
@@ -69,7 +69,7 @@ impl Connections {
 
     /// Whether connections wait only for the allowance to be renewed.
     #[inline]
-    pub fn await_storm_allowance(&self) -> bool {
+    pub fn are_awaiting_storm_allowance(&self) -> bool {
         self.storm_allowance == Some(0) && !self.to_open.is_empty()
     }
 

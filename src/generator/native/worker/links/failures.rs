@@ -263,9 +263,11 @@ impl Links {
     /// Whether a node closed its connections, and has not yet taken or refused a new one. The connections of a storm
     /// are awaited too, since the servers count them.
     pub fn awaits_reconnection(&self) -> bool {
-        let mut pools = self.pools.iter();
-        (pools.any(|pool| pool.health.has(Symptom::Disconnected)) || self.is_in_storm())
-            && !self.context.is_stopped()
+        let is_disconnected = self
+            .pools
+            .iter()
+            .any(|pool| pool.health.has(Symptom::Disconnected));
+        (is_disconnected || self.is_in_storm()) && !self.context.is_stopped()
     }
 }
 

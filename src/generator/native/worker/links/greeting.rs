@@ -29,7 +29,7 @@ pub struct Greeter {
     dice: Dice,
     /// Whether the first connections send a PING if they have nothing else to wait for.
     confirms_connections: bool,
-    /// Whether every connection does, so that a storm's connections count as open only once the server has taken them.
+    /// Whether every connection sends that PING, so that one in a storm counts as open only once the server has taken it.
     always_confirms: bool,
 }
 
@@ -39,7 +39,7 @@ impl Greeter {
         let group = &context.group;
         let is_subscriber = context.subscription().is_some();
         let is_idle = group.schedule == Schedule::Idle;
-        let has_stages = group.load.connections_profile.is_some();
+        let has_stages = group.load.has_connection_stages();
 
         Greeter {
             protocol: target.protocol,

@@ -112,7 +112,7 @@ impl Links {
 
     #[inline]
     pub fn deadline(&self) -> Instant {
-        if self.connections.await_storm_allowance() {
+        if self.connections.are_awaiting_storm_allowance() {
             return Instant::ZERO;
         }
         self.alarm
