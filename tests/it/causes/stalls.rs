@@ -51,7 +51,12 @@ fn another_clients_command_is_named_without_its_arguments_and_nothing_is_changed
             "{stall}"
         );
         let everything = output.stdout + &output.saved.unwrap();
-        assert!(!everything.contains("43219876") && !everything.contains("SLEEP"));
+        // Only a whole word counts, as the Base64 of a histogram may spell a short one by chance.
+        let mut words = everything.split(|letter: char| !letter.is_ascii_alphanumeric());
+        assert!(
+            !everything.contains("43219876") && !words.any(|word| word == "SLEEP"),
+            "{everything}"
+        );
         assert!(other.run("SLOWLOG LEN").integer() > 0);
         assert_eq!(
             ["config|set", "slowlog|reset", "latency|reset"].map(|name| other.calls(name)),

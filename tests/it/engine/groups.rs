@@ -18,20 +18,18 @@ fn each_group_has_its_own_load_database_and_user() {
     each_driver(|driver| {
         let redis = Redis::start();
         let mut client = redis.client();
-        client.run("ACL SETUSER reader on >hush ~* +get +ping +select");
+        client.run("ACL SETUSER reader on >hush-hush ~* +get +ping +select");
         let output = driver
             .run(
-                "-r 50 --group '--name web -t get --prefill --db 2 --user reader -a hush --rate 500 -n 300 -c 3' \
+                "-r 50 --group '--name web -t get --prefill --db 2 --user reader -a hush-hush --rate 500 -n 300 -c 3' \
                  --group '--name batch -t incr -P 8 -n 1001 -c 2 --db 5 -r 1'",
             )
             .port(redis.port())
             .run()
             .succeeds();
-        assert!(
-            !format!("{output}{:?}", output.saved)
-                .replace("-a hush", "")
-                .contains("hush")
-        );
+        // The password has a dash, so that the Base64 of a histogram cannot spell it by chance.
+        let all = format!("{}{}{}", output.stdout, output.stderr, output.json());
+        assert!(!all.contains("hush-hush"), "{all}");
         let run = output.only_run();
         let (web, batch) = (group(&run, "web"), group(&run, "batch"));
         assert_eq!(
