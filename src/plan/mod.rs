@@ -29,6 +29,7 @@ mod schedule;
 pub mod secrets;
 pub mod setting;
 pub mod sizes;
+pub mod slots;
 mod source;
 mod span;
 mod specification;

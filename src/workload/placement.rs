@@ -6,8 +6,7 @@ use super::random::mix;
 use super::values::Sink;
 use crate::plan::Address;
 use crate::plan::address::MEMCACHE_PORT;
-
-pub const SLOTS: usize = 16_384;
+use crate::plan::slots::SLOTS;
 
 /// The part of a key that is hashed: the text within its first braces if there is any, and otherwise the whole key.
 #[inline]

@@ -5,11 +5,11 @@ use std::ops::Range;
 
 use super::{MS, instant, nanos};
 use crate::generator::native::driver::memory::{Peer, Wire};
+use crate::plan::slots::SLOTS;
 use crate::plan::{Address, Protocol};
 use crate::protocol::Scanner;
 use crate::system::clock::Instant;
 use crate::target::topology::{Endpoint, Node, Placement, Topology};
-use crate::workload::placement::SLOTS;
 
 /// A time during which a node is frozen, or is killed and not yet restarted.
 #[derive(Debug)]

@@ -1,9 +1,10 @@
 //! The rules for faults and for the audit.
 
-use crate::error::Result;
+use crate::error::{Result, usage};
 use crate::plan::drill::{AUDIT_RATES, Action, Drill, Fault, Modifier, Role};
 use crate::plan::requirement::Metric;
 use crate::plan::setting::*;
+use crate::plan::slots::SlotOwners;
 use crate::plan::{Embedded, Layout, Plan, Protocol};
 
 pub(super) fn check(plan: &Plan) -> Result<()> {
@@ -83,8 +84,6 @@ pub(super) fn check(plan: &Plan) -> Result<()> {
             => "add-replica takes the primary that is to get one, as in '2s:add-replica primary 2'",
         (has(Action::AddNode) || has(Action::Reshard)) && !is_cluster
             => "add-node and reshard work on a cluster; add {CLUSTER}",
-        has(Action::Reshard) && primaries < 2
-            => "a reshard needs two primaries; raise {SPAWN_NODES}, or add a node first with add-node",
         target.spawn.is_some() && has_sentinel && (spawn.nodes > 1 || replicas == 0)
             => "spawned Sentinels watch one primary with replicas; leave out {SPAWN_NODES}, and give {SPAWN_REPLICAS} 1 or more",
         target.spawn.is_some() && matches!(&target.layout, Layout::Sentinel(name) if !is_name(name))
@@ -102,6 +101,31 @@ pub(super) fn check(plan: &Plan) -> Result<()> {
             => "the null server keeps no write; leave out {AUDIT}",
         audit.as_ref().is_some_and(|audit| audit.wait.is_some()) && target.protocol == Protocol::Memcache
             => "memcached has no WAIT; leave out {AUDIT_WAIT}",
+    }
+    check_reshards(faults, spawn.nodes as usize)
+}
+
+/// Follows the slots through the faults, so that a reshard which cannot be done is refused before any server starts.
+fn check_reshards(faults: &[Fault], mut primaries: usize) -> Result<()> {
+    let mut owners = SlotOwners::initial(primaries);
+    for fault in faults {
+        match fault.action {
+            Action::AddNode => {
+                owners.add_empty_shard();
+                primaries += 1;
+            }
+            Action::Reshard if primaries < 2 => {
+                return Err(usage!(
+                    "a reshard needs two primaries; raise {SPAWN_NODES}, or add a node first with add-node"
+                ));
+            }
+            Action::Reshard => {
+                owners.reassign(fault.slots).map_err(|cause| {
+                    usage!("{FAULT} '{fault}' cannot be done, as {cause}; move fewer")
+                })?;
+            }
+            _ => {}
+        }
     }
     Ok(())
 }

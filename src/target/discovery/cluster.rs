@@ -4,11 +4,11 @@ use super::nodes::{address_of, find_or_add};
 use crate::error::{Result, failed};
 use crate::plan::Target;
 use crate::plan::setting::CLUSTER;
+use crate::plan::slots::SLOTS;
 use crate::protocol::Value;
 use crate::target::client::Client;
 use crate::target::topology::{Node, Placement, Topology};
 use crate::target::watch::info_fields;
-use crate::workload::placement::SLOTS;
 
 /// Reads the topology from CLUSTER SLOTS alone, as client libraries do. The given `nodes` keep their indexes.
 pub fn cluster_slots(

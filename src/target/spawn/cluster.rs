@@ -1,25 +1,20 @@
 //! Joins fresh nodes into a cluster whose primaries have equal shares of the slots.
 
-use std::ops::Range;
 use std::time::Instant;
 
 use super::error::SpawnError;
 use super::mesh::peer_host;
 use super::replication::port_of;
 use super::waiting::WaitLimit;
-use crate::plan::{Address, Part, Span, Target};
+use crate::plan::slots::initial_slots;
+use crate::plan::{Address, Span, Target};
 use crate::protocol::Value;
 use crate::target::client::Client;
 use crate::target::watch::setting;
-use crate::workload::placement::SLOTS;
 
 const NODE_TIMEOUT: &str = "cluster-node-timeout";
 /// However short its node timeout is, a primary that has joined a cluster waits this long before it takes keys.
 const SHORTEST_REJOIN_DELAY: Span = Span::millis(500);
-
-pub(super) fn slots(shard: usize, shards: usize) -> Range<u64> {
-    Part::nth(shard, shards).range(SLOTS as u64)
-}
 
 /// Forms the cluster, and waits until every node sees all of it. Replicas are dealt out to the primaries in turn.
 pub(super) fn form(
@@ -33,7 +28,7 @@ pub(super) fn form(
     for (index, address) in addresses.iter().enumerate() {
         let mut node = Client::connect(target, address, limit.timeout)?;
         if index < primaries.len() {
-            let slots = slots(index, primaries.len()).map(|slot| slot.to_string());
+            let slots = initial_slots(index, primaries.len()).map(|slot| slot.to_string());
             cluster(&mut node, "ADDSLOTS", slots)?;
         }
         cluster(&mut node, "SET-CONFIG-EPOCH", [(index + 1).to_string()])?;

@@ -16,6 +16,7 @@ use super::waiting::{WaitLimit, try_greeting};
 use super::{cluster, log, mesh, replication, sentinel};
 use crate::error::{Error, Result, failed, usage};
 use crate::plan::setting::SPAWN;
+use crate::plan::slots::initial_slots;
 use crate::plan::{Address, Layout, Protocol, Secret, Spawn, Target, secrets};
 use crate::system::source::Pipes;
 use crate::target::network::{Relay, RelayUsage};
@@ -165,7 +166,7 @@ impl Spawned {
         for (shard, primary) in primaries.iter().enumerate() {
             let key = format!(
                 "respbench:{{{}}}",
-                tag_of_slot(cluster::slots(shard, self.shards).start).escape_ascii()
+                tag_of_slot(initial_slots(shard, self.shards).start).escape_ascii()
             );
             for words in [&["SET", &key, "1"][..], &["DEL", &key]] {
                 replication::ask(target, primary, words, limit)?;

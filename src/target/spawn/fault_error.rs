@@ -5,6 +5,7 @@ use crate::error::Error;
 use crate::plan::Address;
 use crate::plan::drill::Victim;
 use crate::plan::setting::DURATION;
+use crate::plan::slots::TooFewSlots;
 use crate::plan::units::grouped;
 
 /// Why a fault was not carried out, or not in full.
@@ -20,8 +21,8 @@ pub enum FaultError {
     NotFrozen(Address),
     #[error("no partition is left to heal")]
     NotPartitioned,
-    #[error("the other primaries can spare only {0} slots")]
-    TooFewSlots(usize),
+    #[error(transparent)]
+    TooFewSlots(#[from] TooFewSlots),
     #[error(
         "the run ended after {} of {} slots had moved, in {seconds:.1} s; raise {DURATION}",
         grouped(*moved as u64),

@@ -1,102 +1,24 @@
 //! Moves slots between the primaries of a spawned cluster: atomically where the servers can, and else key by key.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::time::Instant;
 
-use super::cluster::{self, cluster};
+use super::cluster::cluster;
 use super::error::SpawnError;
 use super::fault_error::FaultError;
 use super::mesh::peer_host;
 use super::replication::{give_password, port_of};
 use super::waiting::WaitLimit;
+use crate::plan::slots::SlotOwners;
 use crate::plan::units::plural;
 use crate::plan::{Address, Target};
 use crate::protocol::Value;
 use crate::target::client::{Client, refuse_error};
 use crate::target::watch::maintenance::migration_succeeded;
 use crate::target::watch::{Fields, info_fields};
-use crate::workload::placement::SLOTS;
 
 /// How many keys one MIGRATE takes, and its timeout. Both are the defaults of `redis-cli --cluster reshard`.
 const KEYS_AT_ONCE: &str = "10";
 const MIGRATE_TIMEOUT_MILLIS: &str = "60000";
-
-/// The slots that move, by the shard that gives them and the shard that takes them. Each list is in rising order.
-type Moves = BTreeMap<(usize, usize), Vec<usize>>;
-
-/// The slots that each shard holds.
-pub(super) struct SlotOwners(Vec<Vec<usize>>);
-
-impl SlotOwners {
-    pub fn initial(shards: usize) -> SlotOwners {
-        let of_shard = |shard| {
-            cluster::slots(shard, shards)
-                .map(|slot| slot as usize)
-                .collect()
-        };
-        SlotOwners((0..shards).map(of_shard).collect())
-    }
-
-    pub fn add_empty_shard(&mut self) {
-        self.0.push(Vec::new());
-    }
-
-    /// Chooses the slots to move, and counts them as moved. `count` slots go to the shard that has the fewest, from those
-    /// that have the most. Without a count the shards are evened out or, if they are even, half a share is moved.
-    fn reassign(&mut self, count: Option<usize>) -> Result<Moves, FaultError> {
-        let shards = &mut self.0;
-        let count_shards = shards.len();
-        let poorest = |shards: &[Vec<usize>]| {
-            (0..count_shards)
-                .rev()
-                .min_by_key(|&shard| shards[shard].len())
-                .unwrap_or_default()
-        };
-        let richest = |shards: &[Vec<usize>], taker: usize| {
-            let others = (0..count_shards).filter(|&shard| shard != taker);
-            others
-                .min_by_key(|&shard| Reverse(shards[shard].len()))
-                .unwrap_or_default()
-        };
-        let is_even = |shards: &[Vec<usize>]| {
-            let taker = poorest(shards);
-            shards[richest(shards, taker)].len() <= shards[taker].len() + 1
-        };
-        let count = count.or(is_even(shards).then_some(SLOTS / count_shards / 2));
-        let first_taker = poorest(shards);
-        // A primary that gave away its last slot would become a replica.
-        let givers = (0..count_shards).filter(|&shard| shard != first_taker);
-        let spare = givers
-            .map(|shard| shards[shard].len().saturating_sub(1))
-            .sum();
-        if count > Some(spare) {
-            return Err(FaultError::TooFewSlots(spare));
-        }
-        let mut counts = BTreeMap::<(usize, usize), usize>::new();
-        let mut trial = shards.clone();
-        for _ in 0..count.unwrap_or(SLOTS) {
-            if count.is_none() && is_even(&trial) {
-                break;
-            }
-            let taker = count.map_or(poorest(&trial), |_| first_taker);
-            let giver = richest(&trial, taker);
-            let slot = trial[giver].pop();
-            trial[taker].extend(slot);
-            *counts.entry((giver, taker)).or_default() += 1;
-        }
-        // Each pair of shards moves one block of slots, so that the cluster is left with few ranges.
-        let mut moves = Moves::new();
-        for ((giver, taker), count) in counts {
-            let kept = shards[giver].len() - count;
-            let moved = shards[giver].split_off(kept);
-            shards[taker].extend(&moved);
-            shards[taker].sort_unstable();
-            moves.insert((giver, taker), moved);
-        }
-        Ok(moves)
-    }
-}
 
 struct Primary {
     client: Client,
@@ -316,39 +238,5 @@ impl<'a> Reshard<'a> {
     ) -> Result<(), SpawnError> {
         let arguments = [slot.into(), state.into(), self.primaries[named].id.clone()];
         cluster(&mut self.primaries[shard].client, "SETSLOT", arguments).map(drop)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The number of slots of each shard after a reshard of three even shards and some empty ones.
-    fn after(empty: usize, count: Option<usize>) -> Result<Vec<usize>, FaultError> {
-        let mut owners = SlotOwners::initial(3);
-        (0..empty).for_each(|_| owners.add_empty_shard());
-        let moves = owners.reassign(count)?;
-        assert!(
-            moves
-                .values()
-                .all(|slots| slots[slots.len() - 1] - slots[0] + 1 == slots.len())
-        );
-        let mut all = owners.0.concat();
-        all.sort_unstable();
-        assert_eq!(all, Vec::from_iter(0..SLOTS));
-        Ok(owners.0.iter().map(Vec::len).collect())
-    }
-
-    #[test]
-    fn slots_go_from_the_fullest_shards_to_the_emptiest() {
-        assert_eq!(after(1, None).unwrap(), [4096; 4]);
-        assert_eq!(after(5, None).unwrap(), [2048; 8]);
-        assert_eq!(after(1, Some(1)).unwrap().iter().min(), Some(&1));
-        assert_eq!(after(1, Some(16_381)).unwrap(), [1, 1, 1, 16_381]);
-        assert!(matches!(
-            after(1, Some(16_382)),
-            Err(FaultError::TooFewSlots(16_381))
-        ));
-        assert_eq!(after(0, None).unwrap().iter().max(), Some(&(5461 + 2730)));
     }
 }

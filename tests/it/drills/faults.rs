@@ -361,6 +361,18 @@ fn what_cannot_be_done_is_refused_before_the_run() {
         ("--fault '1s:kill as-primary'", "does not take"),
         ("--fault 1s:reshard", "--cluster"),
         ("--cluster --fault '1s:reshard 20000'", "16"),
+        (
+            "--cluster --fault '1s:reshard 11000'",
+            "spare only 10,921 slots",
+        ),
+        (
+            "--cluster --fault '1s:reshard 10000' --fault '2s:reshard 16000'",
+            "'2s:reshard 16000' cannot be done",
+        ),
+        (
+            "--cluster --spawn-nodes 1 --fault 1s:reshard --fault 2s:add-node",
+            "needs two primaries",
+        ),
         ("--cluster --fault '1s:add-node 2'", "repeat it"),
         ("--down-after 1s", "--sentinel"),
         ("--sentinel 'a b'", "letters"),

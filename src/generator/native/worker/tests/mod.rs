@@ -16,6 +16,7 @@ use crate::dataset::Datasets;
 use crate::generator::meter::Meter;
 use crate::generator::native::driver::memory::{MemoryDriver, Peer, Wire};
 use crate::generator::{GroupContext, Outcome, Pass, RunContext, assignments};
+use crate::plan::slots::SLOTS;
 use crate::plan::{
     Address, Arrivals, Group, Layout, Load, Operation, Plan, Protocol, Schedule, Source, Span,
 };
@@ -25,7 +26,6 @@ use crate::results::{Latencies, Ledger};
 use crate::system::clock::Instant;
 use crate::target::topology::{Endpoint, Node, Placement, Topology};
 use crate::traffic::Recordings;
-use crate::workload::placement::SLOTS;
 use crate::workload::{Hints, Outbox, Program, Ticket};
 
 type Worker = super::Worker<Generated>;
