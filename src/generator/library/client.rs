@@ -55,11 +55,13 @@ pub trait Pool: Sized + Send + Sync + 'static {
     /// Describes how the library reconnects, for a result.
     fn reconnect_policy(is_cluster: bool) -> &'static str;
 
+    /// Sends one command. A pool that makes it wait for a connection calls `on_checkout` once it has one.
     fn call(
         &self,
         command: &CompiledStep,
         words: &[Bytes],
         timeout: Duration,
+        on_checkout: impl FnOnce() + Send,
     ) -> impl Future<Output = Result<Self::Answer, LibraryFailure>> + Send;
 
     /// A note for the result on how the commands were sent, if its reader needs one.
@@ -159,11 +161,13 @@ impl RoundRobin {
     }
 
     #[inline]
-    pub async fn take(&self) -> (usize, Option<MutexGuard<'_, ()>>) {
+    pub async fn take(&self, on_checkout: impl FnOnce()) -> (usize, Option<MutexGuard<'_, ()>>) {
         let index = self.next.fetch_add(1, Relaxed) % self.gates.len();
         if !self.is_gated {
             return (index, None);
         }
-        (index, Some(self.gates[index].lock().await))
+        let gate = self.gates[index].lock().await;
+        on_checkout();
+        (index, Some(gate))
     }
 }

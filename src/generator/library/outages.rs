@@ -101,21 +101,25 @@ impl Outages {
             .max(Instant::after_zero(Span(any_served_at)))
     }
 
-    /// Notes a reply, unless it is an error which says that the node is not ready.
+    /// Notes a reply, unless it is an error which says that the node is not ready. The call was made at `sent`,
+    /// and got its connection at `checked_out`.
     #[inline]
-    pub fn served(&self, node: usize, sent: Instant, now: Instant) {
+    pub fn served(&self, node: usize, sent: Instant, checked_out: Instant, now: Instant) {
         if now.since_zero().as_nanos() >= self.nodes[node].next_sample.load(Relaxed) {
-            self.sample_reply(node, sent, now);
+            self.sample_reply(node, sent, checked_out, now);
         }
     }
 
     #[cold]
-    fn sample_reply(&self, node: usize, sent: Instant, now: Instant) {
+    fn sample_reply(&self, node: usize, sent: Instant, checked_out: Instant, now: Instant) {
         let history = &mut *lock(&self.nodes[node].history);
         let silent_since = self.silent_since(history, sent);
         let silence = now - silent_since;
-        // Tasks run in any order, so the reply to an earlier command may be from before the failure.
-        if let Some((outage, _)) = history.open.take_if(|(_, failed_at)| sent >= *failed_at) {
+        // Tasks run in any order, so the reply to a command that had its connection earlier may be from before the failure.
+        if let Some((outage, _)) = history
+            .open
+            .take_if(|(_, failed_at)| checked_out >= *failed_at)
+        {
             history.ended.push(Downtime { end: now, ..outage });
         } else if history.open.is_some() {
             return;

@@ -352,8 +352,9 @@ impl Pool for SharedPool {
         _: &CompiledStep,
         words: &[Bytes],
         timeout: Duration,
+        on_checkout: impl FnOnce() + Send,
     ) -> Result<redis::Value, LibraryFailure> {
-        let (index, _gate) = self.round_robin.take().await;
+        let (index, _gate) = self.round_robin.take(on_checkout).await;
         self.handles[index].clone().call(words, timeout).await
     }
 }
@@ -398,12 +399,16 @@ impl Pool for LentPool {
         _: &CompiledStep,
         words: &[Bytes],
         timeout: Duration,
+        on_checkout: impl FnOnce() + Send,
     ) -> Result<redis::Value, LibraryFailure> {
         match within(timeout, pin!(self.0.get()))
             .await
             .unwrap_or(Err(bb8::RunError::TimedOut))
         {
-            Ok(mut handle) => handle.call(words, timeout).await,
+            Ok(mut handle) => {
+                on_checkout();
+                handle.call(words, timeout).await
+            }
             Err(bb8::RunError::User(cause)) => Err(LibraryFailure::Declined(
                 ErrorKind::Checkout,
                 cause.to_string(),

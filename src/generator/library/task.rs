@@ -73,6 +73,8 @@ struct PendingCall<'a> {
     /// At a fixed rate, how late the generator was with the operation.
     lag: Option<Span>,
     sent: Instant,
+    /// When the call got its connection. This is `sent`, unless the pool made it wait.
+    checked_out: Instant,
     has_ended: bool,
 }
 
@@ -129,7 +131,7 @@ impl<'a> PendingCall<'a> {
                 if kind == ErrorKind::Loading {
                     outages.note_loading(self.node);
                 } else if !kind.is_transient() {
-                    outages.served(self.node, self.sent, now);
+                    outages.served(self.node, self.sent, self.checked_out, now);
                 }
                 Ending::after_error(context, &address, &kind, text)
             }
@@ -292,6 +294,7 @@ pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
             node,
             lag: lateness.map(|lateness| lateness.total),
             sent,
+            checked_out: sent,
             has_ended: false,
         };
         let note_send = |sent| {
@@ -300,7 +303,13 @@ pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
             }
         };
         note_send(Some(sent));
-        let outcome = trace::in_span(pool.call(command, &words, timeout), command, clients).await;
+        let on_checkout = || call.checked_out = shared.now();
+        let outcome = trace::in_span(
+            pool.call(command, &words, timeout, on_checkout),
+            command,
+            clients,
+        )
+        .await;
         note_send(None);
         now = shared.now();
         vacancy = Vacancy {
@@ -310,7 +319,7 @@ pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
 
         let ending = match outcome {
             Ok(answer) => {
-                outages.served(node, sent, now);
+                outages.served(node, sent, call.checked_out, now);
                 let is_checked = command.check.is_some() && answer.shape().holds_value();
                 let mismatch = match command.check {
                     _ if !is_checked => None,

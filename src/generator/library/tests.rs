@@ -9,11 +9,13 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::client::{LibraryFailure, Pool, within};
+use super::outages::Outages;
 use super::task;
 use super::task::SharedPass;
 use crate::dataset::Datasets;
 use crate::generator::{GroupContext, Pass};
-use crate::plan::{Address, Clients, Operation, Plan, Source};
+use crate::plan::{Address, Clients, Operation, Plan, Source, Span};
+use crate::system::clock::Instant;
 use crate::target::topology::{Endpoint, Topology};
 use crate::workload::{CompiledStep, Hints, Program};
 
@@ -48,6 +50,7 @@ impl Pool for Queue {
         _: &CompiledStep,
         _: &[Bytes],
         timeout: Duration,
+        _: impl FnOnce() + Send,
     ) -> Result<redis::Value, LibraryFailure> {
         if self.queued.load(Relaxed) == 2 {
             return Err(LibraryFailure::Declined(
@@ -65,18 +68,39 @@ impl Pool for Queue {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn what_a_library_turns_down_is_an_error_and_never_lost() {
+fn context() -> Arc<GroupContext> {
     let mut plan = Plan::default();
     plan.groups[0].source = Source::mix(vec![Operation::parse("SET a b").unwrap()]);
     let program = Program::compile(&plan.group(0), &Hints::new(), &Datasets::default()).unwrap();
+    let topology = Topology::single(Address::default(), Endpoint::Unix("unused".into()));
+    Arc::new(GroupContext::alone(plan, program, None, topology).unwrap())
+}
+
+#[test]
+fn an_outage_ends_with_a_call_that_got_its_connection_after_the_failure() {
+    let at = |millis| Instant::after_zero(Span::millis(millis));
+    let end_after_checkout_at = |millis| {
+        let outages = Outages::new(&context(), &Clients::default());
+        outages.open(0, at(10), at(500), "the connection broke");
+        outages.served(0, at(20), at(millis), at(600));
+        let downtimes = outages.finish(Span::ZERO, at(900));
+        Vec::from_iter(
+            downtimes
+                .iter()
+                .map(|downtime| (downtime.end, downtime.recovered)),
+        )
+    };
+    assert_eq!(end_after_checkout_at(550), [(at(600), true)]);
+    assert_eq!(end_after_checkout_at(450), [(at(900), false)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_library_turns_down_is_an_error_and_never_lost() {
     let pass = Pass {
         requests: Some(20),
         ..Pass::default()
     };
-    let topology = Topology::single(Address::default(), Endpoint::Unix("unused".into()));
-    let context = Arc::new(GroupContext::alone(plan, program, None, topology).unwrap());
-    let shared = Arc::new(SharedPass::new(context, Clients::default(), pass, 0));
+    let shared = Arc::new(SharedPass::new(context(), Clients::default(), pass, 0));
     shared.work.release(pass.start);
     let queue = Arc::new(Queue::default());
     let mut tasks = tokio::task::JoinSet::new();

@@ -1,10 +1,14 @@
 //! Servers that change, stall or go away under a library.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
 use rustix::process::Signal;
 use serde_json::Value;
 
 use super::{LIBRARIES, clients};
-use crate::support::{Cluster, Port, Redis, Running, wait_for_load, wait_until};
+use crate::support::{Action, Cluster, Mock, Port, Redis, Running, wait_for_load, wait_until};
 
 fn count(run: &Value, name: &str) -> u64 {
     run["ledger"][name].as_u64().unwrap()
@@ -103,6 +107,36 @@ fn a_broken_connection_is_opened_again_and_nothing_is_sent_twice() {
         );
         assert_eq!(run["verification"]["failed"], 0, "{library}");
         assert!(run["environment"]["library"]["reconnect"].is_string());
+    }
+}
+
+#[test]
+fn calls_that_waited_for_the_connection_end_its_outage() {
+    for (library, flags) in
+        LIBRARIES
+            .into_iter()
+            .zip(["--auto-pipeline off", "--auto-pipeline off", ""])
+    {
+        // All tasks have made their only call when the first one is lost.
+        let has_closed = AtomicBool::new(false);
+        let mock = Mock::start(move |request| match request.name().as_str() {
+            "INCR" if !has_closed.swap(true, Relaxed) => {
+                Action::Close.after(Duration::from_millis(300))
+            }
+            "INCR" | "CLIENT" => Action::raw(":1\r\n"),
+            _ => Action::usual(request),
+        });
+        let output = clients(library, "--pool 1 --tasks 8 -n 8 --threads 1 --no-watch")
+            .line(flags)
+            .port(mock.port())
+            .run();
+        let run = output.only_run();
+        let outages = run["outages"].as_array().unwrap();
+        assert!(count(&run, "ok") > 0 && count(&run, "lost") > 0, "{output}");
+        assert!(
+            !outages.is_empty() && outages.iter().all(|outage| outage["recovered"] == true),
+            "{output}"
+        );
     }
 }
 

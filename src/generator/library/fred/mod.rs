@@ -141,8 +141,9 @@ impl Pool for Fred {
         command: &CompiledStep,
         words: &[Bytes],
         timeout: Duration,
+        on_checkout: impl FnOnce() + Send,
     ) -> Result<prelude::Value, LibraryFailure> {
-        let (index, _gate) = self.round_robin.take().await;
+        let (index, _gate) = self.round_robin.take(on_checkout).await;
         let client = &self.pool.clients()[index];
         let call = pin!(async {
             let outcome = if self.reads_replicas && command.traits.is_read_only() {
