@@ -6,7 +6,8 @@ use crate::system::clock::Instant;
 
 /// An operation that has waited this many times the latest latency is stalled.
 const STALL_LATENCIES: u64 = 10;
-/// A turn goes on for at most this many times as long as the backlog that it has worked off.
+/// A turn goes on for at most this many times as long as the backlog that it has worked off. After a stall, a server
+/// has the stall's length divided by this number to begin on the backlog.
 const DRAIN_PATIENCE: u64 = 10;
 /// At most this many stalls of the generator lengthen a turn, so that a generator that is always late still ends it.
 const MAX_OWN_STALLS: u32 = 8;
@@ -19,7 +20,9 @@ pub struct TurnTimer {
     is_over: bool,
     /// When the turn's time ran out or its latest stall was seen, and how far behind the schedule the thread was then.
     backlog: Option<(Instant, Span)>,
-    /// How often the generator has stalled since the turn's time ran out.
+    /// Until this time a backlog keeps the turn going even if it does not shrink.
+    grace_until: Instant,
+    /// How often the generator's stalls have lengthened the turn.
     own_stalls: u32,
 }
 
@@ -38,6 +41,7 @@ impl TurnTimer {
             review_at: turn.until,
             is_over: false,
             backlog: None,
+            grace_until: Instant::ZERO,
             own_stalls: 0,
         }
     }
@@ -69,12 +73,15 @@ impl TurnTimer {
         oldest_send: Option<Instant>,
         behind: Span,
     ) -> bool {
-        let is_stalled = latency.zip(oldest_send).is_some_and(|(latency, sent)| {
-            now - sent > (latency * STALL_LATENCIES).max(Turn::REVIEW_PERIOD)
-        });
+        let waited = oldest_send.map_or(Span::ZERO, |sent| now - sent);
+        let is_stalled = latency
+            .is_some_and(|latency| waited > (latency * STALL_LATENCIES).max(Turn::REVIEW_PERIOD));
+        if is_stalled {
+            self.grace_until = self.grace_until.max(now + waited / DRAIN_PATIENCE);
+        }
         let has_own_stall = behind.min(now - self.review_at) > Turn::REVIEW_PERIOD
             && self.own_stalls < MAX_OWN_STALLS;
-        self.own_stalls += u32::from(has_own_stall);
+        self.own_stalls += u32::from(has_own_stall && !is_stalled);
         let reopens = has_own_stall && self.is_over;
         if is_stalled || has_own_stall {
             self.backlog = None;
@@ -82,7 +89,8 @@ impl TurnTimer {
         }
         let (since, was_behind) = *self.backlog.get_or_insert((now, behind));
         let patience = Turn::REVIEW_PERIOD * 2 + (was_behind - behind) * DRAIN_PATIENCE;
-        let is_draining = behind > Turn::REVIEW_PERIOD && now - since <= patience;
+        let is_draining =
+            behind > Turn::REVIEW_PERIOD && now <= (since + patience).max(self.grace_until);
         let is_too_short = self.turn.is_too_short(now - self.began, latency);
         self.is_over = !is_stalled && (self.is_over || !(is_draining || is_too_short));
         self.put_off_review(now);
@@ -123,6 +131,34 @@ mod tests {
         };
         assert_eq!(ends_at(|millis| 150 - millis), Some(149));
         assert_eq!(ends_at(|millis| millis), Some(53));
+    }
+
+    /// A timer whose turn has waited two seconds for one reply, with a review every `step` milliseconds.
+    fn after_long_stall(step: usize) -> TurnTimer {
+        let mut timer = TurnTimer::new(at(0), Turn::until(at(50)));
+        for millis in (50..=2050).step_by(step) {
+            let behind = Span::millis(millis - 50);
+            timer.review(at(millis), Some(Span::MILLISECOND), Some(at(30)), behind);
+        }
+        timer
+    }
+
+    #[test]
+    fn late_reviews_during_a_servers_stall_do_not_cut_its_backlog_off() {
+        let mut timer = after_long_stall(5);
+        timer.review(at(2550), Some(Span::seconds(2)), None, Span::millis(2500));
+        assert!(!timer.is_over());
+    }
+
+    #[test]
+    fn a_server_has_a_tenth_of_its_stall_to_begin_on_the_backlog() {
+        let mut timer = after_long_stall(1);
+        let ends_at = (2051..9000).find(|&millis| {
+            let behind = Span::millis(millis - 50);
+            timer.review(at(millis), Some(Span::seconds(2)), Some(at(2051)), behind);
+            timer.is_over()
+        });
+        assert_eq!(ends_at, Some(2253));
     }
 
     #[test]

@@ -235,8 +235,16 @@ fn a_stall_and_its_backlog_belong_to_the_side_that_stalls() {
     let seconds =
         |side: usize, statistic: &str| runs[side]["latency_us"][statistic].as_f64().unwrap() / 1e6;
     // Two thirds of its operations fell due during the stall.
-    assert!(seconds(1, "p90") > 1.5 && seconds(1, "p50") > 0.3);
-    assert!(seconds(0, "max") < 1.5 && seconds(0, "p50") < 0.3);
+    assert!(
+        seconds(1, "p90") > 1.5 && seconds(1, "p50") > 0.3,
+        "{}",
+        runs[1]
+    );
+    assert!(
+        seconds(0, "max") < 1.5 && seconds(0, "p50") < 0.3,
+        "{}",
+        runs[0]
+    );
 }
 
 #[test]
@@ -244,7 +252,7 @@ fn a_stall_past_the_end_of_a_turn_shows_in_full_with_a_client_library() {
     // All the tasks share one connection, and all but one are idle when the turn's time runs out.
     let runs = compare_with_a_stall("--library redis-rs --tasks 20");
     let latency = &runs[1]["latency_us"];
-    assert!(latency["p90"].as_f64() > Some(1.5e6), "{latency}");
+    assert!(latency["p90"].as_f64() > Some(1.5e6), "{}", runs[1]);
 }
 
 #[test]
