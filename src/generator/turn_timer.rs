@@ -76,14 +76,19 @@ impl TurnTimer {
         let waited = oldest_send.map_or(Span::ZERO, |sent| now - sent);
         let is_stalled = latency
             .is_some_and(|latency| waited > (latency * STALL_LATENCIES).max(Turn::REVIEW_PERIOD));
-        if is_stalled {
-            self.grace_until = self.grace_until.max(now + waited / DRAIN_PATIENCE);
-        }
-        let has_own_stall = behind.min(now - self.review_at) > Turn::REVIEW_PERIOD
-            && self.own_stalls < MAX_OWN_STALLS;
+        let absence = behind.min(now - self.review_at);
+        let has_own_stall = absence > Turn::REVIEW_PERIOD && self.own_stalls < MAX_OWN_STALLS;
         self.own_stalls += u32::from(has_own_stall && !is_stalled);
         let reopens = has_own_stall && self.is_over;
         if is_stalled || has_own_stall {
+            // The generator catches up at twice the rate, which takes as long as it was absent. At a slow rate, several
+            // reviews may pass without a send.
+            let grace = if is_stalled {
+                waited / DRAIN_PATIENCE
+            } else {
+                absence
+            };
+            self.grace_until = self.grace_until.max(now + grace);
             self.backlog = None;
             self.is_over = false;
         }
@@ -159,6 +164,18 @@ mod tests {
             timer.is_over()
         });
         assert_eq!(ends_at, Some(2253));
+    }
+
+    #[test]
+    fn a_turn_goes_on_while_the_generator_catches_up_at_a_slow_rate() {
+        // An operation is due every 10 ms. After a stall from 50 ms to 110 ms, one is sent every 5 ms.
+        let mut timer = TurnTimer::new(at(0), Turn::until(at(50)));
+        let ends_at = (110..1000).find(|&millis| {
+            let oldest_due = at(60 + (millis - 110) / 5 * 10);
+            timer.review(at(millis), None, None, at(millis) - oldest_due);
+            timer.is_over()
+        });
+        assert_eq!(ends_at, Some(160));
     }
 
     #[test]
