@@ -61,7 +61,7 @@ fn a_peak_within_the_run_is_the_kernels_and_one_before_it_does_not_count() {
     let server = Redis::builder().flavor(Flavor::Redis8).start();
     let spike = "EVAL 'redis.call([[SETRANGE]], [[b]], 0, string.rep([[x]], 5e7)) redis.call([[DEL]], [[b]]) collectgarbage()' 0";
     let run = |events: &[String]| {
-        let output = respbench("run -t ping_mbulk --rate 100 --duration 2500ms")
+        let output = respbench("run -t ping_mbulk --rate 100 -n 250 --timeout 1m")
             .args(events)
             .port(server.port())
             .json()

@@ -146,7 +146,7 @@ fn expiry_and_eviction_are_named_with_and_without_the_latency_monitor() {
             "--maxmemory-policy allkeys-random --lazyfree-lazy-expire no --lazyfree-lazy-eviction no --latency-monitor-threshold {threshold}"
         );
         let output = respbench(&format!(
-            "run -t ping_mbulk --rate 1000 --duration 2s --at '1s:{event}' {BIG_SET}"
+            "run -t ping_mbulk --rate 1000 -n 2000 --at '1s:{event}' {BIG_SET}"
         ))
         .line(&spawn_redis(&options))
         .json()
