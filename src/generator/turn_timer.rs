@@ -111,10 +111,7 @@ impl TurnTimer {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn at(millis: u64) -> Instant {
-        Instant::after_zero(Span::millis(millis))
-    }
+    use crate::generator::native::worker::tests::at;
 
     #[test]
     fn a_turn_goes_on_while_an_operation_is_stalled() {

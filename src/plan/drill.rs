@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::setting::AT;
+use super::slots::SLOTS;
 use super::{Span, names, units};
 use crate::choices;
 use crate::error::{Error, Result, usage};
@@ -17,8 +18,8 @@ pub const STALL: Span = Span::millis(100);
 const DEFAULT_AUDIT_RATE: f64 = 1000.0;
 pub const AUDIT_RATES: std::ops::RangeInclusive<f64> = 1.0..=100_000.0;
 pub const MAX_REPLICAS: u64 = 10;
-/// A cluster has 16,384 slots, and a reshard leaves each primary at least one.
-const MAX_MOVED_SLOTS: u64 = 16_383;
+/// A reshard leaves each primary at least one slot.
+const MAX_MOVED_SLOTS: u64 = SLOTS as u64 - 1;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

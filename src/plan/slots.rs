@@ -14,7 +14,7 @@ pub fn initial_slots(shard: usize, shards: usize) -> Range<u64> {
     Part::nth(shard, shards).range(SLOTS as u64)
 }
 
-/// A reshard asks for more slots than this number, which is all that can move.
+/// A reshard asked for more slots than can move. The field is the number that can.
 #[derive(Debug, thiserror::Error)]
 #[error("the other primaries can spare only {}", plural(*.0 as u64, "slot"))]
 pub struct TooFewSlots(usize);
@@ -35,23 +35,28 @@ impl SlotOwners {
         SlotOwners((0..shards).map(of_shard).collect())
     }
 
+    pub fn shard_count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn add_empty_shard(&mut self) {
         self.0.push(Vec::new());
     }
 
-    /// Chooses the slots to move, and counts them as moved. `count` slots go to the shard that has the fewest, from those
-    /// that have the most. Without a count the shards are evened out or, if they are even, half a share is moved.
+    /// Chooses the slots that a reshard moves, and records their new owners. The shard with the fewest slots gets `count`
+    /// of them from the shards with the most. Without a count the shards are evened out or, if they are already even,
+    /// half of one shard's slots move.
     pub fn reassign(&mut self, count: Option<usize>) -> Result<Moves, TooFewSlots> {
+        let shard_count = self.shard_count();
         let shards = &mut self.0;
-        let count_shards = shards.len();
         let poorest = |shards: &[Vec<usize>]| {
-            (0..count_shards)
+            (0..shard_count)
                 .rev()
                 .min_by_key(|&shard| shards[shard].len())
                 .unwrap_or_default()
         };
         let richest = |shards: &[Vec<usize>], taker: usize| {
-            let others = (0..count_shards).filter(|&shard| shard != taker);
+            let others = (0..shard_count).filter(|&shard| shard != taker);
             others
                 .min_by_key(|&shard| Reverse(shards[shard].len()))
                 .unwrap_or_default()
@@ -60,10 +65,10 @@ impl SlotOwners {
             let taker = poorest(shards);
             shards[richest(shards, taker)].len() <= shards[taker].len() + 1
         };
-        let count = count.or(is_even(shards).then_some(SLOTS / count_shards / 2));
+        let count = count.or(is_even(shards).then_some(SLOTS / shard_count / 2));
         let first_taker = poorest(shards);
         // A primary that gave away its last slot would become a replica.
-        let givers = (0..count_shards).filter(|&shard| shard != first_taker);
+        let givers = (0..shard_count).filter(|&shard| shard != first_taker);
         let spare = givers
             .map(|shard| shards[shard].len().saturating_sub(1))
             .sum();

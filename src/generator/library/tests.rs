@@ -13,9 +13,9 @@ use super::outages::Outages;
 use super::task;
 use super::task::SharedPass;
 use crate::dataset::Datasets;
+use crate::generator::native::worker::tests::at;
 use crate::generator::{GroupContext, Pass};
 use crate::plan::{Address, Clients, Operation, Plan, Source, Span};
-use crate::system::clock::Instant;
 use crate::target::topology::{Endpoint, Topology};
 use crate::workload::{CompiledStep, Hints, Program};
 
@@ -78,7 +78,6 @@ fn context() -> Arc<GroupContext> {
 
 #[test]
 fn an_outage_ends_with_a_call_that_got_its_connection_after_the_failure() {
-    let at = |millis| Instant::after_zero(Span::millis(millis));
     let end_after_checkout_at = |millis| {
         let outages = Outages::new(&context(), &Clients::default());
         outages.open(0, at(10), at(500), "the connection broke");

@@ -102,19 +102,19 @@ pub(super) fn check(plan: &Plan) -> Result<()> {
         audit.as_ref().is_some_and(|audit| audit.wait.is_some()) && target.protocol == Protocol::Memcache
             => "memcached has no WAIT; leave out {AUDIT_WAIT}",
     }
-    check_reshards(faults, spawn.nodes as usize)
+    if has(Action::Reshard) {
+        check_reshards(faults, spawn.nodes as usize)?;
+    }
+    Ok(())
 }
 
 /// Follows the slots through the faults, so that a reshard which cannot be done is refused before any server starts.
-fn check_reshards(faults: &[Fault], mut primaries: usize) -> Result<()> {
+fn check_reshards(faults: &[Fault], primaries: usize) -> Result<()> {
     let mut owners = SlotOwners::initial(primaries);
     for fault in faults {
         match fault.action {
-            Action::AddNode => {
-                owners.add_empty_shard();
-                primaries += 1;
-            }
-            Action::Reshard if primaries < 2 => {
+            Action::AddNode => owners.add_empty_shard(),
+            Action::Reshard if owners.shard_count() < 2 => {
                 return Err(usage!(
                     "a reshard needs two primaries; raise {SPAWN_NODES}, or add a node first with add-node"
                 ));
