@@ -6,8 +6,8 @@ use crate::system::clock::Instant;
 
 /// An operation that has waited this many times the latest latency is stalled.
 const STALL_LATENCIES: u64 = 10;
-/// A turn goes on for at most this many times as long as the backlog that it has worked off. After a stall, a server
-/// has the stall's length divided by this number to begin on the backlog.
+/// Each millisecond by which a backlog shrinks lets the turn go on for this many more. After a server's stall, the turn
+/// also waits for the stall's length divided by this number, so that the server can begin to work the backlog off.
 const DRAIN_PATIENCE: u64 = 10;
 /// At most this many stalls of the generator lengthen a turn, so that a generator that is always late still ends it.
 const MAX_OWN_STALLS: u32 = 8;
@@ -81,8 +81,8 @@ impl TurnTimer {
         self.own_stalls += u32::from(has_own_stall && !is_stalled);
         let reopens = has_own_stall && self.is_over;
         if is_stalled || has_own_stall {
-            // The generator catches up at twice the rate, which takes as long as it was absent. At a slow rate, several
-            // reviews may pass without a send.
+            // After its own stall the generator sends at twice the rate, so catching up takes as long as it was absent.
+            // At a slow rate the backlog shrinks in steps, and the turn must not end between two of them.
             let grace = if is_stalled {
                 waited / DRAIN_PATIENCE
             } else {

@@ -98,7 +98,7 @@ impl Measured<'_> {
                     .total(),
             ),
             Figure::ConnectP99 => {
-                // An attempt that did not open is infinitely slow, so with over 1% of those the p99 is no number.
+                // A connection that never opened counts as infinitely slow, so p99 has no value if over 1% of the attempts did not open.
                 let connecting = self.planned_connecting()?;
                 let not_opened = connecting.attempts() - connecting.opened;
                 connecting

@@ -390,7 +390,7 @@ fn along_axis<'a>(
 }
 
 /// Says at which value raising a numeric option stops helping, with the other options at their best. `network`
-/// labels the simulated network of these cells, and may be empty.
+/// names the simulated network that the cells ran on, as in `rtt=1ms`, and is empty if the sweep varies none.
 fn knee(axis: &str, rivals: &[&CellRuns], best: &CellRuns, network: &str) -> Option<String> {
     // All values must parse with the same unit, since `1m` is both a million and a minute.
     type Reading = fn(&str) -> Result<f64>;

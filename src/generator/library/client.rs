@@ -55,7 +55,7 @@ pub trait Pool: Sized + Send + Sync + 'static {
     /// Describes how the library reconnects, for a result.
     fn reconnect_policy(is_cluster: bool) -> &'static str;
 
-    /// Sends one command. A pool that makes it wait for a connection calls `on_checkout` once it has one.
+    /// Sends one command. If commands queue for the pool's connections, calls `on_checkout` when this one gets its connection.
     fn call(
         &self,
         command: &CompiledStep,

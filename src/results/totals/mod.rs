@@ -378,7 +378,8 @@ impl Totals {
         })
     }
 
-    /// Returns a copy with only the ledger, the latencies and the redirects. The latencies of each row would take far more memory.
+    /// Returns a copy of these totals with only the ledger, the overall latencies and the redirects. A histogram for each
+    /// command would take far more memory.
     pub fn in_brief(&self) -> Totals {
         let counts = |row: &RowTotals| RowTotals {
             name: row.name.clone(),

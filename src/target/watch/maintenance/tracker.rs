@@ -265,7 +265,7 @@ impl Tracker {
                 && let Some(work) = self.log.lasting_until(Instant::ZERO, is_meant)
             {
                 work.sent_at = Some(step.end.at);
-                // A child reports what it has copied only now and then, and the final figure once it has ended.
+                // INFO updates a forked child's copy-on-write only now and then, and gives the final figure once the child has ended.
                 work.result.copy_on_write_bytes = work
                     .result
                     .copy_on_write_bytes

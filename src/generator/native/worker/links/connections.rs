@@ -67,7 +67,7 @@ impl Connections {
         self.storm_allowance = Some(BEGUN_AT_ONCE);
     }
 
-    /// Whether connections wait only for the allowance to be renewed.
+    /// Whether some connections of a storm cannot start connecting until `renew_storm_allowance` is called again.
     #[inline]
     pub fn are_awaiting_storm_allowance(&self) -> bool {
         self.storm_allowance == Some(0) && !self.to_open.is_empty()
