@@ -13,6 +13,20 @@ fn count(value: &Value) -> u64 {
 }
 
 #[test]
+fn a_watching_connection_is_not_in_the_servers_count_with_tls_and_no_login() {
+    let certificates = Certificates::generate();
+    let server = Redis::builder().tls(&certificates, "server").start();
+    let run = respbench("run --idle -c '0 for 200ms, 20 for 1s' --insecure")
+        .port(server.tls_port())
+        .json()
+        .run()
+        .succeeds()
+        .only_run();
+    assert_eq!(run["connecting"]["opened"], 20);
+    assert_eq!(run["server"]["connections_received"], 20);
+}
+
+#[test]
 fn connections_opened_and_refused_equal_the_servers_counts_with_tls_and_2000_clients() {
     let certificates = Certificates::generate();
     for driver in drivers() {

@@ -131,6 +131,10 @@ impl NodePoller {
     fn connect(&self) -> Result<Client, Error> {
         let Servers { target, tls, .. } = &*self.servers;
         let mut client = Client::connect_to_node(target, tls.as_ref(), &self.node, SIDE_TIMEOUT)?;
+        // The TLS handshake is made with the first command, and a server counts the connection only then.
+        if tls.is_some() {
+            client.call(&["INFO", "persistence"])?;
+        }
         // A server may be blocked by the very work that is being timed, so only the end of the run ends a wait.
         client.timeout = Span::seconds(86_400).as_duration();
         Ok(client)
