@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use divan::Bencher;
 use divan::counter::ItemsCount;
+use rand_distr::{Distribution, LogNormal};
 use respbench::internals::dataset::Datasets;
+use respbench::internals::engine::Timeline;
+use respbench::internals::workload::random::{SplitMix, below};
 use respbench::internals::generator::native::driver::memory::{MemoryDriver, Peer, Wire};
 use respbench::internals::generator::native::worker::{Generated, Worker};
-use respbench::internals::generator::{GroupContext, Pass, assignments};
+use respbench::internals::generator::{GroupContext, Pass, Slice, assignments};
 use respbench::internals::plan::{Group, Load, Operation, Plan, Protocol, Source, Span};
 use respbench::internals::protocol::Scanner;
-use respbench::internals::results::Latencies;
+use respbench::internals::results::{Latencies, Recorder};
 use respbench::internals::system::clock::Instant;
 use respbench::internals::target::topology::{Endpoint, Topology};
 use respbench::internals::workload::{Draw, Hints, Outbox, Program, Ticket};
@@ -37,6 +40,12 @@ fn plan() -> Plan {
     plan
 }
 
+fn context(plan: &Plan) -> Arc<GroupContext> {
+    let topology = Topology::single(Default::default(), Endpoint::Unix("memory".into()));
+    let program = Program::compile(&plan.group(0), &Hints::new(), &Datasets::default()).unwrap();
+    Arc::new(GroupContext::alone(plan.clone(), program, None, topology).unwrap())
+}
+
 #[divan::bench(args = ["uniform", "sequential", "zipf"])]
 fn encode_get(bencher: Bencher, keys: &str) {
     let mut plan = plan();
@@ -48,7 +57,7 @@ fn encode_get(bencher: Bencher, keys: &str) {
         ticket = ticket.plus(BATCH as u64);
         program.commands[0]
             .template
-            .encode(&Draw::of(ticket), BATCH as u64, black_box(&mut out));
+            .encode_each(&Draw::of(ticket), ticket.consecutive(BATCH as u64), black_box(&mut out));
     });
 }
 
@@ -57,7 +66,11 @@ fn scan_alike_replies(bencher: Bencher) {
     let (bytes, scanner) = (REPLY.repeat(BATCH), Scanner::new(Protocol::Resp2));
     bencher
         .counter(ItemsCount::new(BATCH))
-        .bench_local(|| scanner.stretch(black_box(bytes.as_bytes()), BATCH as u64));
+        .bench_local(|| {
+            let bytes = black_box(bytes.as_bytes());
+            let first = scanner.whole_reply(bytes);
+            first.map(|first| first.count_alike(bytes, BATCH as u64))
+        });
 }
 
 #[divan::bench]
@@ -98,16 +111,7 @@ fn worker_threads(bencher: Bencher, threads: usize) {
     const REQUESTS: u64 = 20_000_000;
     let plan = plan();
     bencher.counter(ItemsCount::new(REQUESTS)).bench_local(|| {
-        let topology = Topology::single(Default::default(), Endpoint::Unix("memory".into()));
-        let context = Arc::new(
-            GroupContext::alone(
-                plan.clone(),
-                Program::compile(&plan.group(0), &Hints::new(), &Datasets::default()).unwrap(),
-                None,
-                topology,
-            )
-            .unwrap(),
-        );
+        let context = context(&plan);
         std::thread::scope(|scope| {
             for assignment in assignments(&context, threads) {
                 scope.spawn(|| {
@@ -125,4 +129,43 @@ fn worker_threads(bencher: Bencher, threads: usize) {
             }
         });
     });
+}
+
+/// What the coordinator spends on a quarter of a second, in which each thread did two million operations a second.
+#[divan::bench(args = [(16, 1), (128, 1), (16, 100), (128, 100)], sample_count = 12, sample_size = 1)]
+fn coordinate_slices(bencher: Bencher, (threads, commands): (usize, usize)) {
+    const OPERATIONS: u64 = 500_000;
+    let mut plan = plan();
+    let operation = |number| Operation {
+        name: format!("command {number}"),
+        ..Operation::parse("GET __key__").unwrap()
+    };
+    plan.groups[0].source = Source::mix((0..commands).map(operation).collect());
+    let context = context(&plan);
+    let rows = context.program.rows.len();
+    let mut recorder = Recorder::new(rows, commands);
+    let mut random = SplitMix(1);
+    // Latencies lie around 200 µs, and one in a thousand is more than four times that.
+    let latencies = LogNormal::new(200_000_f64.ln(), 0.45).unwrap();
+    for _ in 0..OPERATIONS {
+        let row = below(random.bits(), rows as u64) as usize;
+        let latency = Span(latencies.sample(&mut random) as u64);
+        recorder.operations[row].latencies.record(latency, 1);
+    }
+    let mut timeline = Timeline::new(&[context], vec![0; threads]);
+    let mut indexes = 0..;
+    bencher
+        .with_inputs(|| vec![recorder.clone(); threads])
+        .bench_local_values(|recorders| {
+            let index = indexes.next().unwrap();
+            for (thread, recorder) in recorders.into_iter().enumerate() {
+                let slice = Slice {
+                    index,
+                    recorders: vec![recorder],
+                    ..Slice::default()
+                };
+                timeline.add(thread, slice);
+                black_box(timeline.advance());
+            }
+        });
 }

@@ -74,7 +74,7 @@ pub mod internals {
         pub use crate::dataset::{Datasets, read_table, read_vectors};
     }
     pub mod engine {
-        pub use crate::engine::{Inputs, Session, TurnLength};
+        pub use crate::engine::{Inputs, Session, Timeline, TurnLength};
         pub mod turns {
             pub use crate::engine::turns::{Entrant, Halt, Obstacle, TurnRules};
         }
@@ -122,7 +122,7 @@ pub mod internals {
         }
     }
     pub mod generator {
-        pub use crate::generator::{GroupContext, Pass, assignments};
+        pub use crate::generator::{GroupContext, Pass, Slice, assignments};
         pub mod native {
             pub mod driver {
                 pub mod memory {
@@ -155,7 +155,7 @@ pub mod internals {
         }
     }
     pub mod protocol {
-        pub use crate::protocol::{Kind, Reply, Scanner, encode};
+        pub use crate::protocol::{Reply, Scanner, encode};
     }
     pub mod report {
         pub use crate::report::{Format, render};
@@ -180,6 +180,7 @@ pub mod internals {
             };
         }
         pub use crate::results::Ratio;
+        pub use crate::results::recorder::Recorder;
         pub mod bisect {
             pub use crate::results::bisect::{Bisect, BisectOutcome, BisectStep, StepVerdict};
         }

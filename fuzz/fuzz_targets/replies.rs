@@ -2,7 +2,7 @@
 #![no_main]
 
 use respbench::internals::plan::Protocol;
-use respbench::internals::protocol::{Kind, Reply, Scanner};
+use respbench::internals::protocol::{Reply, Scanner};
 
 /// Each reply with where it ends, and whether a protocol error followed.
 fn scan(protocol: Protocol, bytes: &[u8], piece: usize) -> (Vec<(usize, Reply)>, bool) {
@@ -31,16 +31,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let whole = scan(protocol, bytes, bytes.len());
         assert_eq!(scan(protocol, bytes, 1), whole);
         assert_eq!(scan(protocol, bytes, 7), whole);
-        let stretch = Scanner::new(protocol).stretch(bytes, u64::MAX);
-        let passed = &whole.0[..stretch.replies as usize];
-        assert_eq!(stretch.bytes, passed.last().map_or(0, |&(end, _)| end));
-        assert_eq!(
-            stretch.nulls,
-            passed
-                .iter()
-                .filter(|(_, reply)| reply.kind == Kind::Null)
-                .count() as u64
-        );
-        assert!(passed.iter().all(|(_, reply)| !reply.holds_error));
+        if let Some(first) = Scanner::new(protocol).whole_reply(bytes) {
+            let alike = 1..=first.count_alike(bytes, u64::MAX) as usize;
+            let ends = Vec::from_iter(alike.map(|number| (number * first.length, first.reply)));
+            assert!(whole.0.starts_with(&ends));
+        }
     }
 });

@@ -34,7 +34,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         };
         for command in &program.commands {
             let (mut out, draw) = (Outbox::default(), Draw::of(Ticket(7)));
-            command.template.encode(&draw, 1, &mut out);
+            command.template.encode(&draw, &mut out);
             assert!(
                 protocol == Protocol::Memcache
                     || out.bytes == encode(protocol, &command.arguments(&draw))

@@ -32,3 +32,4 @@ pub use contexts::Contexts;
 pub use coordinator::TurnLength;
 pub use inputs::Inputs;
 pub use session::Session;
+pub use timeline::Timeline;

@@ -13,10 +13,11 @@ use crate::system::clock::Instant;
 use crate::workload::timestamp::Timestamp;
 use crate::workload::{Draw, Ticket};
 
-/// Operations of one kind with consecutive tickets, which are sent and timed together.
+/// Operations of one kind, which are sent and timed together.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Batch {
     pub operation: usize,
+    /// The first operation's ticket. The others follow it in order, unless their connection keeps a list of them.
     pub ticket: Ticket,
     pub count: u64,
     /// When these operations were due or, in a closed loop, sent.
@@ -288,12 +289,12 @@ impl Meter {
         self.started(1, start, sent);
     }
 
-    /// Counts messages or timestamps with consecutive tickets that a server took.
+    /// Counts messages or timestamps that a server took.
     #[inline]
-    pub fn handed_over(&mut self, first: Ticket, count: u64) {
-        self.recorder.accepted += count;
+    pub fn handed_over(&mut self, tickets: impl ExactSizeIterator<Item = Ticket>) {
+        self.recorder.accepted += tickets.len() as u64;
         if let Some(jobs) = &mut self.jobs {
-            jobs.insert_range(first.0..first.0 + count);
+            jobs.extend(tickets.map(|ticket| ticket.0));
         }
     }
 
@@ -360,23 +361,24 @@ impl Meter {
         }
     }
 
-    /// Counts one operation as an error, and as one of `node` if a node is to blame.
+    /// Counts the attempt's operations as errors, and as those of `node` if a node is to blame.
     pub fn failed(&mut self, node: Option<usize>, attempt: Attempt, kind: &ErrorKind, text: &[u8]) {
+        let count = attempt.batch.count;
         self.count_unsuccessful(attempt);
-        self.count_error(attempt.batch);
+        self.count_errors(attempt.batch);
         if self.counts_by_node
             && let Some(node) = node
         {
-            self.recorder.node(node).errors += 1;
+            self.recorder.node(node).errors += count;
         }
-        self.recorder.errors.note(kind, text, 1);
-        self.ended(1);
+        self.recorder.errors.note(kind, text, count);
+        self.ended(count);
     }
 
-    fn count_error(&mut self, batch: Batch) {
-        self.tally(batch.operation).errors += 1;
+    fn count_errors(&mut self, batch: Batch) {
+        self.tally(batch.operation).errors += batch.count;
         if let Some(tally) = self.stream_tally(batch.operation, batch.ticket) {
-            tally.errors += 1;
+            tally.errors += batch.count;
         }
     }
 
@@ -397,7 +399,7 @@ impl Meter {
         let mut count = 0;
         for operation in operations {
             self.fell_due(1, operation.start);
-            self.count_error(operation);
+            self.count_errors(operation);
             count += 1;
         }
         self.recorder

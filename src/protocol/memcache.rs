@@ -1,7 +1,7 @@
 //! The reply scanner for memcached's text protocol.
 
 use super::lines::LineSplitter;
-use super::{Kind, ProtocolError, Reply, Stretch, excerpt, parse_number};
+use super::{Kind, ProtocolError, Reply, WholeReply, excerpt, parse_number};
 
 pub(super) enum MemcacheLine<'a> {
     Value { key: &'a [u8], length: u64 },
@@ -40,30 +40,37 @@ pub(super) fn parse_line(line: &[u8]) -> Option<MemcacheLine<'_>> {
     })
 }
 
-/// Skips at most `limit` complete replies to `set`, and to `get` with one value or none.
-pub fn stretch(bytes: &[u8], limit: u64) -> Stretch {
-    let mut passed = Stretch::default();
-    while passed.replies < limit {
-        let rest = &bytes[passed.bytes..];
-        let Some(header) = memchr::memchr(b'\n', rest).map(|at| at + 1) else {
-            break;
-        };
-        passed.bytes += match parse_line(&rest[..header]) {
-            Some(MemcacheLine::Status(_) | MemcacheLine::Number(_)) => header,
-            Some(MemcacheLine::End | MemcacheLine::Absent) => {
-                passed.nulls += 1;
-                header
+/// Scans the reply at the start of `bytes`, if it is complete and is neither an error nor statistics.
+pub fn whole_reply(bytes: &[u8]) -> Option<WholeReply> {
+    let mut rest = bytes;
+    let mut elements = 0;
+    let kind = loop {
+        let line = rest.split_off(..=memchr::memchr(b'\n', rest)?)?;
+        match (parse_line(line)?, elements) {
+            (MemcacheLine::Value { length, .. }, _) => {
+                rest = rest.get(length as usize..)?.strip_prefix(b"\r\n")?;
+                elements += 1;
             }
-            Some(MemcacheLine::Value { length, .. }) => match rest[header..].get(length as usize..)
-            {
-                Some(tail) if tail.starts_with(b"\r\nEND\r\n") => header + length as usize + 7,
-                _ => break,
-            },
-            _ => break,
-        };
-        passed.replies += 1;
+            (MemcacheLine::End | MemcacheLine::Absent, 0) => break Kind::Null,
+            (MemcacheLine::End, _) => break Kind::Aggregate,
+            (MemcacheLine::Status(_) | MemcacheLine::Number(_), 0) => break Kind::Scalar,
+            _ => return None,
+        }
+    };
+    let length = bytes.len() - rest.len();
+    Some(WholeReply {
+        reply: with_elements(kind, elements),
+        length,
+        header: length,
+    })
+}
+
+fn with_elements(kind: Kind, elements: u64) -> Reply {
+    Reply {
+        elements,
+        depth: (elements > 0).into(),
+        ..Reply::of(kind)
     }
-    passed
 }
 
 #[derive(Debug, Default)]
@@ -114,14 +121,7 @@ impl MemcacheScanner {
                 }
                 _ => return Err(ProtocolError::NotMemcache(excerpt(line))),
             };
-            let elements = std::mem::take(&mut self.elements);
-            let reply = Reply {
-                kind,
-                elements,
-                nulls: 0,
-                holds_error: kind == Kind::Error,
-                depth: (elements > 0).into(),
-            };
+            let reply = with_elements(kind, std::mem::take(&mut self.elements));
             return Ok((bytes.len() - rest.len(), Some(reply)));
         }
         Ok((bytes.len(), None))

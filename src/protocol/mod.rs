@@ -6,9 +6,11 @@ mod resp;
 #[cfg(test)]
 mod tests;
 mod value;
+mod whole;
 
 use value::RespVersion;
 pub use value::Value;
+pub use whole::{WholeReply, bulk_strings, error_text};
 
 use crate::plan::Protocol;
 use crate::plan::setting::{PROTOCOL, TLS, URI};
@@ -16,6 +18,7 @@ use crate::plan::setting::{PROTOCOL, TLS, URI};
 pub const MAX_STRING_BYTES: u64 = 512 << 20;
 const MAX_DEPTH: usize = 128;
 const MAX_LINE_BYTES: usize = 64 << 10;
+const MAX_ERROR_BYTES: usize = 512;
 const PREVIEW_BYTES: usize = 48;
 
 /// What a reply's headers say of it. The scanner finds this without decoding the reply.
@@ -32,6 +35,16 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// A reply of this kind that has no elements.
+    #[inline]
+    pub fn of(kind: Kind) -> Reply {
+        Reply {
+            kind,
+            holds_error: kind == Kind::Error,
+            ..Reply::default()
+        }
+    }
+
     /// How many values the reply holds: the direct elements that are not null, or 1 for a scalar.
     #[inline]
     pub fn values(&self) -> u64 {
@@ -56,14 +69,6 @@ pub enum Kind {
     Error,
     /// A message that the server sent unasked. It answers no request.
     Push,
-}
-
-/// The counts of consecutive scalar or null replies that were skipped in one go.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Stretch {
-    pub bytes: usize,
-    pub replies: u64,
-    pub nulls: u64,
 }
 
 /// A violation of the protocol. Nothing that follows it on the connection can be trusted.
@@ -133,15 +138,14 @@ impl Scanner {
         }
     }
 
-    /// Skips at most `limit` complete replies of the commonest shapes at the start of `bytes`. It may find none.
-    #[inline]
-    pub fn stretch(&self, bytes: &[u8], limit: u64) -> Stretch {
+    /// Scans the next reply without consuming it, if it lies complete in `bytes` and has a common form. Any other
+    /// reply needs [`next`](Self::next).
+    #[inline(always)]
+    pub fn whole_reply(&self, bytes: &[u8]) -> Option<WholeReply> {
         match self {
-            Scanner::Resp(scanner) if scanner.is_between_replies() => resp::stretch(bytes, limit),
-            Scanner::Memcache(scanner) if scanner.is_between_replies() => {
-                memcache::stretch(bytes, limit)
-            }
-            _ => Stretch::default(),
+            Scanner::Resp(scanner) if scanner.is_between_replies() => whole::reply(bytes),
+            Scanner::Memcache(scanner) if scanner.is_between_replies() => memcache::whole_reply(bytes),
+            _ => None,
         }
     }
 

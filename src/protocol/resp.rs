@@ -1,111 +1,11 @@
-//! The RESP2 and RESP3 reply scanner.
+//! The RESP2 and RESP3 reply scanner that takes every form, and input that is cut anywhere.
 
 use super::lines::{LineSplitter, check_length};
-use super::{Kind, MAX_DEPTH, ProtocolError, Reply, Stretch, excerpt, parse_double, parse_number};
+use super::{Kind, MAX_DEPTH, MAX_ERROR_BYTES, ProtocolError, Reply, excerpt, parse_double, parse_number, whole};
 
 const TYPE_BYTES: &[u8] = b"+-:$*_#,(!=%~>|;.";
-const MAX_ERROR_BYTES: usize = 512;
 /// Stands for the count of a streamed aggregate, which has no count and ends with a `.` line.
 const STREAMED: u64 = u64::MAX;
-
-/// A complete scalar or null reply. `header` and `length` are the bytes of its first line and of all of it.
-struct FlatReply {
-    header: usize,
-    length: usize,
-    null: bool,
-}
-
-/// Parses up to eight digits and a CRLF at `from`. Returns their value, and the index after the line.
-#[inline(always)]
-fn digits(bytes: &[u8], from: usize) -> Option<(usize, usize)> {
-    let mut value = 0;
-    let mut at = from;
-    while let digit @ b'0'..=b'9' = *bytes.get(at)? {
-        if at == from + 8 {
-            return None;
-        }
-        value = value * 10 + usize::from(digit - b'0');
-        at += 1;
-    }
-    (at > from && bytes[at..].first_chunk()? == b"\r\n").then_some((value, at + 2))
-}
-
-#[inline(always)]
-fn flat_reply(bytes: &[u8]) -> Option<FlatReply> {
-    let line = |length, null| {
-        Some(FlatReply {
-            header: length,
-            length,
-            null,
-        })
-    };
-    match bytes {
-        [b'$', b'-', b'1', b'\r', b'\n', ..] => line(5, true),
-        [b'$', ..] => {
-            let (size, header) = digits(bytes, 1)?;
-            let length = header + size + 2;
-            (bytes.get(..length)?.last_chunk()? == b"\r\n").then_some(FlatReply {
-                header,
-                length,
-                null: false,
-            })
-        }
-        [b':', ..] => line(digits(bytes, 1)?.1, false),
-        [b'+', ..] => {
-            let end = bytes.iter().take(16).position(|&byte| byte == b'\n')?;
-            if bytes[end - 1] != b'\r' {
-                return None;
-            }
-            line(end + 1, false)
-        }
-        [b'_', b'\r', b'\n', ..] => line(3, true),
-        _ => None,
-    }
-}
-
-/// Skips at most `limit` complete scalars and nulls. Once one is parsed, those with the same header are matched by
-/// comparing eight bytes at once, so that finding the next does not wait on parsing the digits of this one.
-#[inline]
-pub fn stretch(bytes: &[u8], limit: u64) -> Stretch {
-    let mut rest = bytes;
-    let mut replies = 0;
-    let mut nulls = 0;
-    while replies < limit {
-        let Some(FlatReply {
-            header,
-            length,
-            null,
-        }) = flat_reply(rest)
-        else {
-            break;
-        };
-        let first = rest;
-        let replies_before = replies;
-        rest = &rest[length..];
-        replies += 1;
-        if header <= 8
-            && let Some(model) = first.first_chunk::<8>()
-        {
-            let mask = u64::MAX >> (64 - 8 * header);
-            let model = u64::from_le_bytes(*model) & mask;
-            while replies < limit
-                && let Some(word) = rest.first_chunk::<8>()
-                && u64::from_le_bytes(*word) & mask == model
-                && let Some((reply, after)) = rest.split_at_checked(length)
-                && reply.last_chunk() == Some(b"\r\n")
-            {
-                rest = after;
-                replies += 1;
-            }
-        }
-        nulls += (replies - replies_before) * u64::from(null);
-    }
-    Stretch {
-        bytes: bytes.len() - rest.len(),
-        replies,
-        nulls,
-    }
-}
 
 /// An aggregate whose elements have not all been read.
 #[derive(Debug)]
@@ -226,10 +126,11 @@ impl RespScanner {
             if self.chunked.is_none()
                 && let Some(open) = self.open.last()
             {
-                let passed = stretch(rest, open.remaining);
-                if passed.replies > 0 {
+                let passed = whole::elements(rest, open.remaining, MAX_DEPTH - self.open.len());
+                if passed.count > 0 {
                     *rest = &rest[passed.bytes..];
-                    return Ok(self.finish(passed.replies, passed.nulls));
+                    self.note_depth(passed.depth);
+                    return Ok(self.finish(passed.count, passed.nulls));
                 }
             }
             // A wrong first byte is refused at once, since another protocol may never send a line end.
@@ -302,9 +203,7 @@ impl RespScanner {
                     remaining: count,
                     is_attribute: marker == b'|',
                 });
-                if !self.open.iter().any(|open| open.is_attribute) {
-                    self.reply.depth = self.reply.depth.max(self.open.len() as u8);
-                }
+                self.note_depth(0);
                 false
             }
             (RespHeader::End, _) => match self.open.pop() {
@@ -315,6 +214,13 @@ impl RespScanner {
                 _ => return Ok(None),
             },
         }))
+    }
+
+    /// Notes that the reply reaches this many levels below the innermost open aggregate.
+    fn note_depth(&mut self, below: u8) {
+        if !self.open.iter().any(|open| open.is_attribute) {
+            self.reply.depth = self.reply.depth.max(self.open.len() as u8 + below);
+        }
     }
 
     /// Counts finished elements toward the open aggregates, and closes those that are full. Returns whether the reply

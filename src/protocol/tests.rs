@@ -11,13 +11,10 @@ fn scan(protocol: Protocol, pieces: &[&[u8]]) -> Result<Vec<(usize, Reply)>, Pro
     let (mut scanner, mut replies, mut at) = (Scanner::new(protocol), Vec::new(), 0);
     for mut piece in pieces.iter().copied() {
         while !piece.is_empty() {
-            let stretch = scanner.stretch(piece, 1);
+            let whole = scanner.whole_reply(piece);
             let (used, reply) = scanner.next(piece)?;
-            if stretch.replies > 0 {
-                assert_eq!(
-                    (stretch.bytes, stretch.nulls == 1),
-                    (used, reply.unwrap().kind == Kind::Null)
-                );
+            if let Some(whole) = whole {
+                assert_eq!((whole.length, Some(whole.reply)), (used, reply));
             }
             (at, piece) = (at + used, &piece[used..]);
             replies.extend(reply.map(|reply| (at, reply)));
@@ -221,31 +218,47 @@ fn resp2_nulls_and_streamed_forms() {
 }
 
 #[test]
-fn a_stretch_stops_at_its_limit_and_at_a_broken_reply() {
-    let scanner = Scanner::new(Protocol::Resp2);
-    let bytes = [
-        "$3\r\nabc\r\n".repeat(5),
-        "$-1\r\n".repeat(3),
-        "$3\r\nabc\r\n".into(),
-        "$3\r\nabcXX$3\r\nabc\r\n".into(),
-    ]
-    .concat();
-    assert_eq!(
-        scanner.stretch(bytes.as_bytes(), 4),
-        Stretch {
-            bytes: 36,
-            replies: 4,
-            nulls: 0
+fn alike_replies_are_counted_up_to_the_limit_and_to_one_that_differs() {
+    for (first, alike, other) in [
+        ("$3\r\nabc\r\n", "$3\r\nxyz\r\n", "$3\r\nabcXX"),
+        ("$-1\r\n", "$-1\r\n", "$1\r\na\r\n"),
+        (":1\r\n", ":1\r\n", ":2\r\n"),
+        ("-ERR first\r\n", "-ERR first\r\n", "-ERR other\r\n"),
+        ("*1\r\n$1\r\na\r\n", "*1\r\n$1\r\na\r\n", "*1\r\n$1\r\nb\r\n"),
+    ] {
+        let bytes = [first, &alike.repeat(4), other, alike, alike].concat().into_bytes();
+        let whole = Scanner::new(Protocol::Resp2).whole_reply(&bytes).unwrap();
+        assert_eq!([3, 99].map(|limit| whole.count_alike(&bytes, limit)), [3, 5], "{first:?}");
+    }
+}
+
+#[test]
+fn the_replies_of_everyday_commands_are_scanned_whole() {
+    let resp = [
+        ":-2\r\n",
+        ":1700000000123456\r\n",
+        "+QUEUED\r\n",
+        "-WRONGTYPE no\r\n",
+        "*2\r\n:1\r\n#t\r\n",
+        "*2\r\n*2\r\n$1\r\na\r\n,-1.25\r\n*2\r\n$1\r\nb\r\n,7\r\n",
+        "%1\r\n+key\r\n~2\r\n_\r\n*0\r\n",
+        ">3\r\n$7\r\nmessage\r\n$1\r\nc\r\n$1\r\nx\r\n",
+    ];
+    let memcache = ["STORED\r\n", "END\r\n", "VALUE a 0 1\r\nx\r\nVALUE b 0 1\r\ny\r\nEND\r\n"];
+    for (protocol, replies) in [(Protocol::Resp3, &resp[..]), (Protocol::Memcache, &memcache)] {
+        for reply in replies {
+            let whole = Scanner::new(protocol).whole_reply(reply.as_bytes());
+            let found = whole.map(|whole| (whole.length, whole.reply));
+            assert_eq!(found, scan_every_split(protocol, reply.as_bytes()).pop(), "{reply:?}");
         }
-    );
-    assert_eq!(
-        scanner.stretch(bytes.as_bytes(), 99),
-        Stretch {
-            bytes: 69,
-            replies: 9,
-            nulls: 3
-        }
-    );
+    }
+}
+
+#[test]
+fn strings_are_borrowed_up_to_an_element_of_another_kind() {
+    let strings = |reply: &'static str| Vec::from_iter(bulk_strings(reply.as_bytes()));
+    assert_eq!(strings("$2\r\nab\r\n"), [Some(&b"ab"[..])]);
+    assert_eq!(strings("*4\r\n$0\r\n\r\n_\r\n:1\r\n$1\r\na\r\n"), [Some(&b""[..]), None]);
 }
 
 #[test]
@@ -257,6 +270,8 @@ fn malformed_replies_and_limits_are_faults() {
         (format!("${}\r\n", 1_u64 << 62), "512 MiB"),
         ("$99999999999999999999999\r\n".into(), "512 MiB"),
         ("*1\r\n".repeat(129), "128 deep"),
+        ("*1\r\n".repeat(129) + ":1\r\n", "128 deep"),
+        ("*1\r\n,1.x\r\n".into(), "not RESP"),
         ("+".repeat(70_000), "64 KiB"),
         ("$2\r\nabc\r\n".into(), "does not end"),
         (":12a\r\n".into(), "not RESP"),
@@ -326,6 +341,6 @@ fn every_spelling_of_nan_is_a_double() {
 #[test]
 fn a_resp_status_of_digits_is_no_memcached_number() {
     let mut scanner = Scanner::new(Protocol::Memcache);
-    assert_eq!(scanner.stretch(b"+0\r\n", 1).replies, 0);
+    assert_eq!(scanner.whole_reply(b"+0\r\n"), None);
     assert!(scanner.next(b"+0\r\n").is_err());
 }

@@ -18,6 +18,7 @@ use crate::plan::{Part, Span};
 use crate::results::replay::SkipReason;
 use crate::system::Interrupt;
 use crate::system::clock::thread_cpu;
+use crate::workload::commands::Lookup;
 
 /// The workers' chunks together are sent at this size, which stays in the cache.
 const ROUND_BYTES: usize = 56 << 10;
@@ -69,6 +70,15 @@ pub enum Fate {
 }
 
 impl Encoded {
+    /// How the command's reply shows hits and misses, given how that of its kind does.
+    #[inline]
+    pub fn lookup(&self, of_kind: Lookup) -> Lookup {
+        match self.asked {
+            0 => of_kind,
+            asked => Lookup::Each(asked.into()),
+        }
+    }
+
     #[inline]
     pub fn key<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
         let range: Range<usize> = self.key.0 as usize..self.key.1 as usize;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rand_distr::{Distribution as _, StandardNormal, ZipfError};
 
 use super::digits::{self, EIGHT_DIGITS, ID_DIGITS, padded_digits};
-use super::random::{Dice, SplitMix, Ticket, below, unit};
+use super::random::{Dice, Ticket, TicketSeries, below, unit};
 use super::zipf::{RankTables, Ranks};
 use crate::plan::keys::MAX_KEYS;
 
@@ -251,34 +251,33 @@ impl IdField {
         self.first + offset
     }
 
-    /// Writes the ids of consecutive tickets into consecutive commands of `length` bytes, at `offset`
+    /// Writes the ids of these tickets into consecutive commands of `length` bytes, at `offset`
     /// in each. The digits there must be zeros.
     #[inline]
-    pub fn patch(&self, commands: &mut [u8], length: usize, offset: usize, first: Ticket) {
+    pub fn patch(&self, commands: &mut [u8], length: usize, offset: usize, tickets: impl TicketSeries) {
         if self.hit_rate.is_none() && self.first + self.count <= EIGHT_DIGITS {
-            let rolls = self.dice.rolls(first);
             let offset = offset + ID_DIGITS - 8;
             // The commonest shapes have loops of their own, without a choice for each id.
             return match &self.shape {
                 IdShape::Uniform => {
-                    let id = |roll| self.first + below(roll, self.count);
-                    digits::patch(commands, length, offset, rolls.map(id))
+                    let id = |ticket| self.first + below(self.dice.roll(ticket), self.count);
+                    digits::patch(commands, length, offset, tickets.map(id))
                 }
                 IdShape::Zipf { ranks, stride } => {
-                    let id = |roll| {
-                        self.first + scatter(ranks.draw(SplitMix(roll)), *stride, self.count)
+                    let id = |ticket| {
+                        self.first + scatter(ranks.draw(self.dice.generator(ticket)), *stride, self.count)
                     };
-                    digits::patch(commands, length, offset, rolls.map(id))
+                    digits::patch(commands, length, offset, tickets.map(id))
                 }
                 _ => {
-                    let id = |ticket| self.draw_shaped(Ticket(ticket));
-                    digits::patch(commands, length, offset, (first.0..).map(id))
+                    let id = |ticket| self.draw_shaped(ticket);
+                    digits::patch(commands, length, offset, tickets.map(id))
                 }
             };
         }
         for (command, ticket) in commands
             .chunks_exact_mut(length)
-            .zip((first.0..).map(Ticket))
+            .zip(tickets)
         {
             command[offset..offset + ID_DIGITS].copy_from_slice(&padded_digits(self.draw(ticket)));
         }
@@ -376,7 +375,7 @@ mod tests {
                 IdField::new(&space, &context).unwrap(),
                 b"<000000000000>".repeat(1001),
             );
-            field.patch(&mut commands, 14, 1, Ticket(40));
+            field.patch(&mut commands, 14, 1, Ticket(40).consecutive(1001));
             let expected: String = (40..1041)
                 .map(|ticket| format!("<{:012}>", field.draw(Ticket(ticket))))
                 .collect();

@@ -29,4 +29,4 @@ pub use compile::{Hint, Hints, ReplayedKind};
 pub use field::{Draw, TemplateField};
 pub use outbox::Outbox;
 pub use program::{CompiledStep, Program};
-pub use random::Ticket;
+pub use random::{Ticket, TicketSeries};

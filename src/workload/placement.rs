@@ -2,6 +2,8 @@
 
 use std::sync::LazyLock;
 
+use crc::{CRC_16_XMODEM, Crc, Table};
+
 use super::random::mix;
 use super::values::Sink;
 use crate::plan::Address;
@@ -12,7 +14,7 @@ use crate::plan::slots::SLOTS;
 #[inline]
 pub fn hash_tag(key: &[u8]) -> &[u8] {
     let tag = || {
-        let rest = &key[key.iter().position(|&byte| byte == b'{')? + 1..];
+        let rest = &key[memchr::memchr(b'{', key)? + 1..];
         Some(&rest[..rest.iter().position(|&byte| byte == b'}')?]).filter(|tag| !tag.is_empty())
     };
     tag().unwrap_or(key)
@@ -20,7 +22,8 @@ pub fn hash_tag(key: &[u8]) -> &[u8] {
 
 #[inline]
 pub fn slot(key: &[u8]) -> usize {
-    usize::from(crc16::State::<crc16::XMODEM>::calculate(hash_tag(key))) % SLOTS
+    static CRC: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_XMODEM);
+    usize::from(CRC.checksum(hash_tag(key))) % SLOTS
 }
 
 /// Three characters that hash to `slot`.

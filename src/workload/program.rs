@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::commands::{Lifetimes, Lookup, Traits};
-use super::field::{Draw, Saved, TemplateField, render, to_bytes};
+use super::field::{Draw, Saved, TemplateField, to_bytes};
 use super::random::{Dice, Ticket, below};
 use super::rows::Scorer;
 use super::template::Template;
@@ -73,12 +73,12 @@ pub struct CompiledOperation {
     /// Whether a replica can serve the operation.
     pub read_only: bool,
     /// The key that decides which node the operation goes to.
-    pub key: Option<Vec<TemplateField>>,
+    pub key: Option<Arc<Template>>,
     /// The initial value of each reply that the operation saves.
     pub saved: Vec<Saved>,
     pub retry_aborted: bool,
-    /// Whether the steps are sent together and their replies are only counted, so that many operations can be handled
-    /// at once.
+    /// Whether the steps are sent together and nothing is kept of their replies, so that many operations can be
+    /// handled at once.
     pub is_plain: bool,
     /// One template for all the steps, if the operation is plain and has several.
     pub joined: Option<Arc<Template>>,
@@ -252,16 +252,6 @@ pub(super) fn tells_hits<'a>(commands: impl IntoIterator<Item = &'a CompiledStep
             .any(|command| command.traits.hides_hits())
 }
 
-impl CompiledOperation {
-    /// Writes the operation's routing key into `key`. Returns `None` if the operation has no key.
-    #[inline]
-    pub fn write_key<'a>(&self, ticket: Ticket, key: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-        key.clear();
-        render(self.key.as_ref()?, &Draw::of(ticket), key);
-        Some(key)
-    }
-}
-
 impl CompiledStep {
     /// Makes a command that stands alone, and whose reply is only counted.
     pub(super) fn new(
@@ -310,15 +300,23 @@ impl CompiledStep {
         matches!(self.name.as_str(), "multi" | "exec")
     }
 
-    /// Whether the command is sent whatever came before, and nothing follows from its reply.
+    /// Whether the command is sent whatever came before, and nothing is kept of its reply.
     pub(super) fn is_plain(&self) -> bool {
-        !(self.needs_value() || self.is_exec || self.waits)
+        !(self.keeps_value() || self.waits)
             && self.pause.is_none()
             && self.condition.is_none()
     }
 
     pub fn needs_value(&self) -> bool {
-        self.save.is_some() || self.check.is_some() || self.scorer.is_some() || self.times_delivery
+        self.keeps_value() || self.check == Some(Check::Value)
+    }
+
+    /// Whether something in the command's reply is remembered, and not only counted or compared.
+    fn keeps_value(&self) -> bool {
+        self.save.is_some()
+            || self.scorer.is_some()
+            || self.times_delivery
+            || matches!(self.check, Some(Check::Counter(_)))
     }
 
     pub fn has_timestamp(&self) -> bool {

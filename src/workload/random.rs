@@ -33,7 +33,18 @@ impl Ticket {
     pub fn plus(self, steps: u64) -> Ticket {
         Ticket(self.0 + steps)
     }
+
+    /// This ticket and those that follow it, `count` in all.
+    #[inline]
+    pub fn consecutive(self, count: u64) -> impl TicketSeries {
+        (0..count as usize).map(move |step| self.plus(step as u64))
+    }
 }
+
+/// The tickets of operations that are handled together. They may be consecutive, or come from a list.
+pub trait TicketSeries: ExactSizeIterator<Item = Ticket> + Clone {}
+
+impl<T: ExactSizeIterator<Item = Ticket> + Clone> TicketSeries for T {}
 
 /// SplitMix64's output function.
 #[inline(always)]
@@ -93,16 +104,6 @@ impl Dice {
         mix(self
             .salt
             .wrapping_add((ticket.0 & self.mask).wrapping_mul(GAMMA)))
-    }
-
-    /// The rolls of consecutive tickets of one stream. Each saves a multiplication over `roll`.
-    #[inline(always)]
-    pub fn rolls(self, first: Ticket) -> impl Iterator<Item = u64> {
-        let mut before = SplitMix(
-            self.salt
-                .wrapping_add((first.0 & self.mask).wrapping_sub(1).wrapping_mul(GAMMA)),
-        );
-        std::iter::repeat_with(move || before.bits())
     }
 
     /// A generator seeded by the ticket's roll, for distributions that need more than one random value.

@@ -4,6 +4,7 @@ use super::digits::ID_DIGITS;
 use super::field::{Draw, TemplateField, length, render};
 use super::keys::IdField;
 use super::outbox::Outbox;
+use super::random::TicketSeries;
 use super::row_template::RowTemplate;
 use super::values::Sink;
 
@@ -41,6 +42,19 @@ impl Stencil {
             ids,
         })
     }
+
+    /// Appends the command once for each ticket.
+    #[inline(always)]
+    fn encode(&self, tickets: impl TicketSeries, out: &mut Vec<u8>) {
+        let start = out.len();
+        let end = start + tickets.len() * self.length;
+        while out.len() < end {
+            out.put(&self.tile[..self.tile.len().min(end - out.len())]);
+        }
+        for (offset, id) in &self.ids {
+            id.patch(&mut out[start..], self.length, *offset, tickets.clone());
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -77,35 +91,44 @@ impl Template {
         )
     }
 
-    /// Encodes the command for `count` consecutive tickets.
+    /// Encodes the command for one operation.
     #[inline]
-    pub fn encode(&self, draw: &Draw, count: u64, out: &mut Outbox) {
-        let Some(stencil) = &self.stencil else {
-            for step in 0..count {
-                let draw = Draw {
-                    ticket: draw.ticket.plus(step),
-                    ..*draw
-                };
-                match &self.row_template {
-                    Some(template) => template.encode(&draw, out),
-                    None => render(&self.fields, &draw, out),
-                }
+    pub fn encode(&self, draw: &Draw, out: &mut Outbox) {
+        self.encode_each(draw, std::iter::once(draw.ticket), out);
+    }
+
+    /// Encodes the command once for each ticket, which takes the place of the one in `draw`.
+    #[inline]
+    pub fn encode_each(&self, draw: &Draw, tickets: impl TicketSeries, out: &mut Outbox) {
+        if let Some(stencil) = &self.stencil {
+            return stencil.encode(tickets, &mut out.bytes);
+        }
+        for ticket in tickets {
+            let draw = Draw { ticket, ..*draw };
+            match &self.row_template {
+                Some(template) => template.encode(&draw, out),
+                None => render(&self.fields, &draw, out),
             }
-            return;
-        };
-        let start = out.bytes.len();
-        let end = start + count as usize * stencil.length;
-        while out.bytes.len() < end {
-            out.put(&stencil.tile[..stencil.tile.len().min(end - out.bytes.len())]);
         }
-        for (offset, id) in &stencil.ids {
-            id.patch(
-                &mut out.bytes[start..],
-                stencil.length,
-                *offset,
-                draw.ticket,
-            );
+    }
+
+    /// Calls `visit` with the bytes for each ticket in turn. `space` is where they are written.
+    #[inline]
+    pub fn for_each(&self, tickets: impl TicketSeries, space: &mut Vec<u8>, mut visit: impl FnMut(&[u8])) {
+        if let Some(stencil) = self.stencil.as_ref().filter(|stencil| stencil.length > 0) {
+            space.clear();
+            stencil.encode(tickets, space);
+            return space.chunks_exact(stencil.length).for_each(visit);
         }
+        for ticket in tickets {
+            space.clear();
+            render(&self.fields, &Draw::of(ticket), space);
+            visit(space);
+        }
+    }
+
+    pub fn fields(&self) -> &[TemplateField] {
+        &self.fields
     }
 
     /// Estimates the command's length in bytes.

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::field::Draw;
+use super::field::{Draw, render};
 use super::placement::Fnv;
 use super::program::{Check, CompiledStep, Program};
-use crate::protocol::{Value, preview};
+use super::values::Sink;
+use crate::protocol::{Value, bulk_strings, preview};
 use crate::system::clock::Instant;
 
 /// Counters past this many on a thread go unchecked, so that memory stays bounded.
@@ -106,6 +107,36 @@ fn check_value(program: &Program, key: &[u8], actual: &Value) -> Result<(), Box<
             ))
         }
     }
+}
+
+/// Compares what is written to it with the bytes that it holds. It holds `None` once they differ.
+struct Comparison<'a>(Option<&'a [u8]>);
+
+impl Sink for Comparison<'_> {
+    #[inline]
+    fn put(&mut self, bytes: &[u8]) {
+        self.0 = self.0.and_then(|rest| rest.strip_prefix(bytes));
+    }
+}
+
+/// Whether a whole RESP reply holds, for each of the command's keys, a null or the value that the key determines. This
+/// decodes nothing. A reply that fails here may still pass [`Verifier::check`], which also says what is wrong with one.
+#[inline]
+pub fn holds_own_values(program: &Program, command: &CompiledStep, draw: &Draw, reply: &[u8]) -> bool {
+    let values = &program.values;
+    let is_own_value = |key: usize, actual: &[u8]| {
+        let mut hash = Fnv::default();
+        render(&command.words[key], draw, &mut hash);
+        let mut comparison = Comparison(Some(actual));
+        values.write(hash.identity(), actual.len(), &mut comparison);
+        comparison.0.is_some()
+    };
+    let mut strings = bulk_strings(reply);
+    command.traits.keys.iter().all(|&key| match strings.next() {
+        Some(Some(actual)) => values.sizes.allows(actual.len() as u64) && is_own_value(key, actual),
+        Some(None) => true,
+        None => false,
+    })
 }
 
 impl Verifier {

@@ -335,7 +335,7 @@ pub async fn run<P: Pool>(shared: &SharedPass, pool: &P, number: u64) {
                 let meter = &mut call.end_with_reply(now).meter;
                 meter.recorder.verified += u64::from(is_checked);
                 if command.hands_over {
-                    meter.handed_over(ticket, 1);
+                    meter.handed_over(std::iter::once(ticket));
                 }
                 let Some(text) = mismatch else {
                     let found = match command.traits.lookup {

@@ -46,18 +46,6 @@ impl Lookup {
         };
         (hits, asked - hits)
     }
-
-    /// Counts the hits and misses among many replies, none of which is an aggregate.
-    #[inline]
-    pub fn among_scalars(self, replies: u64, nulls: u64) -> (u64, u64) {
-        let found = replies - nulls;
-        match self {
-            Lookup::None => (0, 0),
-            Lookup::One => (found, nulls),
-            Lookup::Each(asked) => (found, replies * asked - found),
-            Lookup::Entries => (0, replies),
-        }
-    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

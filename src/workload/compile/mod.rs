@@ -286,7 +286,7 @@ impl Program {
             let key = operation
                 .key
                 .as_ref()
-                .filter(|key| key.iter().all(is_fixed))?;
+                .map(|key| key.fields()).filter(|key| key.iter().all(is_fixed))?;
             Some(to_bytes(key, &Draw::default()))
         });
         let first = keys.next()?;
@@ -409,7 +409,7 @@ impl Program {
                 && commands.iter().all(|command| {
                     command.traits.is_read_only() || command.is_transaction_control()
                 }),
-            key,
+            key: key.map(|key| Arc::new(Template::new(key, tile_bytes))),
             saved,
             retry_aborted: operation.retry_aborted,
             when_carried: None,

@@ -190,10 +190,8 @@ impl Execution {
         }
         self.was_aborted |= command.is_exec && reply.kind == Kind::Null;
         let lookup = match &self.recorded {
-            Some(recorded) if recorded.commands[0].asked > 0 => {
-                Lookup::Each(recorded.commands[0].asked.into())
-            }
-            _ => command.traits.lookup,
+            Some(recorded) => recorded.commands[0].lookup(command.traits.lookup),
+            None => command.traits.lookup,
         };
         let (hits, misses) = lookup.hits_and_misses(reply);
         self.hits += hits;

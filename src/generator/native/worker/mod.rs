@@ -7,6 +7,7 @@
 //! - A [`Receiver`] matches replies to operations.
 //! - [`PassControl`] decides when a turn, or a phase of the pass, is over.
 
+mod command_queue;
 mod execution;
 mod links;
 mod pass;

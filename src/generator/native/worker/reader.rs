@@ -1,8 +1,7 @@
 //! Cuts a connection's bytes into replies, and decodes only those that are wanted.
 
 use crate::plan::Protocol;
-use crate::protocol::{Kind, ProtocolError, Reply, Scanner, Value};
-use crate::workload::CompiledStep;
+use crate::protocol::{Kind, ProtocolError, Reply, Scanner, Value, WholeReply};
 
 /// From this size, copying a value costs more than the further system calls that avoid it.
 const LONG_VALUE_BYTES: u64 = 48 << 10;
@@ -21,15 +20,6 @@ pub struct Received {
     /// The value is null unless the reply was decoded.
     pub value: Value,
     pub length: u64,
-}
-
-/// Plain operations that succeeded, one after the other.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Successes {
-    pub count: u64,
-    pub bytes: u64,
-    /// Hits and misses.
-    pub found: (u64, u64),
 }
 
 pub struct ReplyReader {
@@ -77,39 +67,10 @@ impl ReplyReader {
         }
     }
 
-    /// Counts up to `limit` operations with these steps, whose replies are complete at the start of `bytes`
-    /// and need only be counted.
-    #[inline]
-    pub fn successes(&self, bytes: &[u8], steps: &[CompiledStep], limit: u64) -> Successes {
-        if let [only] = steps {
-            let stretch = self.scanner.stretch(bytes, limit);
-            return Successes {
-                count: stretch.replies,
-                bytes: stretch.bytes as u64,
-                found: only
-                    .traits
-                    .lookup
-                    .among_scalars(stretch.replies, stretch.nulls),
-            };
-        }
-        let mut complete = Successes::default();
-        while complete.count < limit {
-            let mut next = complete;
-            for step in steps {
-                let stretch = self.scanner.stretch(&bytes[next.bytes as usize..], 1);
-                if stretch.replies == 0 {
-                    return complete;
-                }
-                let (hits, misses) = step.traits.lookup.among_scalars(1, stretch.nulls);
-                next.bytes += stretch.bytes as u64;
-                next.found = (next.found.0 + hits, next.found.1 + misses);
-            }
-            complete = Successes {
-                count: complete.count + 1,
-                ..next
-            };
-        }
-        complete
+    /// Scans the next reply without consuming it, if it is complete in `bytes` and has a common form.
+    #[inline(always)]
+    pub fn whole_reply(&self, bytes: &[u8]) -> Option<WholeReply> {
+        self.scanner.whole_reply(bytes)
     }
 
     /// Reads to the end of the next reply or of `bytes`. Returns how many bytes it used, and the reply if that has ended.
@@ -167,10 +128,7 @@ impl ReplyReader {
     /// memcached's `add` and `replace` have a condition. Where it is not met, Redis answers with a null.
     pub fn allow_unmet_condition(&self, reply: &mut Reply) {
         if reply.holds_error && self.error() == b"NOT_STORED" {
-            *reply = Reply {
-                kind: Kind::Null,
-                ..Reply::default()
-            };
+            *reply = Reply::of(Kind::Null);
         }
     }
 

@@ -3,7 +3,7 @@
 //! Commands are encoded only when the socket can take them, so that their time of sending is true.
 
 use super::execution::{Execution, Refill};
-use super::links::{Connection, Links, State, TlsSession};
+use super::links::{Connection, Kept, Links, State, TlsSession};
 use super::pass::PassControl;
 
 use crate::generator::Ending;
@@ -12,7 +12,7 @@ use crate::generator::meter::{Batch, Meter};
 use crate::plan::Span;
 use crate::system::clock::Instant;
 use crate::target::tls;
-use crate::workload::{Outbox, Ticket};
+use crate::workload::{Outbox, Program, Ticket, TicketSeries};
 
 /// One fill stops near this size, so that a deep pipeline is timed and held a piece at a time.
 pub const FILL_BYTES: usize = 256 << 10;
@@ -23,6 +23,21 @@ pub struct Tickets {
     pub first: Ticket,
     pub count: u64,
     pub due: Option<Instant>,
+}
+
+impl Tickets {
+    /// Takes off the first tickets that stand for the same operation, and returns them with that operation.
+    #[inline]
+    pub fn split_off_alike(&mut self, program: &Program) -> Option<(usize, Tickets)> {
+        if self.count == 0 {
+            return None;
+        }
+        let (operation, count) = program.choose_stretch(self.first, self.count);
+        let alike = Tickets { count, ..*self };
+        self.first = self.first.plus(count);
+        self.count -= count;
+        Some((operation, alike))
+    }
 }
 
 /// One fill of connection `id` at the time `now`.
@@ -168,24 +183,40 @@ impl<'a> Sender<'a> {
     #[inline]
     pub fn start(&mut self, operation: usize, tickets: Tickets) {
         let batch = self.admit(operation, tickets);
+        self.send_batch(batch, tickets.first.consecutive(tickets.count), Kept::Nothing);
+    }
+
+    /// Does what [`start`](Self::start) does, for a list of at least one ticket.
+    #[inline]
+    pub fn start_listed(&mut self, operation: usize, listed: &[Ticket], due: Option<Instant>) {
+        let tickets = Tickets {
+            first: listed[0],
+            count: listed.len() as u64,
+            due,
+        };
+        let batch = self.admit(operation, tickets);
+        self.send_batch(batch, listed.iter().copied(), Kept::Tickets);
+    }
+
+    #[inline]
+    fn send_batch(&mut self, batch: Batch, tickets: impl TicketSeries, kept: Kept) {
         let program = &self.links.context.program;
-        if program.operations[operation].is_plain {
-            let before = self.out.len();
-            self.links.connections[self.id].send_batch(program, batch, self.now, self.out);
-            self.meter
-                .sent(operation, batch.ticket, self.out.len() - before);
+        if !program.operations[batch.operation].is_plain {
+            for ticket in tickets {
+                let program = &self.links.context.program;
+                let execution = self.connection().new_execution(program, Batch { ticket, ..batch }, self.now);
+                self.send_steps(execution);
+            }
             return;
         }
-        for offset in 0..batch.count {
-            let single = Batch {
-                ticket: batch.ticket.plus(offset),
-                ..batch
-            };
-            let execution =
-                self.connection()
-                    .new_execution(&self.links.context.program, single, self.now);
-            self.send_steps(execution);
+        let flights = &mut self.links.connections[self.id].flights;
+        if kept == Kept::Tickets {
+            flights.tickets.extend(tickets.clone());
         }
+        flights.push_batch(batch, kept, self.now);
+        let before = self.out.len();
+        program.template(batch.operation).encode_each(&batch.draw(), tickets, self.out);
+        self.meter.sent(batch.operation, batch.ticket, self.out.len() - before);
     }
 
     pub fn send_steps(&mut self, execution: Execution) {

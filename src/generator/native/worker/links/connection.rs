@@ -6,6 +6,7 @@ use rustls::ClientConnection;
 
 use super::super::execution::Execution;
 use super::super::reader::ReplyReader;
+use super::flights::{Awaited, Flights};
 use super::window::Window;
 use crate::generator::SERVER_TICK;
 use crate::generator::connection_log::Opening;
@@ -28,25 +29,6 @@ pub enum State {
     Connecting,
     Greeting,
     Ready,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Awaited {
-    Batch(Batch),
-    /// A reply for the oldest execution. The execution moves on after the last of the steps that were sent together.
-    Step {
-        command: usize,
-        is_last: bool,
-    },
-    /// A reply that does not matter, as to ASKING.
-    Ignored,
-    Greeting,
-}
-
-#[derive(Debug, Clone, Copy)]
-struct Flight {
-    awaited: Awaited,
-    sent: Instant,
 }
 
 pub struct TlsSession {
@@ -75,7 +57,7 @@ pub struct Connection {
     pub window: Window,
     pub reader: ReplyReader,
     pub tls: Option<Box<TlsSession>>,
-    flights: VecDeque<Flight>,
+    pub flights: Flights,
     /// Executions that await replies, oldest first.
     executions: VecDeque<Execution>,
     /// Executions whose next steps can now be sent.
@@ -105,7 +87,7 @@ impl Connection {
             window: Window::default(),
             reader: ReplyReader::new(protocol),
             tls: None,
-            flights: VecDeque::new(),
+            flights: Flights::default(),
             executions: VecDeque::new(),
             continuing: VecDeque::new(),
             carried: BTreeMap::new(),
@@ -140,7 +122,7 @@ impl Connection {
     pub fn has_been_greeted(&self) -> bool {
         self.state == State::Greeting
             && !self.must_greet
-            && self.flights.is_empty()
+            && self.flights.oldest().is_none()
             && !self
                 .tls
                 .as_ref()
@@ -152,18 +134,18 @@ impl Connection {
         match self.state {
             State::ClosedUntil(_) | State::Queued => None,
             State::Connecting | State::Greeting => Some(self.opening.began_at),
-            State::Ready => self.flights.front().map(|flight| flight.sent),
+            State::Ready => self.flights.oldest().map(|flight| flight.sent),
         }
     }
 
     #[inline]
     pub fn awaited(&self) -> Option<Awaited> {
-        self.flights.front().map(|flight| flight.awaited)
+        self.flights.oldest().map(|flight| flight.awaited)
     }
 
     /// When a healthy server would have sent the next reply at the latest, if its last reply to anyone came at `heard_at`.
     pub fn reply_due(&self, program: &Program, heard_at: Instant) -> Option<Instant> {
-        let flight = self.flights.front()?;
+        let flight = self.flights.oldest()?;
         let steps = match flight.awaited {
             Awaited::Batch(batch) => program.operations[batch.operation].steps.clone(),
             Awaited::Step { command, .. } => command..command + 1,
@@ -246,18 +228,7 @@ impl Connection {
 
     pub fn send(&mut self, bytes: &[u8], awaited: Awaited, now: Instant, out: &mut Outbox) {
         out.bytes.extend_from_slice(bytes);
-        self.flights.push_back(Flight { awaited, sent: now });
-    }
-
-    #[inline]
-    pub fn send_batch(&mut self, program: &Program, batch: Batch, now: Instant, out: &mut Outbox) {
-        program
-            .template(batch.operation)
-            .encode(&batch.draw(), batch.count, out);
-        self.flights.push_back(Flight {
-            awaited: Awaited::Batch(batch),
-            sent: now,
-        });
+        self.flights.push(awaited, now);
     }
 
     /// Sends SELECT unless the connection is in this database. `initial` is the database that it begins in.
@@ -343,7 +314,7 @@ impl Connection {
             if execution.is_asking && !command.in_transaction {
                 self.send(ASKING, Awaited::Ignored, now, out);
             }
-            command.template.encode(&execution.draw(), 1, out);
+            command.template.encode(&execution.draw(), out);
             let waits = |step: usize| program.commands[step].waits;
             execution.next_step = (index + 1..end)
                 .find(|&step| waits(step) || execution.wants(&program.commands[step]))
@@ -365,50 +336,31 @@ impl Connection {
         self.executions.push_back(execution);
     }
 
-    /// Takes the answered operations off the oldest flight, which must be a batch. Returns them and their time of sending.
+    /// Whether the oldest flight is a batch whose next reply, if it is read by itself, needs an execution to take it.
     #[inline]
-    pub fn pop_batch(&mut self, replies: u64) -> (Batch, Instant) {
-        let Some(Flight {
-            awaited: Awaited::Batch(batch),
-            sent,
-        }) = self.flights.front_mut()
-        else {
-            unreachable!("the caller saw that a batch is awaited");
+    pub fn must_unbatch(&self, program: &Program) -> bool {
+        let Some(Awaited::Batch(batch)) = self.awaited() else {
+            return false;
         };
-        let answered = (
-            Batch {
-                count: replies,
-                ..*batch
-            },
-            *sent,
-        );
-        batch.ticket = batch.ticket.plus(replies);
-        batch.count -= replies;
-        if batch.count == 0 {
-            self.flights.pop_front();
+        match program.steps(&program.operations[batch.operation]) {
+            [only] => only.needs_value() || only.is_exec || self.flights.oldest_command().is_some(),
+            _ => true,
         }
-        answered
     }
 
     /// Makes an execution of the oldest operation in a batch, so that its replies can be taken one at a time.
     pub fn unbatch(&mut self, program: &Program) {
-        let (batch, sent) = self.pop_batch(1);
+        let (batch, sent, recorded) = self.flights.pop_operation();
         let steps = program.operations[batch.operation].steps.clone();
         self.executions.push_front(Execution {
             next_step: steps.end,
+            recorded: recorded.map(Box::new),
             ..Execution::new(program, batch, sent)
         });
         for command in steps.clone().rev() {
             let is_last = command + 1 == steps.end;
-            self.flights.push_front(Flight {
-                awaited: Awaited::Step { command, is_last },
-                sent,
-            });
+            self.flights.push_oldest(Awaited::Step { command, is_last }, sent);
         }
-    }
-
-    pub fn pop_flight(&mut self) {
-        self.flights.pop_front();
     }
 
     /// The execution that the next step's reply is for, and the reader that holds that reply's error.
@@ -452,19 +404,6 @@ mod tests {
         start: NOW,
         late: Span::ZERO,
     };
-
-    #[test]
-    fn a_batch_is_answered_in_the_order_of_its_tickets() {
-        let mut connection = Connection::new(0, 0, Protocol::Resp2);
-        connection.send_batch(&program("GET __key__"), THREE, NOW, &mut Outbox::default());
-        assert_eq!(connection.pop_batch(2).0, Batch { count: 2, ..THREE });
-        assert_eq!(
-            Vec::from_iter(connection.attempts().map(|attempt| attempt.batch.count)),
-            [1]
-        );
-        assert_eq!(connection.pop_batch(1).0.ticket, Ticket(12));
-        assert_eq!(connection.awaited(), None);
-    }
 
     #[test]
     fn asking_is_sent_once_for_a_transaction() {

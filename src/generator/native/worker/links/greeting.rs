@@ -1,6 +1,7 @@
 //! The commands that a load connection sends before any load.
 
-use super::connection::{Awaited, Connection};
+use super::connection::Connection;
+use super::flights::Awaited;
 use crate::generator::GroupContext;
 use crate::plan::line::{self, Piece};
 use crate::plan::{KeySpace, Listen, Protocol, Schedule, Subscribers};

@@ -5,6 +5,7 @@
 mod connection;
 mod connections;
 mod failures;
+mod flights;
 mod greeting;
 mod health;
 mod opening;
@@ -20,9 +21,10 @@ mod window;
 
 use std::sync::Arc;
 
-pub use connection::{Awaited, Connection, State, TlsSession};
+pub use connection::{Connection, State, TlsSession};
 use connections::Connections;
 pub use failures::NodeDemand;
+pub use flights::{Awaited, Kept};
 use greeting::Greeter;
 pub use health::Symptom;
 pub use pools::Pools;
@@ -40,6 +42,7 @@ use crate::generator::meter::Meter;
 use crate::generator::outcome::STALL_FACTOR;
 use crate::generator::{Assignment, ConnectionLog, GroupContext, Pass};
 use crate::plan::{Address, Span};
+use crate::results::ErrorKind;
 use crate::system::clock::Instant;
 use crate::target::topology::Endpoint;
 
@@ -252,6 +255,14 @@ impl Links {
             self.note_stall(node, meter, now);
         }
         self.pools[node].health.replied(serves, now);
+    }
+
+    /// Notes an error reply on a connection. Returns false if the error says that the node is not ready.
+    pub fn note_error(&mut self, id: usize, kind: &ErrorKind) -> bool {
+        if *kind == ErrorKind::Loading {
+            self.pools[self.connections[id].node].health.note_loading();
+        }
+        !kind.is_transient()
     }
 
     /// Takes a node's silence for an outage, unless the workload's commands usually take that long.

@@ -7,6 +7,7 @@ use crate::generator::GroupContext;
 use crate::plan::{Address, Span};
 use crate::results::ErrorKind;
 use crate::system::clock::Instant;
+use crate::workload::CompiledStep;
 
 const MAX_ATTEMPTS: u32 = 16;
 /// This many attempts follow at once. Later ones back off, to let a cluster agree with itself.
@@ -42,10 +43,17 @@ pub struct Retries {
 }
 
 /// Whether the server lacks a script, a function or a consumer group, which the worker can send it again.
-fn needs_reload(error: &StepError) -> bool {
-    error.kind == ErrorKind::NoScript
-        || error.text.starts_with(b"ERR Function not found")
-        || error.text.starts_with(b"NOGROUP")
+fn needs_reload(kind: &ErrorKind, text: &[u8]) -> bool {
+    *kind == ErrorKind::NoScript
+        || text.starts_with(b"ERR Function not found")
+        || text.starts_with(b"NOGROUP")
+}
+
+/// What may let an operation succeed that was answered with an error.
+pub enum Remedy {
+    FollowRedirect,
+    TryAgain,
+    Reload,
 }
 
 impl Retries {
@@ -57,7 +65,17 @@ impl Retries {
         }
     }
 
-    /// Where to retry an operation that node `from` answered with this error. Most errors are not retried.
+    /// The remedy for an error in this step. Most errors have none.
+    pub fn remedy(&self, step: &CompiledStep, kind: &ErrorKind, text: &[u8]) -> Option<Remedy> {
+        match kind {
+            ErrorKind::Moved | ErrorKind::Ask if self.in_cluster => Some(Remedy::FollowRedirect),
+            ErrorKind::TryAgain if self.in_cluster => Some(Remedy::TryAgain),
+            _ if !step.reload.is_empty() && needs_reload(kind, text) => Some(Remedy::Reload),
+            _ => None,
+        }
+    }
+
+    /// Where to retry an operation that node `from` answered with this error, if anywhere.
     pub fn destination(
         &self,
         execution: &Execution,
@@ -70,10 +88,9 @@ impl Retries {
             return None;
         }
         let from = &router.node(from).address;
-
-        let can_reload = !context.program.commands[error.command].reload.is_empty();
-        match error.kind {
-            ErrorKind::Moved | ErrorKind::Ask if self.in_cluster => {
+        let step = &context.program.commands[error.command];
+        match self.remedy(step, &error.kind, &error.text)? {
+            Remedy::FollowRedirect => {
                 let (slot, address) = router.topology().redirect(&error.text, from)?;
                 if error.kind == ErrorKind::Moved {
                     if let Some(owner) = router.topology().find(&address) {
@@ -83,9 +100,8 @@ impl Retries {
                 }
                 Some(Destination::Node(address))
             }
-            ErrorKind::TryAgain if self.in_cluster => Some(Destination::Owner),
-            _ if needs_reload(error) && can_reload => Some(Destination::Node(from.clone())),
-            _ => None,
+            Remedy::TryAgain => Some(Destination::Owner),
+            Remedy::Reload => Some(Destination::Node(from.clone())),
         }
     }
 
@@ -101,7 +117,7 @@ impl Retries {
     ) -> Option<(Execution, usize)> {
         execution.attempts += 1;
         execution.next_step = context.program.commands[error.command].resume_at;
-        execution.must_reload = needs_reload(&error);
+        execution.must_reload = needs_reload(&error.kind, &error.text);
         execution.is_asking =
             error.kind == ErrorKind::Ask || (execution.must_reload && execution.is_asking);
         execution.retried_for = error.text;

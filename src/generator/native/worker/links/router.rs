@@ -6,7 +6,7 @@ use crate::generator::GroupContext;
 use crate::plan::{Layout, ReadFrom, Streams};
 use crate::target::topology::{Node, Placement, Topology};
 use crate::workload::random::{below, mix};
-use crate::workload::{Program, Ticket};
+use crate::workload::{Program, Ticket, TicketSeries};
 
 pub struct Router {
     topology: Arc<Topology>,
@@ -18,8 +18,8 @@ pub struct Router {
     readers: Vec<Vec<usize>>,
     loaded: Vec<usize>,
     only_node: Option<usize>,
-    /// Space to write a routing key in.
-    key: Vec<u8>,
+    /// Space to write routing keys in.
+    keys: Vec<u8>,
 }
 
 impl Router {
@@ -46,7 +46,7 @@ impl Router {
             },
             loaded,
             topology,
-            key: Vec::new(),
+            keys: Vec::new(),
         }
     }
 
@@ -80,47 +80,46 @@ impl Router {
         }
     }
 
-    /// The node for a generated operation. Where several nodes could serve a read, one that `is_usable` is preferred.
+    /// Calls `found` with the primary that holds the key of this operation, for each ticket in turn.
     #[inline]
-    pub fn route(
-        &mut self,
-        program: &Program,
-        operation: usize,
-        ticket: Ticket,
-        is_usable: impl Fn(usize) -> bool,
-    ) -> usize {
-        let operation = &program.operations[operation];
-        let mut space = std::mem::take(&mut self.key);
-        let key = match self.placement {
-            Placement::One(_) => None,
-            _ => operation.write_key(ticket, &mut space),
-        };
-        let node = self.route_key(program, key, operation.read_only, ticket.0, is_usable);
-        self.key = space;
-        node
+    pub fn find_primaries(&mut self, program: &Program, operation: usize, tickets: impl TicketSeries, mut found: impl FnMut(usize)) {
+        match (&self.placement, &program.operations[operation].key) {
+            (Placement::One(_), _) | (_, None) => {
+                tickets.for_each(|ticket| found(self.primary_of(program, None, ticket.0)))
+            }
+            (placement, Some(key)) => key.for_each(tickets, &mut self.keys, |key| {
+                found(placement.primary_of(key, program.needs_tags))
+            }),
+        }
     }
 
-    /// The node for a key. Where several nodes would do, a hash of `bits` picks one.
+    /// The node for a generated operation.
+    pub fn route(&mut self, program: &Program, operation: usize, ticket: Ticket, is_usable: impl Fn(usize) -> bool) -> usize {
+        let mut primary = 0;
+        self.find_primaries(program, operation, std::iter::once(ticket), |found| primary = found);
+        let only_reads = program.operations[operation].read_only;
+        self.node_for(primary, only_reads, ticket.0, is_usable)
+    }
+
+    /// The primary that holds a key. Without a key, a hash of `bits` picks one.
     #[inline]
-    pub fn route_key(
-        &self,
-        program: &Program,
-        key: Option<&[u8]>,
-        only_reads: bool,
-        bits: u64,
-        is_usable: impl Fn(usize) -> bool,
-    ) -> usize {
-        let any_of = |nodes: &[usize], bits: u64| below(mix(bits), nodes.len() as u64) as usize;
-        let primary = match (&self.placement, key) {
+    pub fn primary_of(&self, program: &Program, key: Option<&[u8]>, bits: u64) -> usize {
+        match (&self.placement, key) {
             (Placement::One(node), _) => *node,
             (placement, Some(key)) => placement.primary_of(key, program.needs_tags),
-            (_, None) => self.primaries[any_of(&self.primaries, bits)],
-        };
+            (_, None) => self.primaries[any_index(&self.primaries, bits)],
+        }
+    }
+
+    /// The node that serves an operation on this primary's keys. Where several could serve a read, a hash of `bits`
+    /// picks one, and one that `is_usable` is preferred.
+    #[inline]
+    pub fn node_for(&self, primary: usize, only_reads: bool, bits: u64, is_usable: impl Fn(usize) -> bool) -> usize {
         match &self.readers[primary][..] {
             _ if !only_reads => primary,
             [only] => *only,
             readers => {
-                let first = any_of(readers, !bits);
+                let first = any_index(readers, !bits);
                 let mut candidates = readers[first..].iter().chain(&readers[..first]);
                 *candidates
                     .find(|&&node| is_usable(node))
@@ -128,6 +127,10 @@ impl Router {
             }
         }
     }
+}
+
+fn any_index(nodes: &[usize], bits: u64) -> usize {
+    below(mix(bits), nodes.len() as u64) as usize
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use super::Links;
 use super::connection::State;
 use super::retries::Retry;
 use crate::generator::Ending;
-use crate::generator::meter::Meter;
+use crate::generator::meter::{Attempt, Meter};
 use crate::results::ErrorKind;
 use crate::system::clock::Instant;
 use crate::traffic::feed::Encoded;
@@ -30,17 +30,14 @@ impl Links {
     }
 
     /// The node for a recorded operation, given its first command and its bytes.
+    #[inline]
     pub fn route_recorded(&self, first: &Encoded, bytes: &[u8]) -> usize {
         let program = &self.context.program;
         let only_reads = program.operations[usize::from(first.operation)].read_only;
         let is_usable = |node: usize| self.pools[node].is_routable(|| false);
-        self.router.route_key(
-            program,
-            first.key(bytes),
-            only_reads,
-            first.client.into(),
-            is_usable,
-        )
+        let bits = first.client.into();
+        let primary = self.router.primary_of(program, first.key(bytes), bits);
+        self.router.node_for(primary, only_reads, bits, is_usable)
     }
 
     /// The connection that carries all of a recorded client's commands to this node.
@@ -80,13 +77,24 @@ impl Links {
             }
             return None;
         }
-        meter.failed(Some(node), execution.attempt(), &error.kind, &error.text);
+        self.fail_operations(node, execution.attempt(), &error.kind, &error.text, meter)
+    }
+
+    /// Whether an error in this step may lead to a retry.
+    pub fn may_retry(&self, step: usize, kind: &ErrorKind, text: &[u8]) -> bool {
+        self.retries.remedy(&self.context.program.commands[step], kind, text).is_some()
+    }
+
+    /// Counts operations that `node` answered with an error, and that are not sent again.
+    pub fn fail_operations(&self, node: usize, attempt: Attempt, kind: &ErrorKind, text: &[u8], meter: &mut Meter) -> Option<Ending> {
+        let context = &self.context;
+        meter.failed(Some(node), attempt, kind, text);
         if meter.latest_service_time().is_some() {
             context.note_success();
         }
         let from = &self.router.node(node).address;
-        let ending = Ending::after_error(context, from, &error.kind, &error.text);
-        if ending.is_none() && matches!(error.kind, ErrorKind::ClusterDown | ErrorKind::ReadOnly) {
+        let ending = Ending::after_error(context, from, kind, text);
+        if ending.is_none() && matches!(kind, ErrorKind::ClusterDown | ErrorKind::ReadOnly) {
             context.run.servers.doubt_topology(None);
         }
         ending

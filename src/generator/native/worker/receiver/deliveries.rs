@@ -2,7 +2,7 @@
 
 use crate::generator::Pauses;
 use crate::plan::Span;
-use crate::protocol::Value;
+use crate::protocol::{Reply, Value, bulk_strings};
 use crate::results::recorder::Recorder;
 use crate::system::clock::Instant;
 use crate::workload::field::read_stamp;
@@ -27,12 +27,25 @@ pub enum Notification<'a> {
     Moved,
 }
 
+fn is_message(kind: &[u8]) -> bool {
+    matches!(kind, b"message" | b"smessage" | b"pmessage")
+}
+
 impl Notification<'_> {
+    /// Finds a published message in the bytes of a whole reply, without decoding them.
+    #[inline]
+    pub fn message_in<'a>(reply: &Reply, bytes: &'a [u8]) -> Option<Notification<'a>> {
+        let mut strings = bulk_strings(bytes);
+        strings.next()?.filter(|kind| is_message(kind))?;
+        let body = strings.nth(reply.elements.checked_sub(2)? as usize)??;
+        Some(Notification::Message(body))
+    }
+
     /// Returns `None` if the value is an ordinary reply.
     pub fn of(value: &Value) -> Option<Notification<'_>> {
         let (kind, rest) = value.items().split_first()?;
         match (kind.bytes()?, rest) {
-            (b"message" | b"smessage" | b"pmessage", [.., Value::Bulk(body)]) => {
+            (kind, [.., Value::Bulk(body)]) if is_message(kind) => {
                 Some(Notification::Message(body))
             }
             (b"invalidate", [keys]) => Some(Notification::Invalidation(keys.items())),
@@ -43,11 +56,12 @@ impl Notification<'_> {
 }
 
 impl DeliveryTracker {
-    /// Times the messages that this pass of this run sent, and only counts the others. `run_id` is the
-    /// number that tells this run's timestamps from those of other runs.
+    /// Times the messages that this pass of this run sent, and only counts the others. The notification came
+    /// `times` times. `run_id` is the number that tells this run's timestamps from those of other runs.
     pub fn take(
         &mut self,
         notification: &Notification,
+        times: u64,
         run_id: u32,
         is_warmup: bool,
         arrived: Instant,
@@ -55,11 +69,11 @@ impl DeliveryTracker {
     ) {
         let mut record = |start: Option<Instant>| match start {
             Some(start) => {
-                self.count += 1;
+                self.count += times;
                 self.quiet_since = arrived;
-                recorder.deliveries.record(arrived - start, 1);
+                recorder.deliveries.record(arrived - start, times);
             }
-            None => recorder.other_deliveries += 1,
+            None => recorder.other_deliveries += times,
         };
         match notification {
             Notification::Message(body) => record(read_stamp(body, run_id, is_warmup)),
@@ -99,6 +113,7 @@ mod tests {
         for (run_id, is_warmup) in [(8, false), (7, true), (7, false)] {
             deliveries.take(
                 &Notification::Message(STAMPED),
+                1,
                 run_id,
                 is_warmup,
                 at(3),

@@ -1,20 +1,22 @@
 //! Matches replies to the operations that await them. Each operation is recorded as its last byte arrives.
 
+mod batches;
 mod deliveries;
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use batches::Successes;
 use deliveries::{DeliveryTracker, Notification};
 
 use super::execution::{Execution, Next, RecordedOperation, Refill};
 use super::links::{Awaited, Links};
 use super::pass::PassControl;
-use super::reader::{Decode, Received, Successes};
+use super::reader::{Decode, Received};
 use super::timers::Timers;
-use crate::generator::meter::{Batch, Meter, RoundTrip};
+use crate::generator::meter::{Attempt, Batch, Meter, RoundTrip};
 use crate::generator::{ConnectionFailure, Ending, Pass, Pauses};
 use crate::plan::Span;
-use crate::protocol::{Kind, ProtocolError, excerpt};
+use crate::protocol::{Kind, ProtocolError, error_text, excerpt};
 use crate::results::ErrorKind;
 use crate::results::dataset::Neighbours;
 use crate::system::clock::Instant;
@@ -195,32 +197,85 @@ impl<'a> Receiver<'a> {
         mut bytes: &[u8],
         now: Instant,
     ) -> Result<(), ProtocolError> {
-        let decodes_all = self.links.settings.decodes_all_replies;
         while !bytes.is_empty() {
-            let program = &self.links.context.program;
-            let connection = &mut self.links.connections[id];
-            if let Some(Awaited::Batch(batch)) = connection.awaited() {
-                let steps = program.steps(&program.operations[batch.operation]);
-                let limit = if decodes_all { 0 } else { batch.count };
-                let successes = connection.reader.successes(bytes, steps, limit);
-                if successes.count > 0 {
-                    connection
-                        .reader
-                        .note_sizes(successes.count, successes.bytes);
-                    self.take_successes(id, successes, now);
-                    bytes = &bytes[successes.bytes as usize..];
-                    continue;
-                } else if steps.len() > 1 {
-                    connection.unbatch(program);
-                }
-            }
-            bytes = &bytes[self.read_reply(id, bytes, now)?..];
+            let used = match self.take_whole_replies(id, bytes, now) {
+                0 => self.read_reply(id, bytes, now)?,
+                used => used,
+            };
+            bytes = &bytes[used..];
             // After a failure or a planned reconnection, the rest belongs to a closed connection.
             if !self.links.connections[id].expects_input() {
                 break;
             }
         }
         Ok(())
+    }
+
+    /// Handles as many of the next replies as need no decoding and can be counted together. Returns how many bytes
+    /// they were, which is 0 if the next reply must be read by itself.
+    #[inline]
+    fn take_whole_replies(&mut self, id: usize, bytes: &[u8], now: Instant) -> usize {
+        let connection = &mut self.links.connections[id];
+        match connection.awaited() {
+            _ if self.links.settings.decodes_all_replies => 0,
+            Some(Awaited::Batch(batch)) => {
+                let successes = batches::successes(&self.links.context.program, connection, &batch, bytes);
+                if successes.count == 0 {
+                    return self.take_errors(id, batch, bytes, now).unwrap_or(0);
+                }
+                connection.reader.note_sizes(successes.skipped.0, successes.skipped.1);
+                self.take_successes(id, batch, successes, now);
+                successes.bytes as usize
+            }
+            None if self.links.settings.is_subscriber => self.take_messages(id, bytes, now),
+            _ => 0,
+        }
+    }
+
+    /// Counts the errors that answer the first commands of the connection's oldest batch, if they are the same and
+    /// final. Returns how many bytes they were.
+    fn take_errors(&mut self, id: usize, batch: Batch, bytes: &[u8], now: Instant) -> Option<usize> {
+        let steps = self.links.context.program.operations[batch.operation].steps.clone();
+        let whole = self.links.connections[id].reader.whole_reply(bytes);
+        let whole = whole.filter(|whole| whole.reply.kind == Kind::Error && steps.len() == 1)?;
+        let text = error_text(&bytes[..whole.length]);
+        let kind = ErrorKind::of_reply(text);
+        if self.links.may_retry(steps.start, &kind, text) {
+            return None;
+        }
+        let count = whole.count_alike(bytes, batch.count);
+        let used = whole.length * count as usize;
+        let serves = self.links.note_error(id, &kind);
+        let connection = &mut self.links.connections[id];
+        let node = connection.node;
+        let (batch, sent) = connection.flights.pop_batch(count);
+        self.meter.received(batch.operation, batch.ticket, used as u64);
+        self.note_replies(id, steps.start, count, serves, now);
+        let ending = self.links.fail_operations(node, Attempt::of(batch, sent), &kind, text, self.meter);
+        self.note_ending(ending);
+        self.links.release(id, count, self.unread, now);
+        Some(used)
+    }
+
+    /// Times the published messages that lie whole at the start of `bytes`. Returns how many bytes they were.
+    fn take_messages(&mut self, id: usize, bytes: &[u8], now: Instant) -> usize {
+        let reader = &self.links.connections[id].reader;
+        let mut rest = bytes;
+        while let Some(whole) = reader.whole_reply(rest)
+            && let Some(message) = Notification::message_in(&whole.reply, &rest[..whole.length])
+        {
+            let count = whole.count_alike(rest, u64::MAX);
+            self.state.deliveries.take(
+                &message,
+                count,
+                self.links.context.program.run_id,
+                self.pass.current().is_warmup,
+                now - self.unread,
+                &mut self.meter.recorder,
+            );
+            rest = &rest[whole.length * count as usize..];
+        }
+        bytes.len() - rest.len()
     }
 
     /// Handles the next reply, or as much as there is of it. Returns how many bytes that was.
@@ -233,8 +288,10 @@ impl<'a> Receiver<'a> {
         let program = &self.links.context.program;
         let connection = &mut self.links.connections[id];
         let is_subscriber = self.links.settings.is_subscriber;
-        let awaited = connection.awaited();
-        let decode = match awaited {
+        if connection.must_unbatch(program) {
+            connection.unbatch(program);
+        }
+        let decode = match connection.awaited() {
             Some(Awaited::Step { command, .. })
                 if program.commands[command].needs_value()
                     || connection.awaits_several_lookups() =>
@@ -251,17 +308,21 @@ impl<'a> Receiver<'a> {
         if received.reply.holds_error && self.state.allows_unmet_conditions {
             connection.reader.allow_unmet_condition(&mut received.reply);
         }
+        // An operation that failed leaves its batch, since it may be sent again.
+        if received.reply.holds_error && matches!(connection.awaited(), Some(Awaited::Batch(_))) {
+            connection.unbatch(program);
+        }
+        let awaited = connection.awaited();
         let mut refusal = None;
         let mut serves = true;
         if received.reply.kind == Kind::Error {
             let error = connection.reader.error();
             let kind = ErrorKind::of_reply(error);
             refusal = refusal_in(error, awaited, is_subscriber);
-            serves = !kind.is_transient();
-            if kind == ErrorKind::Loading {
-                self.links.pools[connection.node].health.note_loading();
-            }
+            serves = self.links.note_error(id, &kind);
         }
+        let program = &self.links.context.program;
+        let connection = &mut self.links.connections[id];
 
         if is_subscriber && let Some(notification) = Notification::of(&received.value) {
             if matches!(notification, Notification::Moved) {
@@ -270,6 +331,7 @@ impl<'a> Receiver<'a> {
             let is_warmup = self.pass.current().is_warmup;
             self.state.deliveries.take(
                 &notification,
+                1,
                 program.run_id,
                 is_warmup,
                 now - self.unread,
@@ -289,32 +351,22 @@ impl<'a> Receiver<'a> {
             None => {
                 return Err(ProtocolError::Unrequested(excerpt(&bytes[..used])));
             }
-            Some(Awaited::Greeting | Awaited::Ignored) => connection.pop_flight(),
-            Some(Awaited::Batch(batch)) if !received.reply.holds_error => {
+            Some(Awaited::Greeting | Awaited::Ignored) => connection.flights.pop(),
+            Some(Awaited::Batch(batch)) => {
                 let command = &program.commands[program.operations[batch.operation].steps.start];
                 let success = Successes {
                     count: 1,
                     bytes: received.length,
                     found: command.traits.lookup.hits_and_misses(&received.reply),
+                    ..Successes::default()
                 };
-                self.take_successes(id, success, now);
-            }
-            Some(Awaited::Batch(_)) => {
-                // The operation leaves its batch, since it may be sent again.
-                let (batch, sent) = connection.pop_batch(1);
-                let step = program.operations[batch.operation].steps.start;
-                let mut execution = connection.new_execution(program, batch, sent);
-                execution.take_reply(program, step, &received, connection.reader.error());
-                self.meter
-                    .received(batch.operation, batch.ticket, received.length);
-                self.note_replies(id, step, 1, serves, now);
-                self.advance(id, execution, now);
+                self.take_successes(id, batch, success, now);
             }
             Some(Awaited::Step { .. }) if is_empty && connection.waits_for_job() => {
                 self.wait_again(id, now)
             }
             Some(Awaited::Step { command, is_last }) => {
-                connection.pop_flight();
+                connection.flights.pop();
                 self.note_replies(id, command, 1, serves, now);
                 self.take_step(id, command, &received, now);
                 if is_last && let Some(execution) = self.links.connections[id].pop_execution() {
@@ -345,24 +397,21 @@ impl<'a> Receiver<'a> {
 
     /// Takes in replies to the connection's oldest batch.
     #[inline]
-    fn take_successes(&mut self, id: usize, successes: Successes, now: Instant) {
-        let Successes {
-            count,
-            bytes,
-            found,
-        } = successes;
+    fn take_successes(&mut self, id: usize, batch: Batch, successes: Successes, now: Instant) {
+        let Successes { count, bytes, found, .. } = successes;
+        let program = &self.links.context.program;
         let connection = &mut self.links.connections[id];
         let node = connection.node;
-        let (batch, sent) = connection.pop_batch(count);
-        let steps = self.links.context.program.operations[batch.operation]
-            .steps
-            .clone();
-        for step in steps {
-            if self.links.context.program.commands[step].hands_over {
-                self.meter.handed_over(batch.ticket, count);
+        for step in program.operations[batch.operation].steps.clone() {
+            self.meter.replied(step, count, now);
+            if program.commands[step].hands_over {
+                let ticket = |index: usize| connection.flights.ticket_in(&batch, index as u64);
+                self.meter.handed_over((0..count as usize).map(ticket));
             }
-            self.note_replies(id, step, count, true, now);
         }
+        let (batch, sent) = connection.flights.pop_batch(count);
+        self.links.note_reply(id, true, self.meter, now);
+        self.meter.recorder.verified += successes.verified;
         self.meter.received(batch.operation, batch.ticket, bytes);
         let trip = RoundTrip {
             sent,
@@ -385,7 +434,7 @@ impl<'a> Receiver<'a> {
         self.meter
             .received(execution.operation, execution.ticket, received.length);
         if command.hands_over && !received.reply.holds_error {
-            self.meter.handed_over(execution.ticket, 1);
+            self.meter.handed_over(std::iter::once(execution.ticket));
         }
         if !execution.take_reply(program, step, received, reader.error()) {
             if execution.is_waiting {
@@ -461,7 +510,7 @@ impl<'a> Receiver<'a> {
     /// Handles a consumer's wait that has run out on an empty queue. That counts as no operation.
     fn wait_again(&mut self, id: usize, now: Instant) {
         let connection = &mut self.links.connections[id];
-        connection.pop_flight();
+        connection.flights.pop();
         let Some(execution) = connection.pop_execution() else {
             return;
         };

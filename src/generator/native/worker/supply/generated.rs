@@ -14,10 +14,17 @@ use crate::plan::Span;
 use crate::system::clock::Instant;
 use crate::workload::Ticket;
 
+/// The most operations that are routed together, so that their keys stay in the cache.
+const MAX_ROUTED: u64 = 128;
+
 pub struct Generated {
     scheduler: Scheduler,
     linger: Linger,
     queues: NodeQueues,
+    /// Space for the primaries of the operations that are being routed.
+    primaries: Vec<usize>,
+    /// Space for the tickets of the batch that is being sent from a queue.
+    listed: Vec<Ticket>,
 }
 
 impl Generated {
@@ -40,6 +47,16 @@ impl Generated {
         sender.connection().window.room().min(vacancies)
     }
 
+    /// How many operations the sender's next batch may have.
+    #[inline]
+    fn batch_room(&self, sender: &Sender, pass: &PassControl) -> u64 {
+        if sender.is_full() {
+            return 0;
+        }
+        let fitting = sender.links.context.program.operations_within(FILL_BYTES);
+        self.room(sender, pass).min(fitting)
+    }
+
     #[inline]
     fn route(&self, operation: usize, ticket: Ticket, links: &mut Links) -> usize {
         links.route(operation, ticket, |node| !self.queues[node].is_empty())
@@ -59,25 +76,16 @@ impl Generated {
         let is_routed = links.router.only_node().is_none();
         while is_routed
             && links.pools[node].is_loaded
-            && (self.queues[node].len() as u64) < room
+            && let lacking @ 1.. = room.saturating_sub(self.queues[node].len() as u64)
             && !self.queues.is_blocked(&links.pools, now)
             && !links.has_too_many_retries()
-            && let Some(Tickets {
-                first: ticket, due, ..
-            }) = self.scheduler.take(None, 1, pass.catch_up.reach(now))
         {
-            let operation = links.context.program.choose(ticket);
-            let to = self.route(operation, ticket, links);
-            let drawn = Drawn {
-                ticket,
-                operation,
-                due,
+            // About one operation in `nodes` is for this node. The others fill queues that are about to be needed too.
+            let most = (lacking * links.router.loaded().len() as u64).min(MAX_ROUTED);
+            let Some(tickets) = self.scheduler.take(None, most, pass.catch_up.reach(now)) else {
+                break;
             };
-            if self.queues.enqueue(to, drawn, &mut links.pools, now) {
-                links.connect_pool(to);
-            } else {
-                meter.skipped(due.unwrap_or(now));
-            }
+            self.enqueue(tickets, links, meter, now);
         }
         let can_fill_batch = is_routed
             && !self.scheduler.is_paced()
@@ -87,42 +95,59 @@ impl Generated {
         self.queues[node].len() as u64 >= needed
     }
 
+    /// Routes these tickets' operations, and queues each for its node.
+    fn enqueue(&mut self, mut tickets: Tickets, links: &mut Links, meter: &mut Meter, now: Instant) {
+        let due = tickets.due;
+        while let Some((operation, alike)) = tickets.split_off_alike(&links.context.program) {
+            let program = &links.context.program;
+            let only_reads = program.operations[operation].read_only;
+            let alike = alike.first.consecutive(alike.count);
+            self.primaries.clear();
+            links.router.find_primaries(program, operation, alike.clone(), |primary| self.primaries.push(primary));
+            for (ticket, &primary) in alike.zip(&self.primaries) {
+                let is_usable = |node: usize| links.pools[node].is_routable(|| !self.queues[node].is_empty());
+                let to = links.router.node_for(primary, only_reads, ticket.0, is_usable);
+                let drawn = Drawn { ticket, operation, due };
+                if self.queues.enqueue(to, drawn, &mut links.pools, now) {
+                    links.connect_pool(to);
+                } else {
+                    meter.skipped(due.unwrap_or(now));
+                }
+            }
+        }
+    }
+
     fn send_queued(&mut self, node: usize, sender: &mut Sender, pass: &PassControl) {
         let room = self.room(sender, pass);
         if room == 0 || !self.fill_queue(node, room, sender.links, sender.meter, pass, sender.now) {
             return;
         }
-        while self.room(sender, pass) > 0
-            && !sender.is_full()
-            && let Some(drawn) = self.queues[node].pop_front()
+        let counts_streams_apart = !sender.links.context.program.patterns.is_empty();
+        while let most @ 1.. = self.batch_room(sender, pass)
+            && let Some(first) = self.queues[node].front().copied()
         {
-            let tickets = Tickets {
-                first: drawn.ticket,
-                count: 1,
-                due: drawn.due,
+            let is_alike = |next: &&Drawn| {
+                (next.operation, next.due) == (first.operation, first.due)
+                    && (!counts_streams_apart || next.ticket.stream() == first.ticket.stream())
             };
-            sender.start(drawn.operation, tickets);
+            let alike = self.queues[node].iter().take(most as usize).take_while(is_alike);
+            self.listed.clear();
+            self.listed.extend(alike.map(|drawn| drawn.ticket));
+            self.queues[node].drain(..self.listed.len());
+            sender.start_listed(first.operation, &self.listed, first.due);
         }
     }
 
     /// Sends tickets without queueing them, as only one node takes load.
     #[inline]
     fn send_unrouted(&mut self, ordinal: usize, sender: &mut Sender, pass: &PassControl) {
-        while let room @ 1.. = self.room(sender, pass)
-            && !sender.is_full()
-        {
-            let most = room.min(sender.links.context.program.operations_within(FILL_BYTES));
+        while let most @ 1.. = self.batch_room(sender, pass) {
             let reach = pass.catch_up.reach(sender.now);
             let Some(mut tickets) = self.scheduler.take(Some(ordinal), most, reach) else {
                 break;
             };
-            // Consecutive tickets that chose the same operation are sent in one go.
-            while tickets.count > 0 {
-                let program = &sender.links.context.program;
-                let (operation, count) = program.choose_stretch(tickets.first, tickets.count);
-                sender.start(operation, Tickets { count, ..tickets });
-                tickets.first = tickets.first.plus(count);
-                tickets.count -= count;
+            while let Some((operation, alike)) = tickets.split_off_alike(&sender.links.context.program) {
+                sender.start(operation, alike);
             }
         }
     }
@@ -137,6 +162,8 @@ impl Supply for Generated {
             scheduler: Scheduler::default(),
             linger: Linger::new(settings.linger),
             queues,
+            primaries: Vec::new(),
+            listed: Vec::new(),
         }
     }
 

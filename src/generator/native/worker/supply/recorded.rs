@@ -1,7 +1,7 @@
 //! The supply that replays a recording. Operations come encoded, and each waits for its client's connection.
 
 use super::super::execution::{Execution, RecordedOperation};
-use super::super::links::{Awaited, Links, NodeDemand};
+use super::super::links::{Kept, Links, NodeDemand};
 use super::super::pass::PassControl;
 use super::super::sender::{FILL_BYTES, Sender, Tickets};
 use super::Supply;
@@ -157,24 +157,22 @@ impl Supply for Recorded {
                 count: 1,
                 due: settings.is_paced.then(|| pass.current().start + first.due),
             };
-            // In a cluster any operation may be redirected, and a lookup may need its keys for a refill. Only an execution
-            // keeps the bytes for that.
-            if first.steps > 1 || first.asked > 0 || first.refills || settings.is_cluster {
+            if first.steps > 1 {
                 let batch = sender.admit(operation, tickets);
                 let mut execution = Execution::new(&sender.links.context.program, batch, now);
                 execution.recorded = queues.take_operation(id).map(Box::new);
                 sender.send_steps(execution);
             } else {
-                sender.links.connections[id].select(
-                    first.database,
-                    settings.database,
-                    now,
-                    sender.out,
-                );
+                // In a cluster any operation may be redirected, and a lookup's reply is read by what it asked for.
+                let keeps = settings.is_cluster || first.asked > 0 || first.refills;
+                let connection = &mut sender.links.connections[id];
+                connection.select(first.database, settings.database, now, sender.out);
+                let copies = keeps.then_some(&mut connection.flights.commands);
                 let before = sender.out.len();
-                tickets.count = queues.take_alike(id, room, FILL_BYTES, &mut sender.out.bytes);
+                tickets.count = queues.take_alike(id, room, FILL_BYTES, &mut sender.out.bytes, copies);
                 let batch = sender.admit(operation, tickets);
-                sender.links.connections[id].send(&[], Awaited::Batch(batch), now, sender.out);
+                let kept = if keeps { Kept::Commands } else { Kept::Nothing };
+                sender.links.connections[id].flights.push_batch(batch, kept, now);
                 sender.meter.tally(operation).bytes_sent += (sender.out.len() - before) as u64;
             }
         }

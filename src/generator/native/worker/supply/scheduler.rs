@@ -180,8 +180,9 @@ impl Scheduler {
             Some(ordinal) => self.stream_of(ordinal),
             None => self.next_live_stream(),
         };
+        let streams_take_turns = ordinal.is_none() && self.streams.len() > 1;
         let stream = &mut self.streams[index];
-        let count = stream.left.min(if self.pacer.is_some() { 1 } else { most });
+        let count = stream.left.min(if self.pacer.is_some() || streams_take_turns { 1 } else { most });
         if count == 0 {
             return None;
         }
