@@ -8,7 +8,6 @@ use divan::counter::ItemsCount;
 use rand_distr::{Distribution, LogNormal};
 use respbench::internals::dataset::Datasets;
 use respbench::internals::engine::Timeline;
-use respbench::internals::workload::random::{SplitMix, below};
 use respbench::internals::generator::native::driver::memory::{MemoryDriver, Peer, Wire};
 use respbench::internals::generator::native::worker::{Generated, Worker};
 use respbench::internals::generator::{GroupContext, Pass, Slice, assignments};
@@ -17,6 +16,7 @@ use respbench::internals::protocol::Scanner;
 use respbench::internals::results::{Latencies, Recorder};
 use respbench::internals::system::clock::Instant;
 use respbench::internals::target::topology::{Endpoint, Topology};
+use respbench::internals::workload::random::{SplitMix, below};
 use respbench::internals::workload::{Draw, Hints, Outbox, Program, Ticket};
 
 const BATCH: usize = 256;
@@ -55,22 +55,22 @@ fn encode_get(bencher: Bencher, keys: &str) {
     bencher.counter(ItemsCount::new(BATCH)).bench_local(|| {
         out.clear();
         ticket = ticket.plus(BATCH as u64);
-        program.commands[0]
-            .template
-            .encode_each(&Draw::of(ticket), ticket.consecutive(BATCH as u64), black_box(&mut out));
+        program.commands[0].template.encode_each(
+            &Draw::of(ticket),
+            ticket.consecutive(BATCH as u64),
+            black_box(&mut out),
+        );
     });
 }
 
 #[divan::bench]
 fn scan_alike_replies(bencher: Bencher) {
     let (bytes, scanner) = (REPLY.repeat(BATCH), Scanner::new(Protocol::Resp2));
-    bencher
-        .counter(ItemsCount::new(BATCH))
-        .bench_local(|| {
-            let bytes = black_box(bytes.as_bytes());
-            let first = scanner.whole_reply(bytes);
-            first.map(|first| first.count_alike(bytes, BATCH as u64))
-        });
+    bencher.counter(ItemsCount::new(BATCH)).bench_local(|| {
+        let bytes = black_box(bytes.as_bytes());
+        let first = scanner.whole_reply(bytes);
+        first.map(|first| first.count_alike(bytes, BATCH as u64))
+    });
 }
 
 #[divan::bench]

@@ -49,6 +49,11 @@ Examples:
   respbench run --help                         see every flag";
 
 pub fn command() -> Command {
+    let subcommands = COMMAND_MODULES.iter().flat_map(|(commands, _)| commands());
+    root_command(subcommands).subcommands(compat::commands())
+}
+
+fn root_command(subcommands: impl IntoIterator<Item = Command>) -> Command {
     let root = Command::new("respbench")
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
@@ -57,13 +62,7 @@ pub fn command() -> Command {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .disable_help_flag(true)
-        .subcommands(
-            COMMAND_MODULES
-                .iter()
-                .flat_map(|(commands, _)| commands())
-                .map(with_help),
-        )
-        .subcommands(compat::commands());
+        .subcommands(subcommands.into_iter().map(with_help));
     with_help(root)
 }
 
@@ -110,16 +109,25 @@ fn dispatch(arguments: &[OsString]) -> Result<Exit> {
             return outcome;
         }
     }
-    let matches = match command().try_get_matches_from(arguments) {
+    // Describing every command's flags would take longer than a short run, so only the module that is named does so.
+    let is_named = |command: &Command| {
+        arguments
+            .get(1)
+            .is_some_and(|word| word == command.get_name())
+    };
+    let named = COMMAND_MODULES
+        .iter()
+        .find_map(|(commands, execute)| Some((commands().into_iter().find(is_named)?, execute)));
+    let (root, execute) = match named {
+        Some((subcommand, execute)) => (root_command([subcommand]), Some(execute)),
+        None => (command(), None),
+    };
+    let matches = match root.try_get_matches_from(arguments) {
         Ok(matches) => matches,
         Err(cause) => return complaint::explain(&cause, arguments),
     };
-    if let Some((name, matches)) = matches.subcommand() {
-        for (commands, execute) in COMMAND_MODULES {
-            if commands().iter().any(|command| command.get_name() == name) {
-                return execute(name, matches);
-            }
-        }
+    match matches.subcommand().zip(execute) {
+        Some(((name, matches), execute)) => execute(name, matches),
+        None => Err(usage!("name a command first; respbench --help lists them")),
     }
-    Err(usage!("name a command first; respbench --help lists them"))
 }

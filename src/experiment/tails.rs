@@ -33,11 +33,8 @@ impl PooledTail {
         let mut all = Latencies::default();
         trials.iter().for_each(|trial| all.add(trial));
         Some(PooledTail {
-            trials: trials
-                .iter()
-                .map(|trial| trial.histogram().into_owned())
-                .collect(),
-            all: all.histogram().into_owned(),
+            trials: trials.iter().map(|trial| trial.histogram()).collect(),
+            all: all.histogram(),
         })
     }
 

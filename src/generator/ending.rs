@@ -156,7 +156,8 @@ impl Ending {
 /// To a command that it does not know, memcached says only `ERROR`.
 fn is_unknown_command(reply: &[u8]) -> bool {
     const START: &[u8] = b"ERR unknown command";
-    reply == b"ERROR" || (reply.get(..START.len())).is_some_and(|start| start.eq_ignore_ascii_case(START))
+    reply == b"ERROR"
+        || (reply.get(..START.len())).is_some_and(|start| start.eq_ignore_ascii_case(START))
 }
 
 #[cfg(test)]

@@ -144,7 +144,9 @@ impl Scanner {
     pub fn whole_reply(&self, bytes: &[u8]) -> Option<WholeReply> {
         match self {
             Scanner::Resp(scanner) if scanner.is_between_replies() => whole::reply(bytes),
-            Scanner::Memcache(scanner) if scanner.is_between_replies() => memcache::whole_reply(bytes),
+            Scanner::Memcache(scanner) if scanner.is_between_replies() => {
+                memcache::whole_reply(bytes)
+            }
             _ => None,
         }
     }

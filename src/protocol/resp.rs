@@ -1,7 +1,10 @@
 //! The RESP2 and RESP3 reply scanner that takes every form, and input that is cut anywhere.
 
 use super::lines::{LineSplitter, check_length};
-use super::{Kind, MAX_DEPTH, MAX_ERROR_BYTES, ProtocolError, Reply, excerpt, parse_double, parse_number, whole};
+use super::{
+    Kind, MAX_DEPTH, MAX_ERROR_BYTES, ProtocolError, Reply, excerpt, parse_double, parse_number,
+    whole,
+};
 
 const TYPE_BYTES: &[u8] = b"+-:$*_#,(!=%~>|;.";
 /// Stands for the count of a streamed aggregate, which has no count and ends with a `.` line.

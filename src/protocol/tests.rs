@@ -224,11 +224,21 @@ fn alike_replies_are_counted_up_to_the_limit_and_to_one_that_differs() {
         ("$-1\r\n", "$-1\r\n", "$1\r\na\r\n"),
         (":1\r\n", ":1\r\n", ":2\r\n"),
         ("-ERR first\r\n", "-ERR first\r\n", "-ERR other\r\n"),
-        ("*1\r\n$1\r\na\r\n", "*1\r\n$1\r\na\r\n", "*1\r\n$1\r\nb\r\n"),
+        (
+            "*1\r\n$1\r\na\r\n",
+            "*1\r\n$1\r\na\r\n",
+            "*1\r\n$1\r\nb\r\n",
+        ),
     ] {
-        let bytes = [first, &alike.repeat(4), other, alike, alike].concat().into_bytes();
+        let bytes = [first, &alike.repeat(4), other, alike, alike]
+            .concat()
+            .into_bytes();
         let whole = Scanner::new(Protocol::Resp2).whole_reply(&bytes).unwrap();
-        assert_eq!([3, 99].map(|limit| whole.count_alike(&bytes, limit)), [3, 5], "{first:?}");
+        assert_eq!(
+            [3, 99].map(|limit| whole.count_alike(&bytes, limit)),
+            [3, 5],
+            "{first:?}"
+        );
     }
 }
 
@@ -244,12 +254,23 @@ fn the_replies_of_everyday_commands_are_scanned_whole() {
         "%1\r\n+key\r\n~2\r\n_\r\n*0\r\n",
         ">3\r\n$7\r\nmessage\r\n$1\r\nc\r\n$1\r\nx\r\n",
     ];
-    let memcache = ["STORED\r\n", "END\r\n", "VALUE a 0 1\r\nx\r\nVALUE b 0 1\r\ny\r\nEND\r\n"];
-    for (protocol, replies) in [(Protocol::Resp3, &resp[..]), (Protocol::Memcache, &memcache)] {
+    let memcache = [
+        "STORED\r\n",
+        "END\r\n",
+        "VALUE a 0 1\r\nx\r\nVALUE b 0 1\r\ny\r\nEND\r\n",
+    ];
+    for (protocol, replies) in [
+        (Protocol::Resp3, &resp[..]),
+        (Protocol::Memcache, &memcache),
+    ] {
         for reply in replies {
             let whole = Scanner::new(protocol).whole_reply(reply.as_bytes());
             let found = whole.map(|whole| (whole.length, whole.reply));
-            assert_eq!(found, scan_every_split(protocol, reply.as_bytes()).pop(), "{reply:?}");
+            assert_eq!(
+                found,
+                scan_every_split(protocol, reply.as_bytes()).pop(),
+                "{reply:?}"
+            );
         }
     }
 }
@@ -258,7 +279,10 @@ fn the_replies_of_everyday_commands_are_scanned_whole() {
 fn strings_are_borrowed_up_to_an_element_of_another_kind() {
     let strings = |reply: &'static str| Vec::from_iter(bulk_strings(reply.as_bytes()));
     assert_eq!(strings("$2\r\nab\r\n"), [Some(&b"ab"[..])]);
-    assert_eq!(strings("*4\r\n$0\r\n\r\n_\r\n:1\r\n$1\r\na\r\n"), [Some(&b""[..]), None]);
+    assert_eq!(
+        strings("*4\r\n$0\r\n\r\n_\r\n:1\r\n$1\r\na\r\n"),
+        [Some(&b""[..]), None]
+    );
 }
 
 #[test]

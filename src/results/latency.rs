@@ -9,15 +9,15 @@ use hdrhistogram::serialization::{Deserializer, Serializer, V2DeflateSerializer}
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::bins::Bins;
 use crate::error::{Result, usage};
 use crate::plan::Span;
 
 const DIGITS: u8 = 3;
 const COARSE_DIGITS: u8 = 2;
 
-/// Up to this many times are kept in a list. A histogram is slow to make and to add up, and most of those that a short
-/// turn would need hold only a few times.
-const MAX_LISTED: usize = 4096;
+/// Up to this many times are kept in a list, since so few would leave most bins of their pages empty.
+const MAX_LISTED: usize = 256;
 
 /// Times in nanoseconds, to three significant digits and without an upper limit.
 /// The minimum, maximum and mean are exact.
@@ -34,20 +34,14 @@ pub struct Latencies {
 enum Times {
     /// Each time, with how often it was recorded.
     Listed(Vec<(u64, u64)>),
-    Binned(Histogram<u64>),
-}
-
-const GROWS: &str = "the histogram grows to hold any value";
-
-fn empty_histogram(digits: u8) -> Histogram<u64> {
-    Histogram::new(digits).expect("two or three digits is a valid precision")
+    Binned(Bins),
 }
 
 impl Times {
     #[inline]
     fn record(&mut self, nanos: u64, count: u64) {
         match self {
-            Times::Binned(histogram) => histogram.record_n(nanos, count).expect(GROWS),
+            Times::Binned(bins) => bins.record(nanos, count),
             Times::Listed(list) => {
                 list.push((nanos, count));
                 if list.len() > MAX_LISTED {
@@ -59,18 +53,18 @@ impl Times {
 
     #[cold]
     fn bin(&mut self) {
-        *self = Times::Binned(self.histogram().into_owned());
+        *self = Times::Binned(self.bins().into_owned());
     }
 
-    fn histogram(&self) -> Cow<'_, Histogram<u64>> {
+    fn bins(&self) -> Cow<'_, Bins> {
         match self {
-            Times::Binned(histogram) => Cow::Borrowed(histogram),
+            Times::Binned(bins) => Cow::Borrowed(bins),
             Times::Listed(list) => {
-                let mut histogram = empty_histogram(DIGITS);
+                let mut bins = Bins::default();
                 for &(nanos, count) in list {
-                    histogram.record_n(nanos, count).expect(GROWS);
+                    bins.record(nanos, count);
                 }
-                Cow::Owned(histogram)
+                Cow::Owned(bins)
             }
         }
     }
@@ -82,7 +76,7 @@ impl Times {
                     self.record(nanos, count);
                 }
             }
-            (Times::Binned(ours), Times::Binned(theirs)) => ours.add(theirs).expect(GROWS),
+            (Times::Binned(ours), Times::Binned(theirs)) => ours.add(theirs),
             (Times::Listed(_), Times::Binned(_)) => {
                 let listed = std::mem::replace(self, other.clone());
                 self.add(&listed);
@@ -128,17 +122,12 @@ impl Latencies {
     /// Keeps this share of the times, spread evenly over their ranks, and the slowest among them.
     pub fn thin(&mut self, share: f64) {
         let all = std::mem::take(self);
-        let histogram = all.histogram();
-        let bins: Vec<_> = histogram
-            .iter_recorded()
-            .map(|bin| (bin.value_iterated_to(), bin.count_at_value()))
-            .collect();
         let mut passed = 0;
-        for (nanos, count) in bins.into_iter().rev() {
-            passed += count;
+        for bin in all.times.bins().filled().rev() {
+            passed += bin.count;
             let to_keep = (passed as f64 * share).ceil() as u64 - self.count;
             if to_keep > 0 {
-                self.record(Span(nanos.clamp(all.min, all.max)), to_keep);
+                self.record(Span(bin.highest.clamp(all.min, all.max)), to_keep);
             }
         }
     }
@@ -151,8 +140,19 @@ impl Latencies {
         self.count == 0
     }
 
-    pub fn histogram(&self) -> Cow<'_, Histogram<u64>> {
-        self.times.histogram()
+    pub fn histogram(&self) -> Histogram<u64> {
+        self.histogram_of(DIGITS)
+    }
+
+    fn histogram_of(&self, digits: u8) -> Histogram<u64> {
+        let mut histogram =
+            Histogram::new(digits).expect("two or three digits is a valid precision");
+        // The highest bin comes first, so that the histogram grows only once.
+        for bin in self.times.bins().filled().rev() {
+            let recorded = histogram.record_n(bin.lowest, bin.count);
+            recorded.expect("the histogram grows to hold any value");
+        }
+        histogram
     }
 
     /// The mean in nanoseconds.
@@ -162,19 +162,17 @@ impl Latencies {
 
     /// The time of the `rank`th fastest, counting from 1.
     pub fn at_rank(&self, rank: u64) -> Option<Span> {
-        self.at_rank_in(&self.histogram(), rank)
+        self.at_rank_in(&self.times.bins(), rank)
     }
 
-    fn at_rank_in(&self, histogram: &Histogram<u64>, rank: u64) -> Option<Span> {
+    fn at_rank_in(&self, bins: &Bins, rank: u64) -> Option<Span> {
         if rank > self.len() || self.is_empty() {
             return None;
         }
-        // Halfway into the rank, so that rounding cannot tip it into the next.
-        let bucket = histogram.value_at_quantile((rank as f64 - 0.5).max(0.0) / self.len() as f64);
         Some(Span(if rank <= 1 {
             self.min
         } else {
-            bucket.clamp(self.min, self.max)
+            bins.at_rank(rank)?.highest.clamp(self.min, self.max)
         }))
     }
 
@@ -184,9 +182,9 @@ impl Latencies {
     }
 
     pub fn summary(&self) -> Summary {
-        let histogram = self.histogram();
+        let bins = self.times.bins();
         let micros = |percentile| {
-            let time = self.at_rank_in(&histogram, rank_of(percentile, self.len()));
+            let time = self.at_rank_in(&bins, rank_of(percentile, self.len()));
             time.map(Span::as_micros)
         };
         Summary {
@@ -210,9 +208,7 @@ impl Latencies {
 
     /// Encodes the histogram to two significant digits, which keeps a long timeline small.
     pub fn encode_coarse(&self) -> String {
-        let mut coarse = empty_histogram(COARSE_DIGITS);
-        coarse.add(&*self.histogram()).expect(GROWS);
-        encode(&coarse)
+        encode(&self.histogram_of(COARSE_DIGITS))
     }
 
     /// Reads a saved histogram. The summary beside it restores the exact extremes and mean.
@@ -230,10 +226,11 @@ impl Latencies {
             .deserialize(&mut bytes.as_slice())
             .map_err(|cause| damaged(&cause))?;
         if !saved.is_empty() {
-            let mut histogram = empty_histogram(DIGITS);
-            histogram.add(&saved).map_err(|cause| damaged(&cause))?;
-            latencies.count = histogram.len();
-            latencies.times = Times::Binned(histogram);
+            for bin in saved.iter_recorded() {
+                let lowest = saved.lowest_equivalent(bin.value_iterated_to());
+                latencies.times.record(lowest, bin.count_at_value());
+            }
+            latencies.count = saved.len();
             let nanos = |micros: Option<f64>, or: f64| micros.map_or(or, |micros| micros * 1e3);
             latencies.min = nanos(summary.min, saved.min() as f64).round() as u64;
             latencies.max =
@@ -321,7 +318,7 @@ mod tests {
             times.for_each(|micros| latencies.record(Span::micros(micros), 2));
             latencies
         };
-        for cut in [10, 3000, 5000, 9990] {
+        for cut in [10, 200, 5000, 9990] {
             let mut sum = of(0..cut);
             sum.add(&of(cut..10_000));
             assert_eq!(

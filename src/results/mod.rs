@@ -2,6 +2,7 @@
 
 pub mod answers;
 pub mod audit;
+mod bins;
 pub mod bisect;
 pub mod check;
 mod command;

@@ -14,6 +14,8 @@ pub mod perf;
 pub mod scheduler;
 pub mod side_task;
 pub mod signals;
+#[allow(unsafe_code)]
+pub mod simd;
 pub mod source;
 pub mod text;
 pub mod timer;

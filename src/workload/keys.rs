@@ -6,11 +6,11 @@ use std::sync::Arc;
 use rand_distr::{Distribution as _, StandardNormal, ZipfError};
 
 use super::digits::{self, EIGHT_DIGITS, ID_DIGITS, padded_digits};
-use super::random::{Dice, Ticket, TicketSeries, below, unit};
-use super::zipf::{RankTables, Ranks};
+use super::random::{Dice, Ticket, TicketSeries, below, below_small, unit};
+use super::zipf::{BLOCK_DRAWS, RankTables, Ranks};
 use crate::plan::keys::MAX_KEYS;
-
 use crate::plan::{Distribution, KeySpace, Part};
+use crate::system::simd::{Vectorised, run_widest};
 
 /// Where one occurrence of an id stands among the draws from a key space, in a cyclic mix. Only
 /// operations of one name share a walk, or writes and reads would never meet on a key.
@@ -254,32 +254,92 @@ impl IdField {
     /// Writes the ids of these tickets into consecutive commands of `length` bytes, at `offset`
     /// in each. The digits there must be zeros.
     #[inline]
-    pub fn patch(&self, commands: &mut [u8], length: usize, offset: usize, tickets: impl TicketSeries) {
-        if self.hit_rate.is_none() && self.first + self.count <= EIGHT_DIGITS {
-            let offset = offset + ID_DIGITS - 8;
-            // The commonest shapes have loops of their own, without a choice for each id.
-            return match &self.shape {
-                IdShape::Uniform => {
-                    let id = |ticket| self.first + below(self.dice.roll(ticket), self.count);
-                    digits::patch(commands, length, offset, tickets.map(id))
-                }
-                IdShape::Zipf { ranks, stride } => {
-                    let id = |ticket| {
-                        self.first + scatter(ranks.draw(self.dice.generator(ticket)), *stride, self.count)
-                    };
-                    digits::patch(commands, length, offset, tickets.map(id))
-                }
-                _ => {
-                    let id = |ticket| self.draw_shaped(ticket);
-                    digits::patch(commands, length, offset, tickets.map(id))
-                }
-            };
+    pub fn patch(&self, commands: &mut [u8], length: usize, offset: usize, tickets: TicketSeries) {
+        let fits_word = self.hit_rate.is_none() && self.first + self.count <= EIGHT_DIGITS;
+        if fits_word && tickets.count() >= FEWEST_IN_BLOCK {
+            return run_widest(BlockPatch {
+                field: self,
+                commands,
+                length,
+                offset: offset + ID_DIGITS - 8,
+                tickets,
+            });
         }
-        for (command, ticket) in commands
-            .chunks_exact_mut(length)
-            .zip(tickets)
-        {
-            command[offset..offset + ID_DIGITS].copy_from_slice(&padded_digits(self.draw(ticket)));
+        for (index, ticket) in tickets.iter().enumerate() {
+            let digits = &mut commands[index * length + offset..][..ID_DIGITS];
+            digits.copy_from_slice(&padded_digits(self.draw(ticket)));
+        }
+    }
+
+    /// Replaces each ticket with the id that [`draw`](Self::draw) gives for it, which must be below [`EIGHT_DIGITS`].
+    /// The commonest shapes have loops of their own, without a choice for each id.
+    #[inline(always)]
+    fn draw_block<const HAS_WIDE_PRODUCTS: bool>(&self, block: &mut [u64]) {
+        let IdField {
+            first, count, dice, ..
+        } = *self;
+        match &self.shape {
+            IdShape::Uniform if HAS_WIDE_PRODUCTS => {
+                for word in block {
+                    *word = first + below_small(dice.roll(Ticket(*word)), count as u32);
+                }
+            }
+            IdShape::Uniform => {
+                for word in block {
+                    *word = first + below(dice.roll(Ticket(*word)), count);
+                }
+            }
+            IdShape::Zipf { ranks, stride } => {
+                for word in block.iter_mut() {
+                    *word = dice.roll(Ticket(*word));
+                }
+                ranks.draw_block(block);
+                // This is `scatter` without a division. The quotient is estimated, and is at most one too small.
+                let ratio = ((stride << 32) / count) & 0xffff_ffff;
+                for word in block {
+                    let rank = ((*word).clamp(1, count) - 1) & 0xffff_ffff;
+                    let quotient = (rank * ratio) >> 32;
+                    let rest = rank * (stride & 0xffff_ffff) - quotient * (count & 0xffff_ffff);
+                    *word = first + rest.min(rest.wrapping_sub(count));
+                }
+            }
+            _ => {
+                for word in block {
+                    *word = self.draw_shaped(Ticket(*word));
+                }
+            }
+        }
+    }
+}
+
+/// Fewer ids than this are drawn one by one.
+const FEWEST_IN_BLOCK: usize = 4;
+
+/// Writes the last eight digits of an id into each of some commands, a block of ids at a time.
+struct BlockPatch<'a> {
+    field: &'a IdField,
+    commands: &'a mut [u8],
+    length: usize,
+    offset: usize,
+    tickets: TicketSeries<'a>,
+}
+
+impl Vectorised for BlockPatch<'_> {
+    #[inline(always)]
+    fn run<const HAS_WIDE_PRODUCTS: bool>(self) {
+        let mut block = [0; BLOCK_DRAWS];
+        for from in (0..self.tickets.count()).step_by(BLOCK_DRAWS) {
+            let block = &mut block[..BLOCK_DRAWS.min(self.tickets.count() - from)];
+            for (index, word) in block.iter_mut().enumerate() {
+                *word = self.tickets.get(from + index).0;
+            }
+            self.field.draw_block::<HAS_WIDE_PRODUCTS>(block);
+            digits::to_digits(block);
+            let mut at = from * self.length + self.offset;
+            for word in block {
+                self.commands[at..at + 8].copy_from_slice(&word.to_le_bytes());
+                at += self.length;
+            }
         }
     }
 }
@@ -356,10 +416,15 @@ mod tests {
 
     #[test]
     fn patching_gives_the_ids_that_drawing_does() {
-        for distribution in ["uniform", "zipf", "sequential", "gaussian"] {
+        let distributions = ["uniform", "zipf", "sequential", "gaussian"];
+        let counts = [1, 2, 1000, 1_000_003, EIGHT_DIGITS - 7, EIGHT_DIGITS];
+        for (distribution, count) in distributions
+            .into_iter()
+            .flat_map(|name| counts.map(|count| (name, count)))
+        {
             let space = KeySpace {
                 first: 7,
-                count: 1_000_003,
+                count,
                 distribution: distribution.parse().unwrap(),
                 ..KeySpace::default()
             };
@@ -379,7 +444,17 @@ mod tests {
             let expected: String = (40..1041)
                 .map(|ticket| format!("<{:012}>", field.draw(Ticket(ticket))))
                 .collect();
-            assert!(commands == expected.as_bytes(), "{distribution}");
+            assert!(commands == expected.as_bytes(), "{distribution} {count}");
+            // A processor runs only one of the two forms, so both are called here.
+            if count < EIGHT_DIGITS {
+                let mut blocks = [[3, 99, 4]; 2];
+                field.draw_block::<true>(&mut blocks[0]);
+                field.draw_block::<false>(&mut blocks[1]);
+                assert_eq!(
+                    blocks,
+                    [[3, 99, 4].map(|ticket| field.draw(Ticket(ticket))); 2]
+                );
+            }
         }
     }
 

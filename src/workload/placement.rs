@@ -77,7 +77,12 @@ impl Sink for Fnv {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Ring {
     points: Vec<(u32, usize)>,
+    /// For each value of a hash's highest bits, the index of the first point that is not below those bits.
+    first_points: Vec<u32>,
 }
+
+/// How many of a hash's highest bits choose where the search of the ring begins.
+const SEARCH_BITS: u32 = 12;
 
 impl Ring {
     pub fn new(servers: &[Address]) -> Ring {
@@ -108,14 +113,23 @@ impl Ring {
             }
         }
         points.sort_unstable();
-        Ring { points }
+        let first_point = |high_bits: u32| {
+            points.partition_point(|&(point, _)| point >> (32 - SEARCH_BITS) < high_bits) as u32
+        };
+        Ring {
+            first_points: (0..1 << SEARCH_BITS).map(first_point).collect(),
+            points,
+        }
     }
 
     #[inline]
     pub fn server(&self, key: &[u8]) -> usize {
         let hash = Fnv::of(key).0 as u32;
-        let next = self.points.partition_point(|&(point, _)| point < hash);
-        self.points.get(next).unwrap_or(&self.points[0]).1
+        let from = self.first_points[(hash >> (32 - SEARCH_BITS)) as usize] as usize;
+        let next = self.points[from..]
+            .iter()
+            .find(|&&(point, _)| point >= hash);
+        next.unwrap_or(&self.points[0]).1
     }
 }
 

@@ -163,29 +163,30 @@ impl Program {
     /// Which operation a ticket stands for.
     #[inline]
     pub fn choose(&self, ticket: Ticket) -> usize {
-        let [.., _, total] = self.weight_ends[..] else {
-            return 0;
-        };
-        let point = self.mix.map_or_else(
-            || ticket.index() % total,
-            |dice| below(dice.roll(ticket), total),
-        );
-        self.weight_ends.partition_point(|&end| end <= point)
+        self.choose_stretch(ticket, 1).0
     }
 
     /// The operation of `first`, and for how many of the `count` tickets from there it stays the same.
     #[inline]
     pub fn choose_stretch(&self, first: Ticket, count: u64) -> (usize, u64) {
-        let operation = self.choose(first);
-        if self.operations.len() == 1 {
-            return (operation, count);
-        }
-        (
-            operation,
-            (1..count)
-                .find(|&step| self.choose(first.plus(step)) != operation)
-                .unwrap_or(count),
-        )
+        let [.., _, total] = self.weight_ends[..] else {
+            return (0, count);
+        };
+        let point = |step| {
+            let ticket = first.plus(step);
+            self.mix.map_or_else(
+                || ticket.index() % total,
+                |dice| below(dice.roll(ticket), total),
+            )
+        };
+        let first_point = point(0);
+        let operation = self.weight_ends.partition_point(|&end| end <= first_point);
+        let start = operation
+            .checked_sub(1)
+            .map_or(0, |before| self.weight_ends[before]);
+        let points = start..self.weight_ends[operation];
+        let other = (1..count).find(|&step| !points.contains(&point(step)));
+        (operation, other.unwrap_or(count))
     }
 
     /// Returns the program for a group that sends nothing, and receives what this program publishes.
@@ -302,9 +303,7 @@ impl CompiledStep {
 
     /// Whether the command is sent whatever came before, and nothing is kept of its reply.
     pub(super) fn is_plain(&self) -> bool {
-        !(self.keeps_value() || self.waits)
-            && self.pause.is_none()
-            && self.condition.is_none()
+        !(self.keeps_value() || self.waits) && self.pause.is_none() && self.condition.is_none()
     }
 
     pub fn needs_value(&self) -> bool {

@@ -36,15 +36,43 @@ impl Ticket {
 
     /// This ticket and those that follow it, `count` in all.
     #[inline]
-    pub fn consecutive(self, count: u64) -> impl TicketSeries {
-        (0..count as usize).map(move |step| self.plus(step as u64))
+    pub fn consecutive(self, count: u64) -> TicketSeries<'static> {
+        TicketSeries::Consecutive {
+            first: self,
+            count: count as usize,
+        }
     }
 }
 
-/// The tickets of operations that are handled together. They may be consecutive, or come from a list.
-pub trait TicketSeries: ExactSizeIterator<Item = Ticket> + Clone {}
+/// The tickets of operations that are handled together.
+#[derive(Debug, Clone, Copy)]
+pub enum TicketSeries<'a> {
+    Consecutive { first: Ticket, count: usize },
+    Listed(&'a [Ticket]),
+}
 
-impl<T: ExactSizeIterator<Item = Ticket> + Clone> TicketSeries for T {}
+impl TicketSeries<'_> {
+    #[inline]
+    pub fn count(self) -> usize {
+        match self {
+            TicketSeries::Consecutive { count, .. } => count,
+            TicketSeries::Listed(tickets) => tickets.len(),
+        }
+    }
+
+    #[inline]
+    pub fn get(self, index: usize) -> Ticket {
+        match self {
+            TicketSeries::Consecutive { first, .. } => first.plus(index as u64),
+            TicketSeries::Listed(tickets) => tickets[index],
+        }
+    }
+
+    #[inline]
+    pub fn iter(self) -> impl Iterator<Item = Ticket> {
+        (0..self.count()).map(move |index| self.get(index))
+    }
+}
 
 /// SplitMix64's output function.
 #[inline(always)]
@@ -58,6 +86,13 @@ pub fn mix(mut z: u64) -> u64 {
 #[inline]
 pub fn below(bits: u64, count: u64) -> u64 {
     ((u128::from(bits) * u128::from(count)) >> 64) as u64
+}
+
+/// Gives what [`below`] does, by multiplications that vector instructions have.
+#[inline(always)]
+pub fn below_small(bits: u64, count: u32) -> u64 {
+    let count = u64::from(count);
+    ((bits >> 32) * count + (((bits & 0xffff_ffff) * count) >> 32)) >> 32
 }
 
 /// Scales 64 random bits to a float from 0 up to 1.

@@ -45,14 +45,14 @@ impl Stencil {
 
     /// Appends the command once for each ticket.
     #[inline(always)]
-    fn encode(&self, tickets: impl TicketSeries, out: &mut Vec<u8>) {
+    fn encode(&self, tickets: TicketSeries, out: &mut Vec<u8>) {
         let start = out.len();
-        let end = start + tickets.len() * self.length;
+        let end = start + tickets.count() * self.length;
         while out.len() < end {
             out.put(&self.tile[..self.tile.len().min(end - out.len())]);
         }
         for (offset, id) in &self.ids {
-            id.patch(&mut out[start..], self.length, *offset, tickets.clone());
+            id.patch(&mut out[start..], self.length, *offset, tickets);
         }
     }
 }
@@ -94,16 +94,16 @@ impl Template {
     /// Encodes the command for one operation.
     #[inline]
     pub fn encode(&self, draw: &Draw, out: &mut Outbox) {
-        self.encode_each(draw, std::iter::once(draw.ticket), out);
+        self.encode_each(draw, draw.ticket.consecutive(1), out);
     }
 
     /// Encodes the command once for each ticket, which takes the place of the one in `draw`.
     #[inline]
-    pub fn encode_each(&self, draw: &Draw, tickets: impl TicketSeries, out: &mut Outbox) {
+    pub fn encode_each(&self, draw: &Draw, tickets: TicketSeries, out: &mut Outbox) {
         if let Some(stencil) = &self.stencil {
             return stencil.encode(tickets, &mut out.bytes);
         }
-        for ticket in tickets {
+        for ticket in tickets.iter() {
             let draw = Draw { ticket, ..*draw };
             match &self.row_template {
                 Some(template) => template.encode(&draw, out),
@@ -114,13 +114,18 @@ impl Template {
 
     /// Calls `visit` with the bytes for each ticket in turn. `space` is where they are written.
     #[inline]
-    pub fn for_each(&self, tickets: impl TicketSeries, space: &mut Vec<u8>, mut visit: impl FnMut(&[u8])) {
+    pub fn for_each(
+        &self,
+        tickets: TicketSeries,
+        space: &mut Vec<u8>,
+        mut visit: impl FnMut(&[u8]),
+    ) {
         if let Some(stencil) = self.stencil.as_ref().filter(|stencil| stencil.length > 0) {
             space.clear();
             stencil.encode(tickets, space);
             return space.chunks_exact(stencil.length).for_each(visit);
         }
-        for ticket in tickets {
+        for ticket in tickets.iter() {
             space.clear();
             render(&self.fields, &Draw::of(ticket), space);
             visit(space);

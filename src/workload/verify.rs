@@ -122,7 +122,12 @@ impl Sink for Comparison<'_> {
 /// Whether a whole RESP reply holds, for each of the command's keys, a null or the value that the key determines. This
 /// decodes nothing. A reply that fails here may still pass [`Verifier::check`], which also says what is wrong with one.
 #[inline]
-pub fn holds_own_values(program: &Program, command: &CompiledStep, draw: &Draw, reply: &[u8]) -> bool {
+pub fn holds_own_values(
+    program: &Program,
+    command: &CompiledStep,
+    draw: &Draw,
+    reply: &[u8],
+) -> bool {
     let values = &program.values;
     let is_own_value = |key: usize, actual: &[u8]| {
         let mut hash = Fnv::default();

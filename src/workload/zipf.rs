@@ -13,6 +13,8 @@ use rand_distr::{Distribution as _, Zipf, ZipfError};
 
 use super::random::{SplitMix, unit};
 
+/// The most draws that are made together.
+pub const BLOCK_DRAWS: usize = 64;
 const INDEX_BITS: u32 = 9;
 const CUBICS: usize = 1 << INDEX_BITS;
 /// A margin for comparisons, far wider than the rounding error in the chance that a candidate is kept.
@@ -50,6 +52,13 @@ impl Cubic {
         let [a, b, c, d] = self.coefficients;
         a + along * (b + (along - 1.0 / 3.0) * (c + (along - 2.0 / 3.0) * d))
     }
+}
+
+/// A rank that rejection sampling proposes. It is neither kept nor rejected if that is too close to call.
+struct Candidate {
+    rank: u64,
+    is_kept: bool,
+    is_rejected: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -120,28 +129,67 @@ impl Ranks {
         })
     }
 
-    /// Draws a rank. Ranks count from 1.
+    /// Judges the candidate that two random numbers give.
     #[inline(always)]
+    fn judge(&self, bits: u64, luck_bits: u64) -> Candidate {
+        // Adding this rounds a float to a whole number, which its lowest bits then hold.
+        const ROUNDER: f64 = (1_u64 << 52) as f64;
+        let bits = bits >> 11 << 11;
+        let luck = 1.0 - unit(luck_bits);
+        let cubic = &self.cubics[(bits >> (64 - INDEX_BITS)) as usize];
+        let candidate = cubic.at(unit(bits << INDEX_BITS));
+        let rounded = (candidate + 0.5) + ROUNDER;
+        let rank = rounded - ROUNDER;
+        let gap = rank - candidate;
+        let (least, most) = (gap - cubic.error, gap + cubic.error);
+        let is_sure = (least > 0.0) & (most < 1.0) & (rank >= 1.0);
+        // The candidate is kept with a chance of `(1 - gap / rank)` to the exponent, which lies between two lines.
+        Candidate {
+            rank: rounded.to_bits().wrapping_sub(ROUNDER.to_bits()),
+            is_kept: is_sure & ((rank == 1.0) | ((luck - DOUBT) * rank > self.slopes[1] * most)),
+            is_rejected: is_sure & ((luck + DOUBT) * rank < self.slopes[0] * least),
+        }
+    }
+
+    /// Draws a rank. Ranks count from 1.
     pub fn draw(&self, mut generator: SplitMix) -> u64 {
         loop {
             let unused = generator.clone();
-            let bits = generator.bits() >> 11 << 11;
-            let luck = 1.0 - unit(generator.bits());
-            let cubic = &self.cubics[(bits >> (64 - INDEX_BITS)) as usize];
-            let candidate = cubic.at(unit(bits << INDEX_BITS));
-            let rank = (candidate as i64).wrapping_add(1);
-            let gap = rank as f64 - candidate;
-            let (least, most) = (gap - cubic.error, gap + cubic.error);
-            // The candidate is kept with a chance of `(1 - gap / rank)` to the exponent, which lies between two lines.
-            let is_kept = (rank == 1) | ((luck - DOUBT) * rank as f64 > self.slopes[1] * most);
-            let is_sure = (least > 0.0) & (most < 1.0);
-            if is_sure & is_kept {
-                return rank as u64;
+            let candidate = self.judge(generator.bits(), generator.bits());
+            if candidate.is_kept {
+                return candidate.rank;
             }
-            if !(is_sure && (luck + DOUBT) * (rank as f64) < self.slopes[0] * least) {
+            if !candidate.is_rejected {
                 return self.draw_exactly(unused);
             }
         }
+    }
+
+    /// Replaces each of up to [`BLOCK_DRAWS`] seeds with the rank that [`draw`](Self::draw) gives for it. One draw is a
+    /// long chain of dependent steps, so it is several times faster to take each step for the whole block.
+    #[inline(always)]
+    pub fn draw_block(&self, seeds: &mut [u64]) {
+        let mut space = [[0; BLOCK_DRAWS]; 2];
+        let [ranks, lucks] = space.each_mut().map(|words| &mut words[..seeds.len()]);
+        for index in 0..seeds.len() {
+            let mut generator = SplitMix(seeds[index]);
+            (ranks[index], lucks[index]) = (generator.bits(), generator.bits());
+        }
+        for index in 0..seeds.len() {
+            let candidate = self.judge(ranks[index], lucks[index]);
+            ranks[index] = if candidate.is_kept { candidate.rank } else { 0 };
+        }
+        // A few first candidates in a hundred are not kept.
+        let mut undecided = 0_u64;
+        for (index, &rank) in ranks.iter().enumerate() {
+            undecided |= u64::from(rank == 0) << index;
+        }
+        while undecided != 0 {
+            let index = undecided.trailing_zeros() as usize;
+            ranks[index] = self.draw(SplitMix(seeds[index]));
+            undecided &= undecided - 1;
+        }
+        seeds.copy_from_slice(ranks);
     }
 
     #[cold]
@@ -173,11 +221,15 @@ mod tests {
         for count in [1, 2, 3, 1000, 1_000_000, 100_000_000, 999_999_999_999] {
             for exponent in exponents {
                 let ranks = Ranks::new(count as f64, exponent).unwrap();
-                for seed in 0..20_000 {
-                    let generator = SplitMix(mix(seed + count));
+                let seeds = Vec::from_iter((0..20_000).map(|seed| mix(seed + count)));
+                let mut in_blocks = seeds.clone();
+                for block in in_blocks.chunks_mut(BLOCK_DRAWS) {
+                    ranks.draw_block(block);
+                }
+                for (seed, in_block) in seeds.into_iter().zip(in_blocks) {
                     assert_eq!(
-                        ranks.draw(generator.clone()),
-                        ranks.draw_exactly(generator),
+                        [ranks.draw(SplitMix(seed)), in_block],
+                        [ranks.draw_exactly(SplitMix(seed)); 2],
                         "{count} keys, exponent {exponent}, seed {seed}"
                     );
                 }

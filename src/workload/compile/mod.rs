@@ -286,7 +286,8 @@ impl Program {
             let key = operation
                 .key
                 .as_ref()
-                .map(|key| key.fields()).filter(|key| key.iter().all(is_fixed))?;
+                .map(|key| key.fields())
+                .filter(|key| key.iter().all(is_fixed))?;
             Some(to_bytes(key, &Draw::default()))
         });
         let first = keys.next()?;

@@ -139,7 +139,10 @@ pub fn check_placement(group: &GroupPlan, program: &Program) -> Result<bool> {
                 start: Instant::after_zero(Span::millis(millis)),
                 ..Draw::default()
             };
-            operation.key.as_ref().map(|key| to_bytes(key.fields(), &draw))
+            operation
+                .key
+                .as_ref()
+                .map(|key| to_bytes(key.fields(), &draw))
         };
         if let Some((earlier, later)) = key_at(0).zip(key_at(1)).filter(|(a, b)| a != b) {
             if hash_tag(&earlier) != hash_tag(&later) {

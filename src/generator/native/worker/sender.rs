@@ -183,7 +183,7 @@ impl<'a> Sender<'a> {
     #[inline]
     pub fn start(&mut self, operation: usize, tickets: Tickets) {
         let batch = self.admit(operation, tickets);
-        self.send_batch(batch, tickets.first.consecutive(tickets.count), Kept::Nothing);
+        self.send_batch(batch, tickets.first.consecutive(tickets.count));
     }
 
     /// Does what [`start`](Self::start) does, for a list of at least one ticket.
@@ -195,28 +195,35 @@ impl<'a> Sender<'a> {
             due,
         };
         let batch = self.admit(operation, tickets);
-        self.send_batch(batch, listed.iter().copied(), Kept::Tickets);
+        self.send_batch(batch, TicketSeries::Listed(listed));
     }
 
     #[inline]
-    fn send_batch(&mut self, batch: Batch, tickets: impl TicketSeries, kept: Kept) {
+    fn send_batch(&mut self, batch: Batch, tickets: TicketSeries) {
         let program = &self.links.context.program;
         if !program.operations[batch.operation].is_plain {
-            for ticket in tickets {
+            for ticket in tickets.iter() {
                 let program = &self.links.context.program;
-                let execution = self.connection().new_execution(program, Batch { ticket, ..batch }, self.now);
+                let execution =
+                    self.connection()
+                        .new_execution(program, Batch { ticket, ..batch }, self.now);
                 self.send_steps(execution);
             }
             return;
         }
         let flights = &mut self.links.connections[self.id].flights;
-        if kept == Kept::Tickets {
-            flights.tickets.extend(tickets.clone());
+        let mut kept = Kept::Nothing;
+        if let TicketSeries::Listed(listed) = tickets {
+            flights.tickets.extend(listed);
+            kept = Kept::Tickets;
         }
         flights.push_batch(batch, kept, self.now);
         let before = self.out.len();
-        program.template(batch.operation).encode_each(&batch.draw(), tickets, self.out);
-        self.meter.sent(batch.operation, batch.ticket, self.out.len() - before);
+        program
+            .template(batch.operation)
+            .encode_each(&batch.draw(), tickets, self.out);
+        self.meter
+            .sent(batch.operation, batch.ticket, self.out.len() - before);
     }
 
     pub fn send_steps(&mut self, execution: Execution) {

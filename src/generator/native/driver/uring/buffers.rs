@@ -29,7 +29,10 @@ impl Buffers {
     /// # Safety
     /// The result must not be dropped while the ring can still receive into it.
     pub unsafe fn register(submitter: &Submitter, connections: usize) -> io::Result<Buffers> {
-        let count = (2 * connections).next_power_of_two().clamp(32, 1024);
+        // The kernel uses the buffers in turn, so any more than one round of replies needs would only cool the cache.
+        let count = (connections + connections / 4)
+            .next_power_of_two()
+            .clamp(32, 1024);
         let size = TOTAL_BYTES / count;
         let layout = Layout::from_size_align(ALIGNMENT + count * (size + SKEW), ALIGNMENT)
             .map_err(io::Error::other)?;

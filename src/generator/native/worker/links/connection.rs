@@ -359,7 +359,8 @@ impl Connection {
         });
         for command in steps.clone().rev() {
             let is_last = command + 1 == steps.end;
-            self.flights.push_oldest(Awaited::Step { command, is_last }, sent);
+            self.flights
+                .push_oldest(Awaited::Step { command, is_last }, sent);
         }
     }
 

@@ -60,20 +60,32 @@ impl Flights {
     #[inline]
     pub fn push(&mut self, awaited: Awaited, sent: Instant) {
         let kept = Kept::Nothing;
-        self.queue.push_back(Flight { awaited, sent, kept });
+        self.queue.push_back(Flight {
+            awaited,
+            sent,
+            kept,
+        });
     }
 
     /// Adds a batch, of which the caller has already stored what is `kept`.
     #[inline]
     pub fn push_batch(&mut self, batch: Batch, kept: Kept, sent: Instant) {
         let awaited = Awaited::Batch(batch);
-        self.queue.push_back(Flight { awaited, sent, kept });
+        self.queue.push_back(Flight {
+            awaited,
+            sent,
+            kept,
+        });
     }
 
     /// Puts a flight ahead of all the others.
     pub fn push_oldest(&mut self, awaited: Awaited, sent: Instant) {
         let kept = Kept::Nothing;
-        self.queue.push_front(Flight { awaited, sent, kept });
+        self.queue.push_front(Flight {
+            awaited,
+            sent,
+            kept,
+        });
     }
 
     pub fn pop(&mut self) {
@@ -166,9 +178,15 @@ mod tests {
         flights.tickets.extend([20, 25, 31].map(Ticket));
         flights.push_batch(batch(20, 3), Kept::Tickets, Instant::ZERO);
         assert_eq!(flights.ticket_in(&batch(10, 3), 2), Ticket(12));
-        assert_eq!([2, 1].map(|count| flights.pop_batch(count).0), [batch(10, 2), batch(12, 1)]);
+        assert_eq!(
+            [2, 1].map(|count| flights.pop_batch(count).0),
+            [batch(10, 2), batch(12, 1)]
+        );
         assert_eq!(flights.ticket_in(&batch(20, 3), 2), Ticket(31));
-        assert_eq!([1, 2].map(|count| flights.pop_batch(count).0), [batch(20, 1), batch(25, 2)]);
+        assert_eq!(
+            [1, 2].map(|count| flights.pop_batch(count).0),
+            [batch(20, 1), batch(25, 2)]
+        );
         assert!(flights.oldest().is_none() && flights.tickets.is_empty());
     }
 }

@@ -82,11 +82,17 @@ impl Router {
 
     /// Calls `found` with the primary that holds the key of this operation, for each ticket in turn.
     #[inline]
-    pub fn find_primaries(&mut self, program: &Program, operation: usize, tickets: impl TicketSeries, mut found: impl FnMut(usize)) {
+    pub fn find_primaries(
+        &mut self,
+        program: &Program,
+        operation: usize,
+        tickets: TicketSeries,
+        mut found: impl FnMut(usize),
+    ) {
         match (&self.placement, &program.operations[operation].key) {
-            (Placement::One(_), _) | (_, None) => {
-                tickets.for_each(|ticket| found(self.primary_of(program, None, ticket.0)))
-            }
+            (Placement::One(_), _) | (_, None) => tickets
+                .iter()
+                .for_each(|ticket| found(self.primary_of(program, None, ticket.0))),
             (placement, Some(key)) => key.for_each(tickets, &mut self.keys, |key| {
                 found(placement.primary_of(key, program.needs_tags))
             }),
@@ -94,9 +100,17 @@ impl Router {
     }
 
     /// The node for a generated operation.
-    pub fn route(&mut self, program: &Program, operation: usize, ticket: Ticket, is_usable: impl Fn(usize) -> bool) -> usize {
+    pub fn route(
+        &mut self,
+        program: &Program,
+        operation: usize,
+        ticket: Ticket,
+        is_usable: impl Fn(usize) -> bool,
+    ) -> usize {
         let mut primary = 0;
-        self.find_primaries(program, operation, std::iter::once(ticket), |found| primary = found);
+        self.find_primaries(program, operation, ticket.consecutive(1), |found| {
+            primary = found
+        });
         let only_reads = program.operations[operation].read_only;
         self.node_for(primary, only_reads, ticket.0, is_usable)
     }
@@ -114,7 +128,13 @@ impl Router {
     /// The node that serves an operation on this primary's keys. Where several could serve a read, a hash of `bits`
     /// picks one, and one that `is_usable` is preferred.
     #[inline]
-    pub fn node_for(&self, primary: usize, only_reads: bool, bits: u64, is_usable: impl Fn(usize) -> bool) -> usize {
+    pub fn node_for(
+        &self,
+        primary: usize,
+        only_reads: bool,
+        bits: u64,
+        is_usable: impl Fn(usize) -> bool,
+    ) -> usize {
         match &self.readers[primary][..] {
             _ if !only_reads => primary,
             [only] => *only,

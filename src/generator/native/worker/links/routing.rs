@@ -82,11 +82,20 @@ impl Links {
 
     /// Whether an error in this step may lead to a retry.
     pub fn may_retry(&self, step: usize, kind: &ErrorKind, text: &[u8]) -> bool {
-        self.retries.remedy(&self.context.program.commands[step], kind, text).is_some()
+        self.retries
+            .remedy(&self.context.program.commands[step], kind, text)
+            .is_some()
     }
 
     /// Counts operations that `node` answered with an error, and that are not sent again.
-    pub fn fail_operations(&self, node: usize, attempt: Attempt, kind: &ErrorKind, text: &[u8], meter: &mut Meter) -> Option<Ending> {
+    pub fn fail_operations(
+        &self,
+        node: usize,
+        attempt: Attempt,
+        kind: &ErrorKind,
+        text: &[u8],
+        meter: &mut Meter,
+    ) -> Option<Ending> {
         let context = &self.context;
         meter.failed(Some(node), attempt, kind, text);
         if meter.latest_service_time().is_some() {

@@ -53,7 +53,12 @@ fn is_success(step: &CompiledStep, whole: &WholeReply) -> bool {
 
 /// Counts the operations that `bytes` begin by answering with success. `batch` is the connection's oldest flight.
 #[inline]
-pub fn successes(program: &Program, connection: &Connection, batch: &Batch, bytes: &[u8]) -> Successes {
+pub fn successes(
+    program: &Program,
+    connection: &Connection,
+    batch: &Batch,
+    bytes: &[u8],
+) -> Successes {
     match program.steps(&program.operations[batch.operation]) {
         [only] if only.check.is_none() => of_single_commands(only, connection, batch, bytes),
         _ => one_by_one(program, connection, batch, bytes),
@@ -62,9 +67,16 @@ pub fn successes(program: &Program, connection: &Connection, batch: &Batch, byte
 
 /// Counts commands whose replies are not looked at, so that those alike can be skipped together.
 #[inline(always)]
-fn of_single_commands(step: &CompiledStep, connection: &Connection, batch: &Batch, bytes: &[u8]) -> Successes {
+fn of_single_commands(
+    step: &CompiledStep,
+    connection: &Connection,
+    batch: &Batch,
+    bytes: &[u8],
+) -> Successes {
     let recorded = connection.flights.oldest_command();
-    let lookup = recorded.map_or(step.traits.lookup, |command| command.lookup(step.traits.lookup));
+    let lookup = recorded.map_or(step.traits.lookup, |command| {
+        command.lookup(step.traits.lookup)
+    });
     let refills = recorded.is_some_and(|command| command.refills);
     let mut successes = Successes::default();
     while successes.count < batch.count
@@ -81,7 +93,12 @@ fn of_single_commands(step: &CompiledStep, connection: &Connection, batch: &Batc
 }
 
 /// Counts sequences, and commands whose replies are verified.
-fn one_by_one(program: &Program, connection: &Connection, batch: &Batch, bytes: &[u8]) -> Successes {
+fn one_by_one(
+    program: &Program,
+    connection: &Connection,
+    batch: &Batch,
+    bytes: &[u8],
+) -> Successes {
     let steps = program.steps(&program.operations[batch.operation]);
     let mut complete = Successes::default();
     while complete.count < batch.count {
@@ -93,10 +110,13 @@ fn one_by_one(program: &Program, connection: &Connection, batch: &Batch, bytes: 
                     ticket: connection.flights.ticket_in(batch, complete.count),
                     ..batch.draw()
                 };
-                !whole.reply.holds_value() || holds_own_values(program, step, &draw, &rest[..whole.length])
+                !whole.reply.holds_value()
+                    || holds_own_values(program, step, &draw, &rest[..whole.length])
             };
             match connection.reader.whole_reply(rest) {
-                Some(whole) if is_success(step, &whole) && (step.check.is_none() || verifies(&whole)) => {
+                Some(whole)
+                    if is_success(step, &whole) && (step.check.is_none() || verifies(&whole)) =>
+                {
                     next.add(step, step.traits.lookup, &whole, 1)
                 }
                 _ => return complete,

@@ -219,11 +219,14 @@ impl<'a> Receiver<'a> {
         match connection.awaited() {
             _ if self.links.settings.decodes_all_replies => 0,
             Some(Awaited::Batch(batch)) => {
-                let successes = batches::successes(&self.links.context.program, connection, &batch, bytes);
+                let successes =
+                    batches::successes(&self.links.context.program, connection, &batch, bytes);
                 if successes.count == 0 {
                     return self.take_errors(id, batch, bytes, now).unwrap_or(0);
                 }
-                connection.reader.note_sizes(successes.skipped.0, successes.skipped.1);
+                connection
+                    .reader
+                    .note_sizes(successes.skipped.0, successes.skipped.1);
                 self.take_successes(id, batch, successes, now);
                 successes.bytes as usize
             }
@@ -234,8 +237,16 @@ impl<'a> Receiver<'a> {
 
     /// Counts the errors that answer the first commands of the connection's oldest batch, if they are the same and
     /// final. Returns how many bytes they were.
-    fn take_errors(&mut self, id: usize, batch: Batch, bytes: &[u8], now: Instant) -> Option<usize> {
-        let steps = self.links.context.program.operations[batch.operation].steps.clone();
+    fn take_errors(
+        &mut self,
+        id: usize,
+        batch: Batch,
+        bytes: &[u8],
+        now: Instant,
+    ) -> Option<usize> {
+        let steps = self.links.context.program.operations[batch.operation]
+            .steps
+            .clone();
         let whole = self.links.connections[id].reader.whole_reply(bytes);
         let whole = whole.filter(|whole| whole.reply.kind == Kind::Error && steps.len() == 1)?;
         let text = error_text(&bytes[..whole.length]);
@@ -249,9 +260,12 @@ impl<'a> Receiver<'a> {
         let connection = &mut self.links.connections[id];
         let node = connection.node;
         let (batch, sent) = connection.flights.pop_batch(count);
-        self.meter.received(batch.operation, batch.ticket, used as u64);
+        self.meter
+            .received(batch.operation, batch.ticket, used as u64);
         self.note_replies(id, steps.start, count, serves, now);
-        let ending = self.links.fail_operations(node, Attempt::of(batch, sent), &kind, text, self.meter);
+        let ending =
+            self.links
+                .fail_operations(node, Attempt::of(batch, sent), &kind, text, self.meter);
         self.note_ending(ending);
         self.links.release(id, count, self.unread, now);
         Some(used)
@@ -398,7 +412,12 @@ impl<'a> Receiver<'a> {
     /// Takes in replies to the connection's oldest batch.
     #[inline]
     fn take_successes(&mut self, id: usize, batch: Batch, successes: Successes, now: Instant) {
-        let Successes { count, bytes, found, .. } = successes;
+        let Successes {
+            count,
+            bytes,
+            found,
+            ..
+        } = successes;
         let program = &self.links.context.program;
         let connection = &mut self.links.connections[id];
         let node = connection.node;

@@ -96,18 +96,35 @@ impl Generated {
     }
 
     /// Routes these tickets' operations, and queues each for its node.
-    fn enqueue(&mut self, mut tickets: Tickets, links: &mut Links, meter: &mut Meter, now: Instant) {
+    fn enqueue(
+        &mut self,
+        mut tickets: Tickets,
+        links: &mut Links,
+        meter: &mut Meter,
+        now: Instant,
+    ) {
         let due = tickets.due;
         while let Some((operation, alike)) = tickets.split_off_alike(&links.context.program) {
             let program = &links.context.program;
             let only_reads = program.operations[operation].read_only;
             let alike = alike.first.consecutive(alike.count);
             self.primaries.clear();
-            links.router.find_primaries(program, operation, alike.clone(), |primary| self.primaries.push(primary));
-            for (ticket, &primary) in alike.zip(&self.primaries) {
-                let is_usable = |node: usize| links.pools[node].is_routable(|| !self.queues[node].is_empty());
-                let to = links.router.node_for(primary, only_reads, ticket.0, is_usable);
-                let drawn = Drawn { ticket, operation, due };
+            links
+                .router
+                .find_primaries(program, operation, alike, |primary| {
+                    self.primaries.push(primary)
+                });
+            for (ticket, &primary) in alike.iter().zip(&self.primaries) {
+                let is_usable =
+                    |node: usize| links.pools[node].is_routable(|| !self.queues[node].is_empty());
+                let to = links
+                    .router
+                    .node_for(primary, only_reads, ticket.0, is_usable);
+                let drawn = Drawn {
+                    ticket,
+                    operation,
+                    due,
+                };
                 if self.queues.enqueue(to, drawn, &mut links.pools, now) {
                     links.connect_pool(to);
                 } else {
@@ -130,7 +147,10 @@ impl Generated {
                 (next.operation, next.due) == (first.operation, first.due)
                     && (!counts_streams_apart || next.ticket.stream() == first.ticket.stream())
             };
-            let alike = self.queues[node].iter().take(most as usize).take_while(is_alike);
+            let alike = self.queues[node]
+                .iter()
+                .take(most as usize)
+                .take_while(is_alike);
             self.listed.clear();
             self.listed.extend(alike.map(|drawn| drawn.ticket));
             self.queues[node].drain(..self.listed.len());
@@ -146,7 +166,9 @@ impl Generated {
             let Some(mut tickets) = self.scheduler.take(Some(ordinal), most, reach) else {
                 break;
             };
-            while let Some((operation, alike)) = tickets.split_off_alike(&sender.links.context.program) {
+            while let Some((operation, alike)) =
+                tickets.split_off_alike(&sender.links.context.program)
+            {
                 sender.start(operation, alike);
             }
         }

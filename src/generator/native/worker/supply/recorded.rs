@@ -169,10 +169,13 @@ impl Supply for Recorded {
                 connection.select(first.database, settings.database, now, sender.out);
                 let copies = keeps.then_some(&mut connection.flights.commands);
                 let before = sender.out.len();
-                tickets.count = queues.take_alike(id, room, FILL_BYTES, &mut sender.out.bytes, copies);
+                tickets.count =
+                    queues.take_alike(id, room, FILL_BYTES, &mut sender.out.bytes, copies);
                 let batch = sender.admit(operation, tickets);
                 let kept = if keeps { Kept::Commands } else { Kept::Nothing };
-                sender.links.connections[id].flights.push_batch(batch, kept, now);
+                sender.links.connections[id]
+                    .flights
+                    .push_batch(batch, kept, now);
                 sender.meter.tally(operation).bytes_sent += (sender.out.len() - before) as u64;
             }
         }

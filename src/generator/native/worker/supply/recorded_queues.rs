@@ -28,8 +28,7 @@ impl RecordedQueues {
     #[inline(always)]
     pub fn push(&mut self, connection: usize, commands: &[Encoded], bytes: &[u8]) {
         if self.all.len() <= connection {
-            self.all
-                .resize_with(connection + 1, CommandQueue::default);
+            self.all.resize_with(connection + 1, CommandQueue::default);
         }
         self.all[connection].push(commands, bytes);
         self.commands += commands.len();
@@ -56,7 +55,14 @@ impl RecordedQueues {
 
     /// Does what [`CommandQueue::take_alike`] does, with this connection's queue.
     #[inline]
-    pub fn take_alike(&mut self, connection: usize, most: u64, most_bytes: usize, out: &mut Vec<u8>, kept: Option<&mut CommandQueue>) -> u64 {
+    pub fn take_alike(
+        &mut self,
+        connection: usize,
+        most: u64,
+        most_bytes: usize,
+        out: &mut Vec<u8>,
+        kept: Option<&mut CommandQueue>,
+    ) -> u64 {
         let before = out.len();
         let count = self.all[connection].take_alike(most as usize, most_bytes, out, kept);
         self.commands -= count;

@@ -182,7 +182,13 @@ impl Scheduler {
         };
         let streams_take_turns = ordinal.is_none() && self.streams.len() > 1;
         let stream = &mut self.streams[index];
-        let count = stream.left.min(if self.pacer.is_some() || streams_take_turns { 1 } else { most });
+        let count = stream
+            .left
+            .min(if self.pacer.is_some() || streams_take_turns {
+                1
+            } else {
+                most
+            });
         if count == 0 {
             return None;
         }
