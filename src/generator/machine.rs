@@ -4,14 +4,14 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::GroupContext;
 use crate::error::{Result, failed, usage};
-use crate::plan::Plan;
 use crate::plan::setting::{CONNECTIONS, CPUS};
+use crate::plan::{Group, Plan};
 use crate::results::figures::Environment;
 
 /// Files that a run needs besides its load connections.
 const SPARE_FILES: u64 = 64;
-/// The most threads that are chosen by default, unless there are more nodes. One thread keeps a single-threaded server
-/// busy, and a few more cover a threaded one.
+/// The most threads that are chosen by default, unless there are more nodes or an experiment has set more cores
+/// aside. One thread keeps a single-threaded server busy, and a few more cover a threaded one.
 pub const DEFAULT_THREADS: usize = 4;
 /// A thread with fewer connections than this would mostly wait.
 const CONNECTIONS_PER_THREAD: usize = 8;
@@ -70,21 +70,19 @@ pub fn threads(context: &GroupContext) -> usize {
             (pinned / groups).min(connections / nodes).max(1)
         }
         (None, pinned) => {
-            let free = match pinned {
-                0 if context.topology().is_local() => cores().saturating_sub(nodes),
-                0 => cores(),
-                pinned => pinned,
+            let unpinned = |free: usize| (free / groups).min(DEFAULT_THREADS.max(nodes));
+            let for_cores = match pinned {
+                0 if context.topology().is_local() => unpinned(cores().saturating_sub(nodes)),
+                0 => unpinned(cores()),
+                // A container's quota may be less than the cores that it sees.
+                chosen => share_of_chosen_cores(&context.run.plan, chosen.min(cores())),
             };
             let highest = context.group.schedule.highest_rate();
             let for_rate = highest.map_or(usize::MAX, |rate| {
                 (rate / f64::from(context.part().of) / RATE_PER_THREAD).ceil() as usize
             });
             let for_connections = connections / nodes.max(CONNECTIONS_PER_THREAD);
-            (free / groups)
-                .min(DEFAULT_THREADS.max(nodes))
-                .min(for_rate)
-                .min(for_connections)
-                .max(1)
+            for_cores.min(for_rate).min(for_connections).max(1)
         }
     };
     // Each thread keeps a connection to every node, even in the stage with the fewest connections.
@@ -93,6 +91,24 @@ pub fn threads(context: &GroupContext) -> usize {
     };
     let fewest = context.part().share(profile.fewest_in_use() as u64) as usize;
     threads.min(fewest / nodes).max(1)
+}
+
+/// How many of the cores that an experiment chose go to each group or companion that gives no number of threads. They
+/// share what is left by those that give one, and by groups whose rate takes a single thread.
+fn share_of_chosen_cores(plan: &Plan, chosen: usize) -> usize {
+    let (mut left, mut sharers) = (chosen, 0);
+    let companions: Vec<_> = plan.groups.iter().filter_map(Group::companion).collect();
+    for group in plan.groups.iter().chain(&companions) {
+        let rate = group.schedule.highest_rate();
+        match group.load.threads {
+            Some(threads) => left = left.saturating_sub(threads as usize),
+            None if rate.is_some_and(|rate| rate <= RATE_PER_THREAD) => {
+                left = left.saturating_sub(1)
+            }
+            None => sharers += 1,
+        }
+    }
+    left / sharers.max(1)
 }
 
 /// How many sockets and other files a group holds open.
@@ -116,32 +132,6 @@ pub fn files_needed(context: &GroupContext) -> u64 {
 /// An upper bound on `files_needed` from the plan alone. Only a large cluster needs more.
 pub fn most_files_needed(plan: &Plan) -> u64 {
     2 * u64::from(plan.total_load().connections) + SPARE_FILES
-}
-
-/// The cores that this process may use, with the threads of one physical core next to each other.
-#[cfg(target_os = "linux")]
-pub fn allowed_cpus() -> Vec<usize> {
-    use rustix::thread::{CpuSet, sched_getaffinity};
-    let allowed = sched_getaffinity(None).unwrap_or_default();
-    let mut cpus: Vec<_> = (0..CpuSet::MAX_CPU)
-        .filter(|&cpu| allowed.is_set(cpu))
-        .collect();
-    cpus.sort_by_cached_key(|&cpu| {
-        let path = format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list");
-        let siblings = std::fs::read_to_string(path)
-            .ok()
-            .and_then(|list| crate::plan::units::cpu_list(&list).ok());
-        siblings
-            .and_then(|siblings| siblings.into_iter().min())
-            .unwrap_or(cpu)
-    });
-    cpus
-}
-
-/// Lists no cores, as only Linux can pin a thread to one.
-#[cfg(not(target_os = "linux"))]
-pub fn allowed_cpus() -> Vec<usize> {
-    Vec::new()
 }
 
 /// Raises the soft limit on open files if these sockets need it.
@@ -189,5 +179,23 @@ pub fn check_cpus(cpus: &[usize]) -> Result<()> {
             "{CPUS}: cannot run on core {cpu} ({cause}); name cores that this process may use"
         )),
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::{Receivers, Schedule, Subscribers};
+
+    #[test]
+    fn the_chosen_cores_are_all_used_and_none_twice() {
+        let mut plan = Plan::default();
+        assert_eq!(share_of_chosen_cores(&plan, 16), 16);
+        plan.groups[0].receivers = Some(Receivers::Subscribers(Subscribers::default()));
+        assert_eq!(share_of_chosen_cores(&plan, 16), 8);
+        plan.groups.resize(3, Group::default());
+        plan.groups[1].load.threads = Some(3);
+        plan.groups[2].schedule = Schedule::constant(100.0);
+        assert_eq!(share_of_chosen_cores(&plan, 16), 6);
     }
 }

@@ -207,6 +207,18 @@ pub fn cpu_list(text: &str) -> Result<Vec<usize>> {
     Ok(cpus)
 }
 
+/// Writes CPUs as [`cpu_list`] reads them, in order and with ranges of three or more: `0-3,8,9`.
+pub fn cpu_ranges(cpus: &[usize]) -> String {
+    let mut cpus = cpus.to_vec();
+    cpus.sort_unstable();
+    let write = |range: &[usize]| match range {
+        [low, _, .., high] => vec![format!("{low}-{high}")],
+        few => few.iter().map(usize::to_string).collect(),
+    };
+    let ranges = cpus.chunk_by(|low, high| high - low == 1);
+    Vec::from_iter(ranges.flat_map(write)).join(",")
+}
+
 /// Writes a number with commas between its thousands: `1,234,567`.
 pub fn grouped(value: u64) -> String {
     let digits = value.to_string();

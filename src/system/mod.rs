@@ -1,7 +1,8 @@
-//! What every layer needs of the operating system: clocks, threads, memory, signals, text, locks, and words for its
-//! errors.
+//! What every layer needs of the operating system: clocks, threads, cores, memory, signals, text, locks, its
+//! settings, and words for its errors.
 
 pub mod clock;
+pub mod cpu_layout;
 mod interrupt;
 pub mod memory;
 #[cfg(all(

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::{dataset, drill, network, pairs, replay};
-use crate::plan::units::grouped;
+use crate::plan::units::{cpu_ranges, grouped};
 use crate::plan::{
     Arrivals, Contents, Embedded, GroupPlan, Profile, Protocol, ReadFrom, Replies, Schedule, Sizes,
     Span,
@@ -317,8 +317,7 @@ fn pinned_cores(measured: Measured) -> Vec<String> {
     let mut words = Vec::new();
     let mut add = |process: &str, cpus: &[usize]| {
         if !cpus.is_empty() {
-            let cpus: Vec<_> = cpus.iter().map(usize::to_string).collect();
-            words.push(format!("{process} on {}", cpus.join(",")));
+            words.push(format!("{process} on {}", cpu_ranges(cpus)));
         }
     };
     add("generator", &measured.load().cpus);

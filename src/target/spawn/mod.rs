@@ -31,5 +31,6 @@ pub use faults::Faults;
 pub use process_group::{ProcessGroup, on_cores};
 pub use program::{starts_memcached, starts_redis};
 pub use settings::{
-    sets_own_cores, setting_name, shapes_cache, threads_asked, with_setting, without_cache_settings,
+    runs_only_threads_asked, sets_own_cores, setting_name, shapes_cache, threads_asked,
+    with_setting, without_cache_settings,
 };

@@ -34,15 +34,32 @@ pub fn sets_own_cores(command: &str, pipes: &Pipes) -> bool {
         || value_given(command, &["--server-cpulist", "--server_cpulist"], pipes).is_some()
 }
 
-/// How many threads the command gives the server for its connections.
-pub fn threads_asked(command: &str, pipes: &Pipes) -> usize {
+fn threads_given(command: &str, pipes: &Pipes) -> Option<usize> {
     let options: &[&str] = if starts_memcached(command) {
         &["-t", "--threads"]
     } else {
         &["--io-threads", "--server-threads"]
     };
-    let asked = value_given(command, options, pipes).and_then(|value| value.parse().ok());
-    asked.unwrap_or(1)
+    value_given(command, options, pipes)?.parse().ok()
+}
+
+/// How many threads the command gives the server for its connections.
+pub fn threads_asked(command: &str, pipes: &Pipes) -> usize {
+    threads_given(command, pipes).unwrap_or(1)
+}
+
+/// Whether the server is known to have no more busy threads than [`threads_asked`] counts. memcached and KeyDB have
+/// several by default, and a module or another server may have any number.
+pub fn runs_only_threads_asked(command: &str, pipes: &Pipes) -> bool {
+    let is_given = || threads_given(command, pipes).is_some();
+    match kind_of_command(command) {
+        ServerKind::Redis => {
+            (!command.contains("keydb-server") || is_given())
+                && value_given(command, &["--loadmodule"], pipes).is_none()
+        }
+        ServerKind::Memcached => is_given(),
+        ServerKind::Other => false,
+    }
 }
 
 /// Checks and normalises the name of a server's setting, which the user typed after `server.`.

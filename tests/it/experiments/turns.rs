@@ -360,10 +360,7 @@ fn all_sides_get_the_same_cores_apart_from_the_generator() {
     let allowed = rustix::thread::sched_getaffinity(None).unwrap().count() as usize;
     assert!(runs.iter().all(|run| cores(run) == cores(&runs[0])));
     assert!(generator.iter().all(|core| !servers.contains(core)));
-    assert_eq!(
-        generator.len() + servers.len(),
-        if allowed > 1 { allowed } else { 0 }
-    );
+    assert_eq!([generator.is_empty(), servers.is_empty()], [allowed < 2; 2]);
 
     let unpinned = compare(&format!("{twins} --spawn-cpus none")).runs();
     assert!(cores(&unpinned[0]).iter().all(Vec::is_empty));
