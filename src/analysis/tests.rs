@@ -437,3 +437,28 @@ fn the_advice_against_forks_covers_what_the_server_has_on() {
         assert!(warnings(run.measured_total())[0].message.ends_with(cure));
     }
 }
+
+#[test]
+fn a_saturated_generator_is_advised_to_take_only_the_cores_that_a_local_server_leaves() {
+    let advice = |server_percent| {
+        let mut run = healthy();
+        let environment = &mut run.total.environment;
+        (environment.threads, environment.local_server) = (4, true);
+        run.total.bottleneck = bottleneck(run.measured_total(), &None, vec![99.0; 4], Some(0.0));
+        run.server = Some(ServerStats {
+            cpu_percent: Some(server_percent),
+            ..ServerStats::default()
+        });
+        let mut warnings = warnings(run.measured_total()).into_iter();
+        warnings
+            .find(|it| it.code == Code::ClientBound)
+            .unwrap()
+            .message
+    };
+    assert!(advice(60.0).contains("--threads 7"), "{}", advice(60.0));
+    assert!(
+        advice(390.0).contains("No core is left"),
+        "{}",
+        advice(390.0)
+    );
+}

@@ -269,14 +269,18 @@ fn client_bound(run: &Run) -> Option<String> {
         .client_cpu_percent
         .iter()
         .all(|&percent| percent < BUSY_PERCENT);
-    let has_spare_core =
-        environment.threads + u32::from(environment.local_server) < environment.cores;
+    let server_percent = run.server.as_ref().and_then(|server| server.cpu_percent);
+    let for_servers = match environment.local_server {
+        true => ((server_percent.unwrap_or(0.0) / 100.0).round() as u32).max(1),
+        false => 0,
+    };
+    let for_generator = environment.cores.saturating_sub(for_servers);
     let advice = if was_starved {
         format!(
             "It had to wait for a core: stop other work on this machine, or keep it apart with {CPUS}."
         )
-    } else if has_spare_core {
-        let threads = (2 * environment.threads).min(environment.cores);
+    } else if environment.threads < for_generator {
+        let threads = (2 * environment.threads).min(for_generator);
         format!("Add threads, as with {THREADS} {threads}.")
     } else {
         format!(

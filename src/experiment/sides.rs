@@ -6,6 +6,7 @@ use super::looks::Look;
 use super::pair::{TestPair, VerdictRules};
 use super::{SIDE, TRIAL, disturbances, setup};
 use crate::error::{Error, usage};
+use crate::plan::setting::THREADS;
 use crate::results::answers::{Difference, Figure};
 use crate::results::profile_comparison::sort_by_change;
 use crate::results::{Code, Comparison, ResultFile, Run, Warning};
@@ -260,7 +261,7 @@ fn client_bound_warning(side: &SideRuns) -> Option<Warning> {
         )
     };
     let message = format!(
-        "{which}, which hides differences between the sides; give it more cores, or cores of its own"
+        "{which}, which hides differences between the sides; give it more cores and {THREADS} to use them, or cores of its own"
     );
     (bound > 0).then(|| Warning::new(Code::ClientBound, message))
 }
