@@ -49,7 +49,7 @@ impl PreparedSide {
     ) -> Result<PreparedSide> {
         let mut run = Run::of(plan);
         run.labels.insert(SIDE.into(), name.into());
-        run.total.environment = machine::describe();
+        run.total.environment = machine::describe(plan);
         let mut plan = plan.clone();
         if let Some(file) = plan.prepare.snapshot_mut() {
             file.is_repeated = false;

@@ -48,7 +48,7 @@ impl Session {
     /// Does all that comes before the warm-up: starting a private server, set-up, prefill and connecting.
     pub fn prepare(&mut self, plan: &Plan, observer: &mut dyn Observer) -> Result<PreparedRun> {
         let mut run = Run::of(plan);
-        run.total.environment = machine::describe();
+        run.total.environment = machine::describe(plan);
         if plan.specification.is_some() {
             // A benchmark specification begins on a fresh server, whatever the one before it configured.
             self.private_server = None;

@@ -79,6 +79,15 @@ pub(super) fn of_machine(run: &Run) -> Fields {
     }))
 }
 
+/// The kernel's settings on a run's machine. An older result lacks them, so they are compared by [`known_differences`].
+pub(super) fn of_tuning(run: &Run) -> Fields {
+    let machine = &run.total.environment;
+    fields(json!({
+        "machine": {"governor": machine.governor, "turbo": machine.turbo, "huge_pages": machine.huge_pages,
+                    "address_randomisation": machine.address_randomisation},
+    }))
+}
+
 /// The settings that a run's server reported, without those that say where it lives.
 pub(super) fn server_settings(run: &Run) -> impl Iterator<Item = (String, String)> {
     let settings = run
@@ -108,10 +117,21 @@ pub(super) fn differences(ours: &Fields, theirs: &Fields, link: &str) -> Vec<Str
     differing.map(describe).collect()
 }
 
+/// Describes the fields that both sides have and that differ. An older release recorded less, which is no difference.
+pub(super) fn known_differences(ours: &Fields, theirs: &Fields, link: &str) -> Vec<String> {
+    let known_to = |other: &Fields, own: &Fields| {
+        let mut fields = own.clone();
+        fields.retain(|name, _| other.contains_key(name));
+        fields
+    };
+    differences(&known_to(theirs, ours), &known_to(ours, theirs), link)
+}
+
 /// Describes each difference between the plans and machines of two runs, apart from which server they were
 /// aimed at.
 pub(super) fn setup_changes(ours: &Run, theirs: &Run) -> Vec<String> {
+    let of_kernel = known_differences(&of_tuning(ours), &of_tuning(theirs), "against");
     let [ours, theirs] =
         [ours, theirs].map(|run| of_load(run).into_iter().chain(of_machine(run)).collect());
-    differences(&ours, &theirs, "against")
+    [differences(&ours, &theirs, "against"), of_kernel].concat()
 }

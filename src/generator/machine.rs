@@ -1,5 +1,7 @@
 //! The machine that generates the load: what it is, its cores, and its limit on open files.
 
+use std::path::Path;
+
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::GroupContext;
@@ -7,6 +9,7 @@ use crate::error::{Result, failed, usage};
 use crate::plan::setting::{CONNECTIONS, CPUS};
 use crate::plan::{Group, Plan};
 use crate::results::figures::Environment;
+use crate::system::{cpu_layout, tuning};
 
 /// Files that a run needs besides its load connections.
 const SPARE_FILES: u64 = 64;
@@ -21,7 +24,10 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-pub fn describe() -> Environment {
+/// Describes this machine, with the settings of the cores that the plan runs on.
+pub fn describe(plan: &Plan) -> Environment {
+    let root = Path::new("/");
+    let cpus = pinned_cpus(plan).unwrap_or_else(cpu_layout::allowed_cpus);
     let system = rustix::system::uname();
     let text = |field: &std::ffi::CStr| field.to_string_lossy().into_owned();
     Environment {
@@ -36,8 +42,21 @@ pub fn describe() -> Environment {
         ),
         cpu: cpu_model(),
         cores: cores() as u32,
+        governor: tuning::governor(root, &cpus),
+        turbo: tuning::turbo(root, &cpus),
+        huge_pages: tuning::huge_pages(root),
+        address_randomisation: tuning::address_randomisation(root),
         ..Environment::default()
     }
+}
+
+/// The CPUs of the plan's groups and of its spawned servers. Returns `None` unless all of those are pinned.
+fn pinned_cpus(plan: &Plan) -> Option<Vec<usize>> {
+    let of_groups = plan.groups.iter().map(|group| &group.load.cpus[..]);
+    let of_servers = plan.target.spawn.iter().map(|spawn| &spawn.cpus[..]);
+    let lists: Vec<_> = of_groups.chain(of_servers).collect();
+    let all_are_pinned = lists.iter().all(|cpus| !cpus.is_empty());
+    all_are_pinned.then(|| lists.concat())
 }
 
 #[cfg(target_os = "linux")]
@@ -185,7 +204,7 @@ pub fn check_cpus(cpus: &[usize]) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::{Receivers, Schedule, Subscribers};
+    use crate::plan::{Receivers, Schedule, Spawn, Subscribers};
 
     #[test]
     fn the_chosen_cores_are_all_used_and_none_twice() {
@@ -197,5 +216,17 @@ mod tests {
         plan.groups[1].load.threads = Some(3);
         plan.groups[2].schedule = Schedule::constant(100.0);
         assert_eq!(share_of_chosen_cores(&plan, 16), 6);
+    }
+
+    #[test]
+    fn a_run_may_use_any_core_unless_its_generator_and_its_servers_are_pinned() {
+        let mut plan = Plan::default();
+        assert_eq!(pinned_cpus(&plan), None);
+        plan.groups[0].load.cpus = vec![2];
+        assert_eq!(pinned_cpus(&plan), Some(vec![2]));
+        plan.target.spawn = Some(Spawn::default());
+        assert_eq!(pinned_cpus(&plan), None);
+        plan.target.spawn.as_mut().unwrap().cpus = vec![5];
+        assert_eq!(pinned_cpus(&plan), Some(vec![2, 5]));
     }
 }

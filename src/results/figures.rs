@@ -247,6 +247,18 @@ pub struct Environment {
     pub reply_wait_us: Option<f64>,
     /// Whether respbench was built without optimisation, as by a plain `cargo run`.
     pub unoptimised: bool,
+    /// The frequency governor of the cores in use. If they differ, each is listed, with commas between.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub governor: Option<String>,
+    /// Whether the cores in use may run above their base frequency: `on` or `off`, or `off, on` if they differ.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turbo: Option<String>,
+    /// When the kernel gives transparent huge pages: `always`, `madvise` or `never`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub huge_pages: Option<String>,
+    /// How addresses are randomised for respbench and the servers that it starts: `off`, `partial` or `full`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address_randomisation: Option<String>,
 }
 
 /// The figures of the operations that went to one server.

@@ -22,6 +22,7 @@ pub mod text;
 pub mod timer;
 #[allow(unsafe_code)]
 pub mod timestamps;
+pub mod tuning;
 
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};

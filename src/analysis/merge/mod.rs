@@ -225,6 +225,12 @@ fn environment(parts: &[Measured]) -> Environment {
         let distinct: BTreeSet<&str> = all().map(field).filter(|text| !text.is_empty()).collect();
         Vec::from_iter(distinct).join(", ")
     };
+    // A part whose cores differ in a setting already lists several values.
+    let setting = |field: fn(&Environment) -> &Option<String>| {
+        let lists = all().filter_map(|it| field(it).as_deref());
+        let distinct: BTreeSet<&str> = lists.flat_map(|list| list.split(", ")).collect();
+        (!distinct.is_empty()).then(|| Vec::from_iter(distinct).join(", "))
+    };
     // Parts on one machine share its cores.
     let cores: BTreeMap<&str, u32> = all().map(|it| (it.hostname.as_str(), it.cores)).collect();
     Environment {
@@ -247,6 +253,10 @@ fn environment(parts: &[Measured]) -> Environment {
         reply_wait_us: all().filter_map(|it| it.reply_wait_us).reduce(f64::max),
         unoptimised: all().any(|it| it.unoptimised),
         clock_offset_seconds: all().find_map(|it| it.clock_offset_seconds),
+        governor: setting(|it| &it.governor),
+        turbo: setting(|it| &it.turbo),
+        huge_pages: setting(|it| &it.huge_pages),
+        address_randomisation: setting(|it| &it.address_randomisation),
         ..parts[0].environment.clone()
     }
 }

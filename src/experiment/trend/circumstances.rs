@@ -28,6 +28,8 @@ impl SharedFields {
 #[derive(Clone)]
 pub(super) struct Circumstances {
     machine: Rc<Fields>,
+    /// The kernel's settings, such as the governor.
+    tuning: Rc<Fields>,
     pub plan: Rc<Fields>,
     /// Which source the server was built from.
     source: Rc<Fields>,
@@ -76,14 +78,9 @@ fn server(run: &Run) -> Fields {
     }))
 }
 
-/// Describes how two sources differ. What only one of them tells is left out, since an older release recorded less.
-fn source_differences(before: &Fields, after: &Fields) -> Vec<String> {
-    let known_to = |other: &Fields, own: &Fields| {
-        let mut fields = own.clone();
-        fields.retain(|name, _| other.contains_key(name));
-        fields
-    };
-    setup::differences(&known_to(after, before), &known_to(before, after), "to")
+/// Describes how two sets of fields differ in what both of them tell.
+fn known_differences(before: &Fields, after: &Fields) -> Vec<String> {
+    setup::known_differences(before, after, "to")
 }
 
 impl Circumstances {
@@ -100,6 +97,7 @@ impl Circumstances {
         })));
         Circumstances {
             machine: shared.share(machine),
+            tuning: shared.share(setup::of_tuning(run)),
             plan: shared.share(plan),
             source: shared.share(source(run)),
             server: shared.share(server(run)),
@@ -117,7 +115,7 @@ impl Circumstances {
 
     /// Whether the servers differ in nothing but their source.
     pub fn differs_only_in_source(&self, other: &Circumstances) -> bool {
-        !source_differences(&self.source, &other.source).is_empty()
+        !known_differences(&self.source, &other.source).is_empty()
             && (&self.server, &self.settings) == (&other.server, &other.settings)
     }
 
@@ -126,15 +124,19 @@ impl Circumstances {
     pub fn explain(&self, later: &Circumstances, is_ratio: bool) -> (ChangeCause, Vec<String>) {
         let between = |before: &Fields, after: &Fields| setup::differences(before, after, "to");
         let plan = (ChangeCause::Plan, between(&self.plan, &later.plan));
-        let machine = (ChangeCause::Machine, between(&self.machine, &later.machine));
+        let of_machine = [
+            between(&self.machine, &later.machine),
+            known_differences(&self.tuning, &later.tuning),
+        ];
+        let machine = (ChangeCause::Machine, of_machine.concat());
         let of_server = [
-            source_differences(&self.source, &later.source),
+            known_differences(&self.source, &later.source),
             between(&self.server, &later.server),
             between(&self.settings, &later.settings),
         ];
         let server = (ChangeCause::Server, of_server.concat());
         let mut suspects = if is_ratio {
-            let of_baseline = source_differences(&self.baseline, &later.baseline).into_iter();
+            let of_baseline = known_differences(&self.baseline, &later.baseline).into_iter();
             let of_baseline = of_baseline.map(|difference| format!("the baseline's {difference}"));
             vec![
                 plan,

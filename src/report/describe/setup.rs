@@ -352,6 +352,19 @@ pub fn provenance(run: &Run) -> String {
     if !machine.is_empty() {
         text += &format!(" on {}", machine.join(", "));
     }
+    let settings = [
+        ("governor", &environment.governor),
+        ("turbo", &environment.turbo),
+        ("huge pages", &environment.huge_pages),
+        ("address randomisation", &environment.address_randomisation),
+    ];
+    let describe = |(name, value): (&str, &Option<String>)| {
+        Some(format!("{name} {}", value.as_ref()?.replace(", ", " and ")))
+    };
+    let settings: Vec<_> = settings.into_iter().filter_map(describe).collect();
+    if !settings.is_empty() {
+        text += &format!(" ({})", settings.join(", "));
+    }
     if environment.local_server {
         text += ", which also ran the server";
     }

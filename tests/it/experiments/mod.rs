@@ -17,6 +17,7 @@ mod spawn;
 mod stopping;
 mod sweep;
 mod trend;
+mod tuning;
 mod turns;
 mod verdicts;
 

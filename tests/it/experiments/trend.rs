@@ -242,6 +242,24 @@ fn a_changed_machine_or_plan_is_not_blamed_on_the_server() {
 }
 
 #[test]
+fn a_changed_governor_is_the_machines_doing_unless_earlier_results_lack_it() {
+    let after = |earlier: Option<&str>| {
+        let mut results = with_step(10, 5, 0.8);
+        for (night, result) in results.iter_mut().enumerate() {
+            let governor = if night < 5 {
+                earlier
+            } else {
+                Some("powersave")
+            };
+            result.runs[0].total.environment.governor = governor.map(String::from);
+        }
+        causes(&results)
+    };
+    assert_eq!(after(Some("performance")), [(5, ChangeCause::Machine)]);
+    assert_eq!(after(None), [(5, ChangeCause::Server)]);
+}
+
+#[test]
 fn a_commit_that_only_later_results_record_is_no_change_of_the_server() {
     let mut results = with_step(10, 5, 0.8);
     for (night, result) in results.iter_mut().enumerate() {

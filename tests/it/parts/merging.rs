@@ -282,6 +282,16 @@ fn what_is_not_one_run_is_refused() {
 }
 
 #[test]
+fn each_setting_of_the_parts_machines_is_listed_once() {
+    let mut parts = even_parts::<3>();
+    parts[1].total.environment.governor = Some("powersave".into());
+    parts[2].total.environment.governor = Some("performance, powersave".into());
+    let environment = merged(&parts).total.environment;
+    assert_eq!(environment.governor.unwrap(), "performance, powersave");
+    assert_eq!(environment.turbo, None);
+}
+
+#[test]
 fn requirements_and_the_exit_code_are_of_the_whole() {
     let judged = |requirement: &str| {
         let mut parts = even_parts::<2>();
