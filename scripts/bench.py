@@ -20,13 +20,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 SERVER_CPU, CLIENT_CPU = sorted(os.sched_getaffinity(0))[:2]
 PEERS = [peer for peer in ("redis-benchmark", "valkey-benchmark") if shutil.which(peer)]
+EXAMPLES = shlex.quote(str(Path(__file__).resolve().parent.parent / "examples"))
 TURN_SECONDS, TURNS_IN_A_ROUND = 0.03, 12
 FEWEST_ROUNDS = 6
 # Name, connections, pipeline, requests, command.
@@ -42,6 +43,8 @@ CELLS = [
     ("get-64k", 50, 1, 20_000, "GET key:__rand_int__"),
 ]
 VALUE_BYTES = {"get-64k": 64 << 10}
+# The process ids of the servers that are running.
+SERVERS: list[int] = []
 
 
 @dataclass
@@ -68,19 +71,19 @@ class Bench:
         return server(f"{self.respbench} serve null -d {value_bytes} -p {{port}}")
 
 
-def pinned(cpu: int, command: str) -> list[str]:
-    return ["taskset", "-c", str(cpu), *shlex.split(command)]
+def pinned(cpus: Sequence[int], command: str) -> list[str]:
+    return ["taskset", "-c", ",".join(map(str, cpus)), *shlex.split(command)]
 
 
-def run(command: str, watch: Callable[[int], None] | None = None) -> Usage:
+def run(command: str, watch: Callable[[int], None] | None = None, cpus: Sequence[int] = (CLIENT_CPU,), exit_code: int = 0) -> Usage:
     with tempfile.TemporaryFile("w+") as output:
         started = time.monotonic()
-        child = subprocess.Popen(pinned(CLIENT_CPU, command), stdout=output, stderr=subprocess.DEVNULL)
+        child = subprocess.Popen(pinned(cpus, command), stdout=output, stderr=subprocess.DEVNULL)
         if watch:
             watch(child.pid)
         _, status, usage = os.wait4(child.pid, 0)
         seconds = time.monotonic() - started
-        if status:
+        if os.waitstatus_to_exitcode(status) != exit_code:
             sys.exit(f"failed: {command[:200]}")
         output.seek(0)
         return Usage(usage.ru_utime + usage.ru_stime, seconds, output.read())
@@ -93,10 +96,10 @@ def free_port() -> int:
 
 
 @contextlib.contextmanager
-def server(command: str) -> Iterator[int]:
+def server(command: str, cpus: Sequence[int] = (SERVER_CPU,)) -> Iterator[int]:
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
-        words = pinned(SERVER_CPU, command.format(port=port))
+        words = pinned(cpus, command.format(port=port))
         child = subprocess.Popen(words, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         try:
             for _ in range(200):
@@ -105,7 +108,9 @@ def server(command: str) -> Iterator[int]:
                 time.sleep(0.02)
             else:
                 sys.exit(f"did not start: {command}")
+            SERVERS.append(child.pid)
             yield port
+            SERVERS.remove(child.pid)
         finally:
             child.kill()
             child.wait()
@@ -113,6 +118,46 @@ def server(command: str) -> Iterator[int]:
 
 def redis(flags: str = "--port {port}") -> contextlib.AbstractContextManager[int]:
     return server(f"redis-server --bind 127.0.0.1 --save '' {flags}")
+
+
+@contextlib.contextmanager
+def deployment(kind: str) -> Iterator[str]:
+    """Starts real servers, and yields the flags that lead to them."""
+    with contextlib.ExitStack() as stack:
+        if kind == "cluster":
+            node = "--port {{port}} --cluster-enabled yes --cluster-port {}"
+            ports = [stack.enter_context(redis(node.format(free_port()))) for _ in range(3)]
+            run("redis-cli --cluster-yes --cluster create " + " ".join(f"127.0.0.1:{port}" for port in ports))
+            while any("cluster_state:ok" not in run(f"redis-cli -p {port} cluster info").output for port in ports):
+                time.sleep(0.1)
+            yield f"-p {ports[0]} --cluster"
+        elif kind == "shards":
+            yield " ".join(f"--shard 127.0.0.1:{stack.enter_context(redis())}" for _ in range(3))
+        elif kind == "tls":
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            key, cert = f"{folder}/key.pem", f"{folder}/cert.pem"
+            run(f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout {key} -out {cert}")
+            flags = f"--port 0 --tls-port {{port}} --tls-cert-file {cert} --tls-key-file {key} --tls-auth-clients no"
+            yield f"-p {stack.enter_context(redis(flags))} --tls --insecure"
+        elif kind == "memcached":
+            port = stack.enter_context(server("memcached -l 127.0.0.1 -t 1 -m 1024 -u nobody -p {port}"))
+            yield f"-u memcache://127.0.0.1:{port}"
+        else:
+            yield f"-p {stack.enter_context(redis())}"
+
+
+def write_monitor_log(path: str, commands: int, keys: int) -> None:
+    with open(path, "w") as log:
+        log.writelines(f'{1.7e9 + n / 1e6:.6f} [0 10.0.0.7:{50000 + n % 50}] "GET" "key:{n * 7919 % keys:012}"\n' for n in range(commands))
+
+
+def write_rows(path: str, rows: int) -> None:
+    with open(path, "w") as file:
+        file.writelines(["id,text\n", *(f"{n:012},{'x' * 100}\n" for n in range(rows))])
+
+
+def many_commands(count: int) -> str:
+    return " ".join(f"--command 'GET {number}:__id__'" for number in range(count))
 
 
 def median(samples: Iterable[float], form: str = ".2f") -> str:
@@ -162,18 +207,76 @@ def deployments(bench: Bench) -> None:
         return [name, against_best_peer(usages, "ours")]
 
     rows = [["GET at depth 16 on a real Redis", "Times the better peer, per CPU-second"]]
-    with contextlib.ExitStack() as stack:
-        node = "--port {{port}} --cluster-enabled yes --cluster-port {}"
-        ports = [stack.enter_context(redis(node.format(free_port()))) for _ in range(3)]
-        run("redis-cli --cluster-yes --cluster create " + " ".join(f"127.0.0.1:{port}" for port in ports))
-        while any("cluster_state:ok" not in run(f"redis-cli -p {port} cluster info").output for port in ports):
-            time.sleep(0.1)
-        rows.append(compare("Cluster of three", f"-p {ports[0]} --cluster"))
+    for name, kind in (("Cluster of three", "cluster"), ("TLS", "tls")):
+        with deployment(kind) as target:
+            rows.append(compare(name, target))
+    table(*rows)
+
+
+@dataclass
+class EverydayLoad:
+    name: str
+    deployment: str
+    flags: str
+    # The commands whose keys are prefilled first.
+    reads: str = "-t get -d 100"
+    exit_code: int = 0
+
+
+ZRANGE = "--command 'ZRANGE __key__ 0 -1 WITHSCORES' -r 1k --elements 100"
+MIX = "--command 'GET __key__' --weight 9 --command 'SET __key__ __data__' -d 100"
+EVERYDAY_LOADS = [
+    EverydayLoad("GET", "one", "-t get -P 64"),
+    EverydayLoad("GET on a cluster of three", "cluster", "-t get -P 64"),
+    EverydayLoad("GET on three shards", "shards", "-t get -P 64"),
+    EverydayLoad("9:1 GET and SET on a cluster", "cluster", f"{MIX} -P 64"),
+    EverydayLoad("A replay on a cluster", "cluster", "--replay FOLDER/monitor.log --speed max -P 64"),
+    EverydayLoad("MULTI and EXEC", "one", "--command 'MULTI ; INCR n:__id__ ; EXPIRE n:__id__ 60 ; EXEC' -P 16"),
+    EverydayLoad("ZRANGE of 100 with scores, RESP2", "one", f"{ZRANGE} -P 8", ZRANGE),
+    EverydayLoad("The same in RESP3", "one", f"{ZRANGE} -P 8 -3", ZRANGE),
+    EverydayLoad("`--verify`", "one", "-t get -d 100 -P 64 --verify", "-t get -d 100 --verify"),
+    EverydayLoad("Error replies", "one", "--command 'HGET __key__ f' -P 64", exit_code=1),
+    EverydayLoad("Ten subscribers", "one", "--subscribers 10 -P 16 -c 4"),
+    EverydayLoad("A mix of 100 commands", "one", f"{many_commands(100)} -P 64"),
+    EverydayLoad("Dependent steps: cache-aside", "one", f"-f {EXAMPLES}/cache-aside.toml -P 64"),
+    EverydayLoad("A queue on a list", "one", "--queue list --consumers 50 -c 4 -P 4"),
+    EverydayLoad("A queue on a stream", "one", "--queue stream --consumers 50 -c 4 -P 4"),
+    EverydayLoad("SET from a CSV file", "one", "--data FOLDER/rows.csv --command 'SET k:__field:id__ __field:text__' -P 64"),
+    EverydayLoad("GET over TLS", "tls", "-t get -P 64"),
+    EverydayLoad("GET on memcached", "memcached", "-t get -P 64"),
+]
+
+
+def thread_seconds(process: int) -> dict[int, float]:
+    """The CPU time of each thread of a process, by the thread's id."""
+    seconds = {}
+    for task in Path(f"/proc/{process}/task").iterdir():
+        with contextlib.suppress(OSError):
+            seconds[int(task.name)] = int((task / "schedstat").read_text().split()[0]) / 1e9
+    return seconds
+
+
+def everyday(bench: Bench) -> None:
+    """The servers' CPU time over the generator's. Both come from one run, so the machine's drift cancels."""
+
+    def server_seconds() -> float:
+        return sum(sum(thread_seconds(process).values()) for process in SERVERS)
+
+    rows = [["Load", "Cores of a real server that one core keeps busy"]]
     with tempfile.TemporaryDirectory() as folder:
-        key, cert = f"{folder}/key.pem", f"{folder}/cert.pem"
-        run(f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout {key} -out {cert}")
-        with redis(f"--port 0 --tls-port {{port}} --tls-cert-file {cert} --tls-key-file {key} --tls-auth-clients no") as port:
-            rows.append(compare("TLS", f"-p {port} --tls --insecure"))
+        write_monitor_log(f"{folder}/monitor.log", 1_000_000, 100_000)
+        write_rows(f"{folder}/rows.csv", 100_000)
+        for load in EVERYDAY_LOADS:
+            with deployment(load.deployment) as target:
+                ours = f"{bench.respbench} run {target} --threads 1 -q"
+                run(f"{ours} {load.reads} --prefill -n 1")
+                length = "" if "--replay" in load.flags else "--duration 700ms"
+                cores = []
+                for _ in range(bench.rounds):
+                    before = server_seconds()
+                    usage = run(f"{ours} {load.flags.replace('FOLDER', folder)} {length}", exit_code=load.exit_code)
+                    cores.append((server_seconds() - before) / usage.cpu_seconds)
+                rows.append([load.name, median(cores, ".1f")])
     table(*rows)
 
 
@@ -197,10 +300,8 @@ def dialects(bench: Bench) -> None:
 def workloads(bench: Bench) -> None:
     count = 5_120_000
     with bench.null_server() as port, tempfile.NamedTemporaryFile("w") as log, tempfile.NamedTemporaryFile("w") as rows:
-        log.writelines(f'{1.7e9 + n / 1e6:.6f} [0 10.0.0.7:{n % 50}] "GET" "key:{n % 10**6:012}"\n' for n in range(count))
-        rows.writelines(["id,text\n", *(f"{n:012},{'x' * 100}\n" for n in range(100_000))])
-        log.flush()
-        rows.flush()
+        write_monitor_log(log.name, count, 1_000_000)
+        write_rows(rows.name, 100_000)
         ours, load = f"{bench.respbench} run -p {port} --threads 1 -q", f"-r 1M -P 256 -n {count}"
         mix = "--command 'GET __key__' --weight 9 --command 'SET __key__ __data__' --keys zipf -d 64-1024"
         groups = (f"--group '--name {name} -t get -r 1M -c 25 -P 256 -n {count // 2}'" for name in "ab")
@@ -289,7 +390,7 @@ def draw_in_turns(commands: dict[str, str], port: int, rounds: int) -> dict[str,
 
         children = {}
         for name, command in commands.items():
-            child = children[name] = subprocess.Popen(pinned(CLIENT_CPU, command), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            child = children[name] = subprocess.Popen(pinned([CLIENT_CPU], command), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
             stack.callback(child.wait)
             stack.callback(child.kill)
             time.sleep(0.3)
@@ -316,7 +417,97 @@ def real_redis(bench: Bench) -> None:
     table(*rows)
 
 
-SECTIONS = {section.__name__: section for section in (cost, deployments, dialects, workloads, real_redis, rates, neighbours, memory, soak)}
+def job_commands(bench: Bench, folder: str, scale: int) -> dict[str, str]:
+    """Makes the inputs of each job at `scale` times its usual size, and returns the jobs' commands."""
+    ours, spawned = bench.respbench, "--spawn redis-server"
+    write_monitor_log(f"{folder}/monitor.log", 200_000 * scale, 20_000 * scale)
+    write_rows(f"{folder}/rows.csv", 100_000 * scale)
+    with redis(f"--port {{port}} --dir {folder}") as port:
+        run(f"{ours} run -p {port} -t get -d 100 -r {50_000 * scale} --prefill -n 1")
+        run(f"redis-cli -p {port} save")
+    cells = f"--vary pipeline={','.join(map(str, range(1, 10 * scale + 1)))} --trials 2 -n 20k"
+    run(f"{ours} sweep --embedded null {many_commands(20)} {cells} --json {folder}/sweep.json")
+    log, rows = f"{folder}/monitor.log", f"--data {folder}/rows.csv --command 'SET k:__field:id__ __field:text__'"
+    return {
+        "`learn` from 200,000 commands": f"{ours} learn {log} -o -",
+        "Prefill for a replay of those": f"{ours} run {spawned} --replay {log} --prefill -n 1",
+        "`check` of those on two servers": f"{ours} check {spawned} {spawned} --replay {log} --prefill",
+        "Prefill of 100,000 keys": f"{ours} run {spawned} -t get -r {100_000 * scale} --prefill -n 1",
+        "Seed a server from a snapshot of 50,000 keys": f"{ours} run {spawned} --snapshot {folder}/dump.rdb -t get -n 1",
+        "Read a CSV file of 100,000 rows": f"{ours} run --embedded null {rows} -n 1",
+        "`report` of 20 runs of 20 commands, as text": f"{ours} report {folder}/sweep.json",
+        "The same as HTML": f"{ours} report {folder}/sweep.json --html -",
+        "The same as CSV": f"{ours} report {folder}/sweep.json --csv -",
+    }
+
+
+def jobs(bench: Bench) -> None:
+    seconds: dict[str, list[str]] = {}
+    for scale in (1, 10):
+        with tempfile.TemporaryDirectory() as folder:
+            for name, command in job_commands(bench, folder, scale).items():
+                usages = [run(command, cpus=(SERVER_CPU, CLIENT_CPU)) for _ in range(bench.rounds)]
+                seconds.setdefault(name, []).append(median(usage.seconds for usage in usages))
+    table(["Job", "Seconds", "At ten times the size"], *([name, *figures] for name, figures in seconds.items()))
+
+
+def physical_cores() -> list[int]:
+    """One CPU of each physical core that this process may use."""
+    siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    by_core = {Path(siblings.format(cpu)).read_text(): cpu for cpu in sorted(os.sched_getaffinity(0), reverse=True)}
+    return sorted(by_core.values())
+
+
+def run_watching_coordinator(command: str, cpus: Sequence[int]) -> tuple[Usage, float]:
+    """Also gives the CPU seconds of the main thread, which is the coordinator."""
+    seconds = [0.0]
+
+    def watch(process: int) -> None:
+        while "zombie" not in Path(f"/proc/{process}/status").read_text():
+            seconds.append(thread_seconds(process).get(process, 0.0))
+            time.sleep(0.05)
+
+    return run(command, watch, cpus), max(seconds)
+
+
+def scaling(bench: Bench) -> None:
+    """Doubles the generator's threads up to half the machine's physical cores. The other half run a null server each, as shards."""
+    cores = physical_cores()
+    if len(cores) < 2:
+        sys.exit("the section on scaling needs two physical cores")
+    ours, theirs = cores[: len(cores) // 2], cores[len(cores) // 2 :]
+    counts = sorted({*(1 << power for power in range(len(ours).bit_length())), len(ours)})
+    rows = [["Load at depth 16", "Threads", "Millions a second", "Times one thread", "Busiest thread, %", "Coordinator, % of a core"]]
+    with contextlib.ExitStack() as stack, tempfile.NamedTemporaryFile() as log:
+        ports = [stack.enter_context(server(f"{bench.respbench} serve null -d 32 -p {{port}}", [core])) for core in theirs]
+        target = " ".join(f"--shard 127.0.0.1:{port}" for port in ports)
+        write_monitor_log(log.name, 1_000_000, 1_000_000)
+        loads = {"GET": "-t get -r 1M", "100 commands": many_commands(100), "A replay": f"--replay {log.name} --speed max --loop"}
+        for name, load in loads.items():
+            alone = 0.0
+            for threads in counts:
+                # The coordinator and a replay's reader need a core too. They share the threads' cores when none is left.
+                flags = f"--threads {threads} --cpus {','.join(map(str, ours[:threads]))} -c {max(48, len(ports)) * threads} -P 16 --duration 2s"
+                command = f"{bench.respbench} run {target} {load} {flags} --json -"
+                measured = [run_watching_coordinator(command, ours) for _ in range(bench.rounds)]
+                results = [first_run(usage) for usage, _ in measured]
+                millions = [result["ops_per_second"] / 1e6 for result in results]
+                alone = alone or statistics.median(millions)
+                rows.append([
+                    name,
+                    str(threads),
+                    median(millions),
+                    f"{statistics.median(millions) / alone:.2f}",
+                    median((max(result["bottleneck"]["client_cpu_percent"]) for result in results), ".0f"),
+                    median((100 * seconds / usage.seconds for usage, seconds in measured), ".1f"),
+                ])
+    table(*rows)
+
+
+SECTIONS = {
+    section.__name__: section
+    for section in (cost, deployments, everyday, dialects, workloads, real_redis, rates, neighbours, jobs, scaling, memory, soak)
+}
 
 
 def main() -> None:
@@ -330,8 +521,10 @@ def main() -> None:
         parser.error(f"no such section: {', '.join(sorted(unknown))}")
     if args.rounds < FEWEST_ROUNDS:
         parser.error(f"an interval needs at least {FEWEST_ROUNDS} rounds")
-    if not PEERS:
-        parser.error("put redis-benchmark or valkey-benchmark on PATH")
+    if not PEERS or not shutil.which("redis-server"):
+        parser.error("put redis-server, and redis-benchmark or valkey-benchmark, on PATH")
+    if "everyday" in (args.sections or SECTIONS) and not shutil.which("memcached"):
+        parser.error("the section everyday needs memcached on PATH")
     if not args.respbench.exists():
         parser.error(f"{args.respbench} does not exist; run cargo build --release")
     print(", ".join(run(f"{tool} --version").output.split(" (")[0].split(" sha")[0].strip() for tool in (*PEERS, "redis-server")))

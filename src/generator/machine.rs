@@ -18,6 +18,8 @@ const SPARE_FILES: u64 = 64;
 pub const DEFAULT_THREADS: usize = 4;
 /// A thread with fewer connections than this would mostly wait.
 const CONNECTIONS_PER_THREAD: usize = 8;
+/// With this many connections, a thread still has one to work on while it waits for another.
+const FEWEST_CONNECTIONS_PER_THREAD: usize = 2;
 pub const RATE_PER_THREAD: f64 = 50_000.0;
 
 pub fn cores() -> usize {
@@ -100,7 +102,9 @@ pub fn threads(context: &GroupContext) -> usize {
             let for_rate = highest.map_or(usize::MAX, |rate| {
                 (rate / f64::from(context.part().of) / RATE_PER_THREAD).ceil() as usize
             });
-            let for_connections = connections / nodes.max(CONNECTIONS_PER_THREAD);
+            // More cores than the default are set aside only for servers with many threads, and all are needed then.
+            let per_thread = if pinned > 0 && for_cores > DEFAULT_THREADS { FEWEST_CONNECTIONS_PER_THREAD } else { CONNECTIONS_PER_THREAD };
+            let for_connections = connections / nodes.max(per_thread);
             for_cores.min(for_rate).min(for_connections).max(1)
         }
     };
