@@ -146,9 +146,9 @@ def deployment(kind: str) -> Iterator[str]:
             yield f"-p {stack.enter_context(redis())}"
 
 
-def write_monitor_log(path: str, commands: int, keys: int) -> None:
+def write_monitor_log(path: str, commands: int, keys: int, clients: int = 50) -> None:
     with open(path, "w") as log:
-        log.writelines(f'{1.7e9 + n / 1e6:.6f} [0 10.0.0.7:{50000 + n % 50}] "GET" "key:{n * 7919 % keys:012}"\n' for n in range(commands))
+        log.writelines(f'{1.7e9 + n / 1e6:.6f} [0 10.0.0.7:{50000 + n % clients}] "GET" "key:{n * 7919 % keys:012}"\n' for n in range(commands))
 
 
 def write_rows(path: str, rows: int) -> None:
@@ -430,7 +430,7 @@ def job_commands(bench: Bench, folder: str, scale: int) -> dict[str, str]:
     log, rows = f"{folder}/monitor.log", f"--data {folder}/rows.csv --command 'SET k:__field:id__ __field:text__'"
     return {
         "`learn` from 200,000 commands": f"{ours} learn {log} -o -",
-        "Prefill for a replay of those": f"{ours} run {spawned} --replay {log} --prefill -n 1",
+        "Prefill and replay those at depth 16": f"{ours} run {spawned} --replay {log} --prefill --speed max -P 16",
         "`check` of those on two servers": f"{ours} check {spawned} {spawned} --replay {log} --prefill",
         "Prefill of 100,000 keys": f"{ours} run {spawned} -t get -r {100_000 * scale} --prefill -n 1",
         "Seed a server from a snapshot of 50,000 keys": f"{ours} run {spawned} --snapshot {folder}/dump.rdb -t get -n 1",
@@ -481,13 +481,14 @@ def scaling(bench: Bench) -> None:
     with contextlib.ExitStack() as stack, tempfile.NamedTemporaryFile() as log:
         ports = [stack.enter_context(server(f"{bench.respbench} serve null -d 32 -p {{port}}", [core])) for core in theirs]
         target = " ".join(f"--shard 127.0.0.1:{port}" for port in ports)
-        write_monitor_log(log.name, 1_000_000, 1_000_000)
+        connections = max(48, len(ports))
+        write_monitor_log(log.name, 1_000_000, 1_000_000, connections * len(ours))
         loads = {"GET": "-t get -r 1M", "100 commands": many_commands(100), "A replay": f"--replay {log.name} --speed max --loop"}
         for name, load in loads.items():
             alone = 0.0
             for threads in counts:
                 # The coordinator and a replay's reader need a core too. They share the threads' cores when none is left.
-                flags = f"--threads {threads} --cpus {','.join(map(str, ours[:threads]))} -c {max(48, len(ports)) * threads} -P 16 --duration 2s"
+                flags = f"--threads {threads} --cpus {','.join(map(str, ours[:threads]))} -c {connections * threads} -P 16 --duration 2s"
                 command = f"{bench.respbench} run {target} {load} {flags} --json -"
                 measured = [run_watching_coordinator(command, ours) for _ in range(bench.rounds)]
                 results = [first_run(usage) for usage, _ in measured]

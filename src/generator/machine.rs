@@ -103,7 +103,11 @@ pub fn threads(context: &GroupContext) -> usize {
                 (rate / f64::from(context.part().of) / RATE_PER_THREAD).ceil() as usize
             });
             // More cores than the default are set aside only for servers with many threads, and all are needed then.
-            let per_thread = if pinned > 0 && for_cores > DEFAULT_THREADS { FEWEST_CONNECTIONS_PER_THREAD } else { CONNECTIONS_PER_THREAD };
+            let per_thread = if pinned > 0 && for_cores > DEFAULT_THREADS {
+                FEWEST_CONNECTIONS_PER_THREAD
+            } else {
+                CONNECTIONS_PER_THREAD
+            };
             let for_connections = connections / nodes.max(per_thread);
             for_cores.min(for_rate).min(for_connections).max(1)
         }

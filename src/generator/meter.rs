@@ -11,13 +11,15 @@ use crate::results::course::TimeGrid;
 use crate::results::recorder::{Recorder, Tally};
 use crate::system::clock::Instant;
 use crate::workload::timestamp::Timestamp;
-use crate::workload::{Draw, Ticket};
+use crate::workload::{Draw, Stretch, Ticket};
 
-/// Operations of one kind, which are sent and timed together.
+/// Operations that are sent and timed together. They are of one kind and have consecutive tickets, unless they are in
+/// flight and their connection keeps their [`Lineup`](crate::workload::Lineup).
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Batch {
+    /// The kind of the first operation.
     pub operation: usize,
-    /// The first operation's ticket. The others follow it in order, unless their connection keeps a list of them.
+    /// The ticket of the first operation.
     pub ticket: Ticket,
     pub count: u64,
     /// When these operations were due or, in a closed loop, sent.
@@ -27,6 +29,14 @@ pub struct Batch {
 }
 
 impl Batch {
+    #[inline]
+    pub fn as_stretch(&self) -> Stretch {
+        Stretch {
+            operation: self.operation,
+            count: self.count,
+        }
+    }
+
     /// What these operations' templates are filled in from.
     #[inline]
     pub fn draw(&self) -> Draw<'static> {

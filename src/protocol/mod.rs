@@ -167,7 +167,7 @@ impl Scanner {
         }
     }
 
-    /// The start of the first error in the latest reply.
+    /// The start of the first error in the latest reply that held one.
     pub fn error(&self) -> &[u8] {
         match self {
             Scanner::Resp(scanner) => &scanner.error,

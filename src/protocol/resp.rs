@@ -100,6 +100,11 @@ impl RespScanner {
     }
 
     pub fn next(&mut self, bytes: &[u8]) -> Result<(usize, Option<Reply>), ProtocolError> {
+        if !self.started
+            && let Some(whole) = whole::scalar_reply(bytes)
+        {
+            return Ok((whole.length, Some(whole.reply)));
+        }
         let mut rest = bytes;
         while !rest.is_empty() {
             if !self.started {

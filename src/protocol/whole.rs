@@ -203,9 +203,16 @@ pub fn elements(bytes: &[u8], limit: u64, levels: usize) -> Elements {
 /// Scans the reply at the start of `bytes`. An error counts only if it is the whole reply, and not within an aggregate.
 #[inline(always)]
 pub fn reply(bytes: &[u8]) -> Option<WholeReply> {
-    let Some(scalar) = scalar(bytes) else {
-        return error_or_aggregate(bytes);
-    };
+    match scalar_reply(bytes) {
+        None => error_or_aggregate(bytes),
+        scalar => scalar,
+    }
+}
+
+/// Scans the reply at the start of `bytes`, if it is a scalar or a null.
+#[inline(always)]
+pub fn scalar_reply(bytes: &[u8]) -> Option<WholeReply> {
+    let scalar = scalar(bytes)?;
     Some(WholeReply {
         reply: Reply::of(if scalar.is_null {
             Kind::Null

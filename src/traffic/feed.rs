@@ -20,9 +20,11 @@ use crate::system::Interrupt;
 use crate::system::clock::thread_cpu;
 use crate::workload::commands::Lookup;
 
-/// The workers' chunks together are sent at this size, which stays in the cache.
+/// The chunks of a few workers together are sent at this size, which stays in the cache.
 const ROUND_BYTES: usize = 56 << 10;
 const ROUND_OPERATIONS: usize = 1024;
+/// A round grows with each this many workers, since every worker costs an allocation and a message in every round.
+const WORKERS_PER_ROUND: usize = 8;
 const ROUNDS_AHEAD: usize = 32;
 /// After a pass, this many more commands or bytes are read to count its backlog. The rest is estimated.
 const LAST_COMMANDS: usize = 2_000_000;
@@ -241,7 +243,8 @@ impl Dealer {
     pub fn dealt(&mut self, bytes: usize, due: Span) {
         self.operations += 1;
         self.bytes += bytes;
-        if self.operations >= ROUND_OPERATIONS || self.bytes >= ROUND_BYTES {
+        let scale = self.chunks.len().div_ceil(WORKERS_PER_ROUND);
+        if self.operations >= scale * ROUND_OPERATIONS || self.bytes >= scale * ROUND_BYTES {
             self.send_round(due);
         }
     }

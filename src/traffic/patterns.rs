@@ -46,7 +46,7 @@ impl KeySample {
     pub fn add(&mut self, key: &[u8], value_bytes: Option<u64>) {
         self.uses.push((
             mix(self.offered),
-            key[..key.len().min(KEY_BYTES)].into(),
+            SmallVec::from_slice(&key[..key.len().min(KEY_BYTES)]),
             value_bytes,
         ));
         if self.uses.len() == SAMPLE_KEYS {

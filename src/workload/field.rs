@@ -9,7 +9,7 @@ use super::outbox::SHARED_FROM;
 use super::placement::{Fnv, tag_of_slot};
 use super::random::{Dice, Ticket, below, mix};
 use super::rows::RowField;
-use super::timestamp::{TIMESTAMP_BYTES, Timestamp, write_hex};
+use super::timestamp::{TIMESTAMP_BYTES, Timestamp, read_hex, write_hex};
 use super::values::Sink;
 use super::values::{RandomBytes, ValueBuffer, Values};
 use crate::dataset::DataColumn;
@@ -235,10 +235,9 @@ pub fn is_no_expiry(cell: &[u8]) -> bool {
 
 /// When a message was published, if it bears this run's id for this phase.
 pub fn read_stamp(message: &[u8], run_id: u32, warmup: bool) -> Option<Instant> {
-    let stamp =
-        u128::from_str_radix(std::str::from_utf8(message.get(..STAMP_BYTES)?).ok()?, 16).ok()?;
-    ((stamp >> 64) as u32 == run_id ^ u32::from(warmup))
-        .then_some(Instant::after_zero(Span(stamp as u64)))
+    let (run_id_digits, time) = message.get(..STAMP_BYTES)?.split_at(8);
+    let time = Instant::after_zero(Span(read_hex(time)?));
+    (read_hex(run_id_digits)? == u64::from(run_id ^ u32::from(warmup))).then_some(time)
 }
 
 pub fn to_bytes(fields: &[TemplateField], draw: &Draw) -> Vec<u8> {

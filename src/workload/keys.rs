@@ -251,22 +251,20 @@ impl IdField {
         self.first + offset
     }
 
-    /// Writes the ids of these tickets into consecutive commands of `length` bytes, at `offset`
-    /// in each. The digits there must be zeros.
+    /// Writes each ticket's id over the zeros at the position that `starts` gives for it.
     #[inline]
-    pub fn patch(&self, commands: &mut [u8], length: usize, offset: usize, tickets: TicketSeries) {
+    pub fn patch(&self, commands: &mut [u8], starts: CommandStarts, tickets: TicketSeries) {
         let fits_word = self.hit_rate.is_none() && self.first + self.count <= EIGHT_DIGITS;
         if fits_word && tickets.count() >= FEWEST_IN_BLOCK {
             return run_widest(BlockPatch {
                 field: self,
-                commands,
-                length,
-                offset: offset + ID_DIGITS - 8,
+                commands: &mut commands[ID_DIGITS - 8..],
+                starts,
                 tickets,
             });
         }
         for (index, ticket) in tickets.iter().enumerate() {
-            let digits = &mut commands[index * length + offset..][..ID_DIGITS];
+            let digits = &mut commands[starts.get(index)..][..ID_DIGITS];
             digits.copy_from_slice(&padded_digits(self.draw(ticket)));
         }
     }
@@ -312,6 +310,24 @@ impl IdField {
     }
 }
 
+/// Where each of some commands begins in a buffer.
+#[derive(Debug, Clone, Copy)]
+pub enum CommandStarts<'a> {
+    /// The commands have this length, and follow each other.
+    Every(usize),
+    Listed(&'a [usize]),
+}
+
+impl CommandStarts<'_> {
+    #[inline(always)]
+    fn get(self, index: usize) -> usize {
+        match self {
+            CommandStarts::Every(length) => index * length,
+            CommandStarts::Listed(starts) => starts[index],
+        }
+    }
+}
+
 /// Fewer ids than this are drawn one by one.
 const FEWEST_IN_BLOCK: usize = 4;
 
@@ -319,8 +335,7 @@ const FEWEST_IN_BLOCK: usize = 4;
 struct BlockPatch<'a> {
     field: &'a IdField,
     commands: &'a mut [u8],
-    length: usize,
-    offset: usize,
+    starts: CommandStarts<'a>,
     tickets: TicketSeries<'a>,
 }
 
@@ -335,10 +350,9 @@ impl Vectorised for BlockPatch<'_> {
             }
             self.field.draw_block::<HAS_WIDE_PRODUCTS>(block);
             digits::to_digits(block);
-            let mut at = from * self.length + self.offset;
-            for word in block {
+            for (index, word) in block.iter().enumerate() {
+                let at = self.starts.get(from + index);
                 self.commands[at..at + 8].copy_from_slice(&word.to_le_bytes());
-                at += self.length;
             }
         }
     }
@@ -440,7 +454,11 @@ mod tests {
                 IdField::new(&space, &context).unwrap(),
                 b"<000000000000>".repeat(1001),
             );
-            field.patch(&mut commands, 14, 1, Ticket(40).consecutive(1001));
+            field.patch(
+                &mut commands[1..],
+                CommandStarts::Every(14),
+                Ticket(40).consecutive(1001),
+            );
             let expected: String = (40..1041)
                 .map(|ticket| format!("<{:012}>", field.draw(Ticket(ticket))))
                 .collect();

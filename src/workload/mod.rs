@@ -9,6 +9,7 @@ mod digits;
 mod error;
 pub mod field;
 pub mod keys;
+mod lineup;
 pub mod memcache;
 mod outbox;
 pub mod pacer;
@@ -27,6 +28,7 @@ mod zipf;
 
 pub use compile::{Hint, Hints, ReplayedKind};
 pub use field::{Draw, TemplateField};
+pub use lineup::{Lineup, Stretch};
 pub use outbox::Outbox;
 pub use program::{CompiledStep, Program};
 pub use random::{Ticket, TicketSeries};

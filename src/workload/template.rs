@@ -2,7 +2,7 @@
 
 use super::digits::ID_DIGITS;
 use super::field::{Draw, TemplateField, length, render};
-use super::keys::IdField;
+use super::keys::{CommandStarts, IdField};
 use super::outbox::Outbox;
 use super::random::TicketSeries;
 use super::row_template::RowTemplate;
@@ -13,7 +13,7 @@ pub const TILE_BYTES: usize = 4096;
 
 /// A command in which only padded ids change, so that it can be copied and patched.
 #[derive(Debug)]
-struct Stencil {
+pub struct Stencil {
     /// The command with its ids as zeros, several times over.
     tile: Vec<u8>,
     length: usize,
@@ -43,17 +43,38 @@ impl Stencil {
         })
     }
 
+    #[inline]
+    pub fn length(&self) -> usize {
+        self.length
+    }
+
+    /// Appends the command `count` times, with zeros for its ids.
+    #[inline(always)]
+    pub fn copy(&self, count: usize, out: &mut Vec<u8>) {
+        let end = out.len() + count * self.length;
+        while out.len() < end {
+            out.put(&self.tile[..self.tile.len().min(end - out.len())]);
+        }
+    }
+
+    /// Writes the ids of each ticket into a copy of the command.
+    #[inline(always)]
+    pub fn patch(&self, bytes: &mut [u8], starts: CommandStarts, tickets: TicketSeries) {
+        for (offset, id) in &self.ids {
+            id.patch(&mut bytes[*offset..], starts, tickets);
+        }
+    }
+
     /// Appends the command once for each ticket.
     #[inline(always)]
     fn encode(&self, tickets: TicketSeries, out: &mut Vec<u8>) {
         let start = out.len();
-        let end = start + tickets.count() * self.length;
-        while out.len() < end {
-            out.put(&self.tile[..self.tile.len().min(end - out.len())]);
-        }
-        for (offset, id) in &self.ids {
-            id.patch(&mut out[start..], self.length, *offset, tickets);
-        }
+        self.copy(tickets.count(), out);
+        self.patch(
+            &mut out[start..],
+            CommandStarts::Every(self.length),
+            tickets,
+        );
     }
 }
 
@@ -130,6 +151,11 @@ impl Template {
             render(&self.fields, &Draw::of(ticket), space);
             visit(space);
         }
+    }
+
+    #[inline]
+    pub fn stencil(&self) -> Option<&Stencil> {
+        self.stencil.as_ref()
     }
 
     pub fn fields(&self) -> &[TemplateField] {

@@ -24,6 +24,12 @@ pub fn write_hex(number: u64, digits: &mut [u8]) {
     }
 }
 
+/// Parses up to 16 hexadecimal digits.
+#[inline]
+pub fn read_hex(digits: &[u8]) -> Option<u64> {
+    u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+}
+
 impl Timestamp {
     #[inline]
     pub fn to_digits(self, run_id: u32) -> [u8; TIMESTAMP_BYTES] {
@@ -42,11 +48,10 @@ impl Timestamp {
         write_hex(run_id.into(), &mut run_id_digits);
         let mut starts = text.windows(TIMESTAMP_BYTES);
         starts.find_map(|digits| {
-            let digits = str::from_utf8(digits.strip_prefix(&run_id_digits)?).ok()?;
-            let both = u128::from_str_radix(digits, 16).ok()?;
+            let (start, ticket) = digits.strip_prefix(&run_id_digits)?.split_at(16);
             Some(Timestamp {
-                start: Instant::after_zero(Span((both >> 64) as u64)),
-                ticket: Ticket(both as u64),
+                start: Instant::after_zero(Span(read_hex(start)?)),
+                ticket: Ticket(read_hex(ticket)?),
             })
         })
     }

@@ -287,7 +287,11 @@ impl Visitor for ReplayPass<'_> {
             let chunk = self.dealer.chunk(worker);
             let bytes_before = chunk.bytes.len();
             let commands_before = chunk.commands.len();
-            if let Some(reason) = obstacle.or_else(|| append(setup, head, commands, chunk).err()) {
+            let appended = match obstacle {
+                Some(reason) => Err(reason),
+                None => append(setup, head, commands, chunk),
+            };
+            if let Err(reason) = appended {
                 chunk.bytes.truncate(bytes_before);
                 chunk.commands.truncate(commands_before);
                 append_failure(setup, head, commands, reason, chunk);

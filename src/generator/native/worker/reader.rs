@@ -132,7 +132,7 @@ impl ReplyReader {
         }
     }
 
-    /// The text of the error in the latest reply.
+    /// The text of the error in the latest reply that held one.
     pub fn error(&self) -> &[u8] {
         self.scanner.error()
     }

@@ -3,7 +3,7 @@
 //! Commands are encoded only when the socket can take them, so that their time of sending is true.
 
 use super::execution::{Execution, Refill};
-use super::links::{Connection, Kept, Links, State, TlsSession};
+use super::links::{Awaited, Connection, Links, State, TlsSession};
 use super::pass::PassControl;
 
 use crate::generator::Ending;
@@ -12,7 +12,7 @@ use crate::generator::meter::{Batch, Meter};
 use crate::plan::Span;
 use crate::system::clock::Instant;
 use crate::target::tls;
-use crate::workload::{Outbox, Program, Ticket, TicketSeries};
+use crate::workload::{Lineup, Outbox, Program, Ticket, TicketSeries};
 
 /// One fill stops near this size, so that a deep pipeline is timed and held a piece at a time.
 pub const FILL_BYTES: usize = 256 << 10;
@@ -183,47 +183,51 @@ impl<'a> Sender<'a> {
     #[inline]
     pub fn start(&mut self, operation: usize, tickets: Tickets) {
         let batch = self.admit(operation, tickets);
-        self.send_batch(batch, tickets.first.consecutive(tickets.count));
-    }
-
-    /// Does what [`start`](Self::start) does, for a list of at least one ticket.
-    #[inline]
-    pub fn start_listed(&mut self, operation: usize, listed: &[Ticket], due: Option<Instant>) {
-        let tickets = Tickets {
-            first: listed[0],
-            count: listed.len() as u64,
-            due,
-        };
-        let batch = self.admit(operation, tickets);
-        self.send_batch(batch, TicketSeries::Listed(listed));
-    }
-
-    #[inline]
-    fn send_batch(&mut self, batch: Batch, tickets: TicketSeries) {
+        let series = tickets.first.consecutive(tickets.count);
         let program = &self.links.context.program;
-        if !program.operations[batch.operation].is_plain {
-            for ticket in tickets.iter() {
-                let program = &self.links.context.program;
-                let execution =
-                    self.connection()
-                        .new_execution(program, Batch { ticket, ..batch }, self.now);
-                self.send_steps(execution);
-            }
-            return;
+        if !program.operations[operation].is_plain {
+            return self.execute_each(batch, series);
         }
-        let flights = &mut self.links.connections[self.id].flights;
-        let mut kept = Kept::Nothing;
-        if let TicketSeries::Listed(listed) = tickets {
-            flights.tickets.extend(listed);
-            kept = Kept::Tickets;
-        }
-        flights.push_batch(batch, kept, self.now);
         let before = self.out.len();
         program
-            .template(batch.operation)
-            .encode_each(&batch.draw(), tickets, self.out);
+            .template(operation)
+            .encode_each(&batch.draw(), series, self.out);
         self.meter
-            .sent(batch.operation, batch.ticket, self.out.len() - before);
+            .sent(operation, batch.ticket, self.out.len() - before);
+        self.links.connections[self.id]
+            .flights
+            .push(Awaited::Batch(batch), self.now);
+    }
+
+    /// Starts the operations of a lineup that is not empty. Unless they are all plain, they must be of one kind.
+    #[inline]
+    pub fn start_lineup(&mut self, lineup: &mut Lineup, due: Option<Instant>) {
+        let tickets = Tickets {
+            first: lineup.tickets()[0],
+            count: lineup.tickets().len() as u64,
+            due,
+        };
+        let batch = self.admit(lineup.stretches()[0].operation, tickets);
+        let program = &self.links.context.program;
+        if !program.operations[batch.operation].is_plain {
+            return self.execute_each(batch, TicketSeries::Listed(lineup.tickets()));
+        }
+        lineup.encode(program, &batch.draw(), self.out, |operation, bytes| {
+            self.meter.sent(operation, batch.ticket, bytes)
+        });
+        self.links.connections[self.id]
+            .flights
+            .push_lineup(batch, lineup, self.now);
+    }
+
+    fn execute_each(&mut self, batch: Batch, tickets: TicketSeries) {
+        for ticket in tickets.iter() {
+            let program = &self.links.context.program;
+            let execution =
+                self.connection()
+                    .new_execution(program, Batch { ticket, ..batch }, self.now);
+            self.send_steps(execution);
+        }
     }
 
     pub fn send_steps(&mut self, execution: Execution) {

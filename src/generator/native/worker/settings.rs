@@ -25,6 +25,8 @@ pub struct Settings {
     /// No operation ever falls due. The connections are only held open.
     pub is_idle: bool,
     pub is_subscriber: bool,
+    /// Some command gives the server a message or a timestamp for others to receive.
+    pub hands_over: bool,
     /// A connection has room again after each reply, and not only after a whole batch.
     pub window_slides: bool,
     pub decodes_all_replies: bool,
@@ -54,6 +56,11 @@ impl Settings {
             is_closed_loop: group.schedule == Schedule::ClosedLoop,
             is_idle: group.schedule == Schedule::Idle,
             is_subscriber: context.subscription().is_some(),
+            hands_over: context
+                .program
+                .commands
+                .iter()
+                .any(|command| command.hands_over),
             // At a fixed rate an operation goes when it is due, which leaves nothing to batch.
             window_slides: load.window || group.schedule.is_paced(),
             decodes_all_replies: load.replies == Replies::Full,

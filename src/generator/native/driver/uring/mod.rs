@@ -389,11 +389,28 @@ impl Uring {
         self.receive(key, worker, now)
     }
 
-    /// Ends a multishot receive, so that values can be discarded between single ones.
+    /// Ends a multishot receive, as when values are to be discarded between single ones.
     fn cancel_receive(&mut self, key: SocketKey) -> io::Result<()> {
         let cancel = opcode::AsyncCancel::new(key.tag(RECEIVE));
         // SAFETY: a cancellation points to no memory.
         unsafe { self.push(&cancel.build().user_data(CANCEL)) }
+    }
+
+    /// Ends every socket's receive. The kernel finds one by its tag at once, whereas a cancellation of all searches
+    /// them again for each.
+    fn cancel_receives(&mut self) -> io::Result<()> {
+        for id in 0..self.sockets.len() {
+            self.cancel_receive(self.key(id))?;
+        }
+        self.submit_all()?;
+        loop {
+            self.completions.clear();
+            self.enter(0)?;
+            self.reap();
+            if self.completions.is_empty() {
+                return Ok(());
+            }
+        }
     }
 
     #[inline]
@@ -530,6 +547,8 @@ impl<S: Supply> Driver<S> for Uring {
 
 impl Drop for Uring {
     fn drop(&mut self) {
+        // Whatever fails here is left to the cancellation below.
+        let _ = self.cancel_receives();
         let patience = Timespec::from(Span::SECOND.as_duration());
         let cancelled = self
             .ring

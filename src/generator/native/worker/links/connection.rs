@@ -161,14 +161,10 @@ impl Connection {
 
     /// The operations that are in flight.
     pub fn attempts(&self) -> impl Iterator<Item = Attempt> {
-        let batches = self
-            .flights
-            .iter()
-            .filter_map(|flight| match flight.awaited {
-                Awaited::Batch(batch) => Some(Attempt::of(batch, flight.sent)),
-                _ => None,
-            });
-        batches.chain(self.executions().map(Execution::attempt))
+        let batches = self.flights.batches().into_iter();
+        batches
+            .map(|(batch, sent)| Attempt::of(batch, sent))
+            .chain(self.executions().map(Execution::attempt))
     }
 
     fn executions(&self) -> impl Iterator<Item = &Execution> {

@@ -7,7 +7,7 @@ use super::super::execution::RecordedOperation;
 use crate::generator::meter::Batch;
 use crate::system::clock::Instant;
 use crate::traffic::feed::Encoded;
-use crate::workload::Ticket;
+use crate::workload::{Lineup, Stretch, Ticket};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Awaited {
@@ -22,13 +22,13 @@ pub enum Awaited {
     Greeting,
 }
 
-/// What is kept of each operation in a batch, so that it can be verified or sent again.
+/// What is kept of each operation in a batch, so that it can be counted, verified or sent again.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Kept {
-    /// Nothing is needed, since the tickets are consecutive.
+enum Kept {
+    /// Nothing is needed, since the operations are of one kind and their tickets are consecutive.
     Nothing,
-    /// Each operation's ticket is in [`Flights::tickets`].
-    Tickets,
+    /// The operations are in [`Flights::stretches`], and their tickets in [`Flights::tickets`].
+    Lineup,
     /// Each operation's recorded command is in [`Flights::commands`].
     Commands,
 }
@@ -43,7 +43,8 @@ pub struct Flight {
 #[derive(Default)]
 pub struct Flights {
     queue: VecDeque<Flight>,
-    pub tickets: VecDeque<Ticket>,
+    stretches: VecDeque<Stretch>,
+    tickets: VecDeque<Ticket>,
     pub commands: CommandQueue,
 }
 
@@ -53,24 +54,27 @@ impl Flights {
         self.queue.front()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Flight> {
-        self.queue.iter()
-    }
-
     #[inline]
     pub fn push(&mut self, awaited: Awaited, sent: Instant) {
-        let kept = Kept::Nothing;
-        self.queue.push_back(Flight {
-            awaited,
-            sent,
-            kept,
-        });
+        self.push_keeping(awaited, Kept::Nothing, sent);
     }
 
-    /// Adds a batch, of which the caller has already stored what is `kept`.
+    /// Adds the batch that holds these operations.
     #[inline]
-    pub fn push_batch(&mut self, batch: Batch, kept: Kept, sent: Instant) {
-        let awaited = Awaited::Batch(batch);
+    pub fn push_lineup(&mut self, batch: Batch, lineup: &Lineup, sent: Instant) {
+        self.stretches.extend(lineup.stretches());
+        self.tickets.extend(lineup.tickets());
+        self.push_keeping(Awaited::Batch(batch), Kept::Lineup, sent);
+    }
+
+    /// Adds a batch whose commands the caller has copied to [`commands`](Self::commands).
+    #[inline]
+    pub fn push_recorded(&mut self, batch: Batch, sent: Instant) {
+        self.push_keeping(Awaited::Batch(batch), Kept::Commands, sent);
+    }
+
+    #[inline]
+    fn push_keeping(&mut self, awaited: Awaited, kept: Kept, sent: Instant) {
         self.queue.push_back(Flight {
             awaited,
             sent,
@@ -92,15 +96,52 @@ impl Flights {
         self.queue.pop_front();
     }
 
+    /// The batches in flight, cut into those of one kind of operation, each with its time of sending.
+    pub fn batches(&self) -> Vec<(Batch, Instant)> {
+        let mut stretches = self.stretches.iter();
+        let mut batches = Vec::new();
+        for flight in &self.queue {
+            let Awaited::Batch(batch) = flight.awaited else {
+                continue;
+            };
+            let mut left = batch.count;
+            while left > 0 {
+                let kept = (flight.kept == Kept::Lineup).then(|| stretches.next());
+                let Stretch { operation, count } =
+                    kept.flatten().copied().unwrap_or(batch.as_stretch());
+                batches.push((
+                    Batch {
+                        operation,
+                        count,
+                        ..batch
+                    },
+                    flight.sent,
+                ));
+                left -= count;
+            }
+        }
+        batches
+    }
+
     #[inline]
     fn oldest_keeps(&self, kept: Kept) -> bool {
         self.oldest().is_some_and(|flight| flight.kept == kept)
     }
 
+    /// The stretch with this index in `batch`, which must be the oldest flight and have such a stretch.
+    #[inline]
+    pub fn stretch_in(&self, batch: &Batch, index: usize) -> Stretch {
+        if self.oldest_keeps(Kept::Lineup) {
+            self.stretches[index]
+        } else {
+            batch.as_stretch()
+        }
+    }
+
     /// The ticket of the operation at this index in `batch`, which must be the oldest flight.
     #[inline]
     pub fn ticket_in(&self, batch: &Batch, index: u64) -> Ticket {
-        if self.oldest_keeps(Kept::Tickets) {
+        if self.oldest_keeps(Kept::Lineup) {
             self.tickets[index as usize]
         } else {
             batch.ticket.plus(index)
@@ -145,9 +186,19 @@ impl Flights {
         let answered = (Batch { count, ..*batch }, *sent);
         batch.ticket = batch.ticket.plus(count);
         batch.count -= count;
-        if *kept == Kept::Tickets {
+        if *kept == Kept::Lineup {
             self.tickets.drain(..count as usize);
             batch.ticket = self.tickets.front().copied().unwrap_or_default();
+            let mut left = count;
+            while let Some(stretch) = self.stretches.front_mut() {
+                if stretch.count > left {
+                    stretch.count -= left;
+                    batch.operation = stretch.operation;
+                    break;
+                }
+                left -= stretch.count;
+                self.stretches.pop_front();
+            }
         }
         if batch.count == 0 {
             self.queue.pop_front();
@@ -161,9 +212,9 @@ mod tests {
     use super::*;
     use crate::plan::Span;
 
-    fn batch(first: u64, count: u64) -> Batch {
+    fn batch(operation: usize, first: u64, count: u64) -> Batch {
         Batch {
-            operation: 0,
+            operation,
             ticket: Ticket(first),
             count,
             start: Instant::ZERO,
@@ -172,21 +223,43 @@ mod tests {
     }
 
     #[test]
-    fn batches_are_answered_in_the_order_of_their_tickets() {
+    fn batches_are_answered_in_the_order_of_their_operations() {
         let mut flights = Flights::default();
-        flights.push_batch(batch(10, 3), Kept::Nothing, Instant::ZERO);
-        flights.tickets.extend([20, 25, 31].map(Ticket));
-        flights.push_batch(batch(20, 3), Kept::Tickets, Instant::ZERO);
-        assert_eq!(flights.ticket_in(&batch(10, 3), 2), Ticket(12));
+        flights.push(Awaited::Batch(batch(0, 10, 3)), Instant::ZERO);
+        let mut lineup = Lineup::default();
+        lineup.push(1, [20, 25].map(Ticket).into_iter());
+        lineup.push(2, [31, 32].map(Ticket).into_iter());
+        for _ in 0..2 {
+            flights.push_lineup(batch(1, 20, 4), &lineup, Instant::ZERO);
+        }
+        let kinds = flights
+            .batches()
+            .into_iter()
+            .map(|(batch, _)| (batch.operation, batch.count));
+        assert_eq!(
+            Vec::from_iter(kinds),
+            [(0, 3), (1, 2), (2, 2), (1, 2), (2, 2)]
+        );
+
+        assert_eq!(flights.ticket_in(&batch(0, 10, 3), 2), Ticket(12));
         assert_eq!(
             [2, 1].map(|count| flights.pop_batch(count).0),
-            [batch(10, 2), batch(12, 1)]
+            [batch(0, 10, 2), batch(0, 12, 1)]
         );
-        assert_eq!(flights.ticket_in(&batch(20, 3), 2), Ticket(31));
+        assert_eq!(flights.ticket_in(&batch(1, 20, 4), 2), Ticket(31));
         assert_eq!(
-            [1, 2].map(|count| flights.pop_batch(count).0),
-            [batch(20, 1), batch(25, 2)]
+            [1, 2, 1, 4].map(|count| flights.pop_batch(count).0),
+            [
+                batch(1, 20, 1),
+                batch(1, 25, 2),
+                batch(2, 32, 1),
+                batch(1, 20, 4)
+            ]
         );
-        assert!(flights.oldest().is_none() && flights.tickets.is_empty());
+        assert!(
+            flights.oldest().is_none()
+                && flights.tickets.is_empty()
+                && flights.stretches.is_empty()
+        );
     }
 }

@@ -24,7 +24,7 @@ use std::sync::Arc;
 pub use connection::{Connection, State, TlsSession};
 use connections::Connections;
 pub use failures::NodeDemand;
-pub use flights::{Awaited, Kept};
+pub use flights::Awaited;
 use greeting::Greeter;
 pub use health::Symptom;
 pub use pools::Pools;

@@ -44,7 +44,10 @@ impl Links {
     #[inline(always)]
     pub fn connection_of(&mut self, client: u32, node: usize) -> usize {
         self.connect_pool(node);
-        self.pools[node].first + (client % self.pools[node].size as u32) as usize
+        let pool = &self.pools[node];
+        // Most clients have a connection of their own, and then no division is needed.
+        let size = pool.size as u32;
+        pool.first + if client < size { client } else { client % size } as usize
     }
 
     /// Whether so many retries wait that no new operation should start.

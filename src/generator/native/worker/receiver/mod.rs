@@ -5,7 +5,7 @@ mod deliveries;
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use batches::Successes;
+use batches::{BatchReplies, Successes, SuccessesByKind};
 use deliveries::{DeliveryTracker, Notification};
 
 use super::execution::{Execution, Next, RecordedOperation, Refill};
@@ -31,6 +31,8 @@ use crate::workload::verify::Verifier;
 pub struct ReceiverState {
     verifier: Verifier,
     deliveries: DeliveryTracker,
+    /// The successes that are counted and not yet recorded.
+    successes: SuccessesByKind,
     /// How many keys a replay has stored again in this pass.
     pub refills: u64,
     /// Space to decrypt into.
@@ -219,15 +221,21 @@ impl<'a> Receiver<'a> {
         match connection.awaited() {
             _ if self.links.settings.decodes_all_replies => 0,
             Some(Awaited::Batch(batch)) => {
-                let successes =
-                    batches::successes(&self.links.context.program, connection, &batch, bytes);
+                let program = &self.links.context.program;
+                let replies = BatchReplies {
+                    program,
+                    connection,
+                    batch: &batch,
+                    bytes,
+                };
+                let successes = replies.count_successes(&mut self.state.successes);
                 if successes.count == 0 {
                     return self.take_errors(id, batch, bytes, now).unwrap_or(0);
                 }
                 connection
                     .reader
-                    .note_sizes(successes.skipped.0, successes.skipped.1);
-                self.take_successes(id, batch, successes, now);
+                    .note_sizes(successes.skipped_values, successes.skipped_bytes);
+                self.record_successes(id, batch, successes.count, now);
                 successes.bytes as usize
             }
             None if self.links.settings.is_subscriber => self.take_messages(id, bytes, now),
@@ -254,7 +262,8 @@ impl<'a> Receiver<'a> {
         if self.links.may_retry(steps.start, &kind, text) {
             return None;
         }
-        let count = whole.count_alike(bytes, batch.count);
+        let stretch = self.links.connections[id].flights.stretch_in(&batch, 0);
+        let count = whole.count_alike(bytes, stretch.count);
         let used = whole.length * count as usize;
         let serves = self.links.note_error(id, &kind);
         let connection = &mut self.links.connections[id];
@@ -368,13 +377,19 @@ impl<'a> Receiver<'a> {
             Some(Awaited::Greeting | Awaited::Ignored) => connection.flights.pop(),
             Some(Awaited::Batch(batch)) => {
                 let command = &program.commands[program.operations[batch.operation].steps.start];
-                let success = Successes {
+                let mut success = Successes {
                     count: 1,
-                    bytes: received.length,
-                    found: command.traits.lookup.hits_and_misses(&received.reply),
                     ..Successes::default()
                 };
-                self.take_successes(id, batch, success, now);
+                success.add_replies(
+                    command,
+                    command.traits.lookup,
+                    &received.reply,
+                    received.length,
+                    1,
+                );
+                self.state.successes.add(batch.operation, &success);
+                self.record_successes(id, batch, 1, now);
             }
             Some(Awaited::Step { .. }) if is_empty && connection.waits_for_job() => {
                 self.wait_again(id, now)
@@ -409,36 +424,65 @@ impl<'a> Receiver<'a> {
         self.note_ending(ending);
     }
 
-    /// Takes in replies to the connection's oldest batch.
+    /// Records the successes that were counted, which are the first `count` operations of the connection's oldest batch.
     #[inline]
-    fn take_successes(&mut self, id: usize, batch: Batch, successes: Successes, now: Instant) {
-        let Successes {
-            count,
-            bytes,
-            found,
-            ..
-        } = successes;
-        let program = &self.links.context.program;
+    fn record_successes(&mut self, id: usize, batch: Batch, count: u64, now: Instant) {
+        if self.links.settings.hands_over {
+            self.note_handovers(id, batch, count);
+        }
         let connection = &mut self.links.connections[id];
         let node = connection.node;
-        for step in program.operations[batch.operation].steps.clone() {
-            self.meter.replied(step, count, now);
-            if program.commands[step].hands_over {
-                let ticket = |index: usize| connection.flights.ticket_in(&batch, index as u64);
-                self.meter.handed_over((0..count as usize).map(ticket));
-            }
-        }
-        let (batch, sent) = connection.flights.pop_batch(count);
-        self.links.note_reply(id, true, self.meter, now);
-        self.meter.recorder.verified += successes.verified;
-        self.meter.received(batch.operation, batch.ticket, bytes);
         let trip = RoundTrip {
-            sent,
+            sent: connection.flights.pop_batch(count).1,
             read: now,
             unread: self.unread,
         };
-        self.meter.succeeded(node, batch, found, trip);
+        self.links.note_reply(id, true, self.meter, now);
+        while let Some((operation, successes)) = self.state.successes.pop() {
+            let count = successes.count;
+            for step in self.links.context.program.operations[operation]
+                .steps
+                .clone()
+            {
+                self.meter.replied(step, count, now);
+            }
+            self.meter.recorder.verified += successes.verified;
+            self.meter
+                .received(operation, batch.ticket, successes.bytes);
+            let found = (successes.hits, successes.misses);
+            self.meter.succeeded(
+                node,
+                Batch {
+                    operation,
+                    count,
+                    ..batch
+                },
+                found,
+                trip,
+            );
+        }
         self.links.release(id, count, self.unread, now);
+    }
+
+    /// Counts the messages and timestamps that the server took from the first `count` operations of a batch.
+    fn note_handovers(&mut self, id: usize, batch: Batch, count: u64) {
+        let program = &self.links.context.program;
+        let flights = &self.links.connections[id].flights;
+        let mut from = 0;
+        for index in 0.. {
+            let stretch = flights.stretch_in(&batch, index);
+            let to = count.min(from + stretch.count);
+            let steps = program.steps(&program.operations[stretch.operation]);
+            for _ in steps.iter().filter(|step| step.hands_over) {
+                let ticket = |index: usize| flights.ticket_in(&batch, index as u64);
+                self.meter
+                    .handed_over((from as usize..to as usize).map(ticket));
+            }
+            if to == count {
+                break;
+            }
+            from = to;
+        }
     }
 
     /// Takes in the reply to one step of the connection's oldest execution.

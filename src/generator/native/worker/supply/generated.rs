@@ -12,7 +12,7 @@ use crate::generator::meter::Meter;
 use crate::generator::{Ending, Pass};
 use crate::plan::Span;
 use crate::system::clock::Instant;
-use crate::workload::Ticket;
+use crate::workload::{Lineup, Ticket};
 
 /// The most operations that are routed together, so that their keys stay in the cache.
 const MAX_ROUTED: u64 = 128;
@@ -23,8 +23,10 @@ pub struct Generated {
     queues: NodeQueues,
     /// Space for the primaries of the operations that are being routed.
     primaries: Vec<usize>,
-    /// Space for the tickets of the batch that is being sent from a queue.
-    listed: Vec<Ticket>,
+    /// Space for the batch that is being put together.
+    lineup: Lineup,
+    /// Whether there are several operations and all are plain, so that a batch may hold any of them.
+    mixes_batches: bool,
 }
 
 impl Generated {
@@ -143,18 +145,23 @@ impl Generated {
         while let most @ 1.. = self.batch_room(sender, pass)
             && let Some(first) = self.queues[node].front().copied()
         {
-            let is_alike = |next: &&Drawn| {
-                (next.operation, next.due) == (first.operation, first.due)
+            let goes_with_first = |next: &Drawn| {
+                next.due == first.due
                     && (!counts_streams_apart || next.ticket.stream() == first.ticket.stream())
             };
-            let alike = self.queues[node]
-                .iter()
-                .take(most as usize)
-                .take_while(is_alike);
-            self.listed.clear();
-            self.listed.extend(alike.map(|drawn| drawn.ticket));
-            self.queues[node].drain(..self.listed.len());
-            sender.start_listed(first.operation, &self.listed, first.due);
+            let queue = &mut self.queues[node];
+            self.lineup.clear();
+            while let Some(&Drawn { operation, .. }) =
+                queue.front().filter(|next| goes_with_first(next))
+                && let left @ 1.. = most as usize - self.lineup.tickets().len()
+                && (self.mixes_batches || self.lineup.tickets().is_empty())
+            {
+                let is_alike = |next: &&Drawn| next.operation == operation && goes_with_first(next);
+                let count = queue.iter().take(left).take_while(is_alike).count();
+                self.lineup
+                    .push(operation, queue.drain(..count).map(|drawn| drawn.ticket));
+            }
+            sender.start_lineup(&mut self.lineup, first.due);
         }
     }
 
@@ -166,10 +173,20 @@ impl Generated {
             let Some(mut tickets) = self.scheduler.take(Some(ordinal), most, reach) else {
                 break;
             };
+            let is_mixed = self.mixes_batches && tickets.count > 1;
+            self.lineup.clear();
             while let Some((operation, alike)) =
                 tickets.split_off_alike(&sender.links.context.program)
             {
-                sender.start(operation, alike);
+                if is_mixed {
+                    self.lineup
+                        .push(operation, alike.first.consecutive(alike.count).iter());
+                } else {
+                    sender.start(operation, alike);
+                }
+            }
+            if is_mixed {
+                sender.start_lineup(&mut self.lineup, tickets.due);
             }
         }
     }
@@ -178,6 +195,7 @@ impl Generated {
 impl Supply for Generated {
     fn new(links: &Links) -> Generated {
         let settings = &links.settings;
+        let operations = &links.context.program.operations;
         let mut queues = NodeQueues::new(settings.pipeline, settings.is_paced);
         queues.resize(links.pools.nodes().len());
         Generated {
@@ -185,7 +203,9 @@ impl Supply for Generated {
             linger: Linger::new(settings.linger),
             queues,
             primaries: Vec::new(),
-            listed: Vec::new(),
+            lineup: Lineup::default(),
+            mixes_batches: operations.len() > 1
+                && operations.iter().all(|operation| operation.is_plain),
         }
     }
 

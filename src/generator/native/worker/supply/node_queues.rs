@@ -86,7 +86,10 @@ impl NodeQueues {
             self.skips = 0;
             self.queues[node].push_back(drawn);
         }
-        self.blocked_on = self.is_full(node, pools).then_some(node);
+        // Operations are drawn several at a time, so some may follow the one that filled a queue.
+        if !self.is_blocked(pools, now) {
+            self.blocked_on = self.is_full(node, pools).then_some(node);
+        }
         !is_skipped
     }
 
@@ -101,7 +104,7 @@ impl NodeQueues {
     /// Whether an operation that fell due now could be drawn.
     #[inline]
     pub fn can_take_more(&self, pools: &Pools) -> bool {
-        let is_skipping = !self.skips.is_multiple_of(MAX_SKIPS);
+        let is_skipping = (1..MAX_SKIPS).contains(&self.skips);
         self.blocked_on
             .is_none_or(|node| !self.is_full(node, pools) || is_skipping)
     }
@@ -171,6 +174,13 @@ mod tests {
         assert!(!queues.enqueue(0, DRAWN, &mut pools, at(1500)));
         assert!(queues.enqueue(1, DRAWN, &mut pools, at(1500)));
         assert!(pools[0].health.has(Symptom::IgnoresRequests));
+    }
+
+    #[test]
+    fn a_full_queue_holds_up_drawing_although_later_draws_were_for_other_nodes() {
+        let (mut queues, mut pools) = with_full_queue(false);
+        assert!(queues.enqueue(1, DRAWN, &mut pools, at(0)));
+        assert!(queues.is_blocked(&pools, at(500)));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The supply that replays a recording. Operations come encoded, and each waits for its client's connection.
 
 use super::super::execution::{Execution, RecordedOperation};
-use super::super::links::{Kept, Links, NodeDemand};
+use super::super::links::{Awaited, Links, NodeDemand};
 use super::super::pass::PassControl;
 use super::super::sender::{FILL_BYTES, Sender, Tickets};
 use super::Supply;
@@ -172,10 +172,12 @@ impl Supply for Recorded {
                 tickets.count =
                     queues.take_alike(id, room, FILL_BYTES, &mut sender.out.bytes, copies);
                 let batch = sender.admit(operation, tickets);
-                let kept = if keeps { Kept::Commands } else { Kept::Nothing };
-                sender.links.connections[id]
-                    .flights
-                    .push_batch(batch, kept, now);
+                let flights = &mut sender.links.connections[id].flights;
+                if keeps {
+                    flights.push_recorded(batch, now);
+                } else {
+                    flights.push(Awaited::Batch(batch), now);
+                }
                 sender.meter.tally(operation).bytes_sent += (sender.out.len() - before) as u64;
             }
         }

@@ -1,5 +1,6 @@
 //! The worker against simulated servers under a virtual clock, so that every time is exact.
 
+mod batches;
 mod chaos;
 mod faults;
 mod timing;
@@ -42,6 +43,8 @@ struct Request {
     connection: usize,
     node: usize,
     words: Vec<String>,
+    /// Whether this is the last request that the worker wrote at once.
+    ends_write: bool,
 }
 
 /// Servers that refuse connections while `is_down`, and otherwise do what `answer` says.
@@ -75,6 +78,7 @@ impl Peer for Servers<'_> {
                     connection,
                     node: self.nodes[&connection],
                     words,
+                    ends_write: used == bytes.len(),
                 },
                 wire,
             );
