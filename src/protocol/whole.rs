@@ -49,15 +49,18 @@ fn count_same_header(bytes: &[u8], header: usize, length: usize, limit: u64) -> 
     };
     let mask = u64::MAX >> (64 - 8 * header);
     let model = u64::from_le_bytes(*model) & mask;
-    let mut rest = &bytes[length..];
+    // The one check of the bounds for each reply also ends the loop at the limit.
+    let looked_at = length.max(WORD_BYTES);
+    let last_start = (limit as usize - 1).saturating_mul(length);
+    let bytes = &bytes[..bytes.len().min(last_start.saturating_add(looked_at))];
+    let mut start = length;
     let mut count = 1;
-    while count < limit
-        && let Some(word) = rest.first_chunk()
+    while let Some(reply) = bytes.get(start..start + looked_at)
+        && let Some(word) = reply.first_chunk()
         && u64::from_le_bytes(*word) & mask == model
-        && let Some((reply, after)) = rest.split_at_checked(length)
-        && reply.last_chunk() == Some(b"\r\n")
+        && reply[..length].ends_with(b"\r\n")
     {
-        rest = after;
+        start += length;
         count += 1;
     }
     count

@@ -345,14 +345,35 @@ impl Vectorised for BlockPatch<'_> {
         let mut block = [0; BLOCK_DRAWS];
         for from in (0..self.tickets.count()).step_by(BLOCK_DRAWS) {
             let block = &mut block[..BLOCK_DRAWS.min(self.tickets.count() - from)];
-            for (index, word) in block.iter_mut().enumerate() {
-                *word = self.tickets.get(from + index).0;
+            // Each loop is written once for each kind of series, as the compiler leaves a choice within it as it is.
+            match self.tickets {
+                TicketSeries::Consecutive { first, .. } => {
+                    for (index, word) in block.iter_mut().enumerate() {
+                        *word = first.plus((from + index) as u64).0;
+                    }
+                }
+                TicketSeries::Listed(tickets) => {
+                    for (word, ticket) in block.iter_mut().zip(&tickets[from..]) {
+                        *word = ticket.0;
+                    }
+                }
             }
             self.field.draw_block::<HAS_WIDE_PRODUCTS>(block);
             digits::to_digits(block);
-            for (index, word) in block.iter().enumerate() {
-                let at = self.starts.get(from + index);
-                self.commands[at..at + 8].copy_from_slice(&word.to_le_bytes());
+            let mut write = |at: usize, word: &u64| {
+                self.commands[at..at + 8].copy_from_slice(&word.to_le_bytes())
+            };
+            match self.starts {
+                CommandStarts::Every(length) => {
+                    for (index, word) in block.iter().enumerate() {
+                        write((from + index) * length, word);
+                    }
+                }
+                CommandStarts::Listed(starts) => {
+                    for (word, &start) in block.iter().zip(&starts[from..]) {
+                        write(start, word);
+                    }
+                }
             }
         }
     }
