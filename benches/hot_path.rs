@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use divan::Bencher;
 use divan::counter::ItemsCount;
@@ -84,6 +85,15 @@ fn scan_array_of_100(bencher: Bencher) {
         .bench_local(|| scanner.next(black_box(bytes.as_bytes())));
 }
 
+/// ZRANGE's reply with scores in RESP3.
+#[divan::bench]
+fn scan_100_nested_pairs(bencher: Bencher) {
+    let pair = |number| format!("*2\r\n$10\r\nmember:{number:03}\r\n,{}.5\r\n", number * 37);
+    let bytes = format!("*100\r\n{}", String::from_iter((0..100).map(pair)));
+    let scanner = Scanner::new(Protocol::Resp3);
+    bencher.bench_local(|| scanner.whole_reply(black_box(bytes.as_bytes())));
+}
+
 #[divan::bench]
 fn record_latency(bencher: Bencher) {
     let mut latencies = Latencies::default();
@@ -129,6 +139,13 @@ fn worker_threads(bencher: Bencher, threads: usize) {
             }
         });
     });
+}
+
+/// One addition to the counter from which threads claim tickets, while that many threads do nothing else.
+#[divan::bench(threads = [1, 2], sample_size = 1_000_000, sample_count = 20)]
+fn claim_tickets(bencher: Bencher) {
+    let (context, pass) = (context(&plan()), Pass::default());
+    bencher.bench(|| context.next_ticket(&pass).fetch_add(1, Relaxed));
 }
 
 /// What the coordinator spends on a quarter of a second, in which each thread did two million operations a second.

@@ -101,6 +101,7 @@ def server(command: str, cpus: Sequence[int] = (SERVER_CPU,)) -> Iterator[int]:
     with tempfile.TemporaryDirectory() as folder:
         words = pinned(cpus, command.format(port=port))
         child = subprocess.Popen(words, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        SERVERS.append(child.pid)
         try:
             for _ in range(200):
                 with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
@@ -108,10 +109,9 @@ def server(command: str, cpus: Sequence[int] = (SERVER_CPU,)) -> Iterator[int]:
                 time.sleep(0.02)
             else:
                 sys.exit(f"did not start: {command}")
-            SERVERS.append(child.pid)
             yield port
-            SERVERS.remove(child.pid)
         finally:
+            SERVERS.remove(child.pid)
             child.kill()
             child.wait()
 
@@ -128,7 +128,10 @@ def deployment(kind: str) -> Iterator[str]:
             node = "--port {{port}} --cluster-enabled yes --cluster-port {}"
             ports = [stack.enter_context(redis(node.format(free_port()))) for _ in range(3)]
             run("redis-cli --cluster-yes --cluster create " + " ".join(f"127.0.0.1:{port}" for port in ports))
+            deadline = time.monotonic() + 30
             while any("cluster_state:ok" not in run(f"redis-cli -p {port} cluster info").output for port in ports):
+                if time.monotonic() > deadline:
+                    sys.exit("the cluster did not form")
                 time.sleep(0.1)
             yield f"-p {ports[0]} --cluster"
         elif kind == "shards":
@@ -275,6 +278,8 @@ def everyday(bench: Bench) -> None:
                 for _ in range(bench.rounds):
                     before = server_seconds()
                     usage = run(f"{ours} {load.flags.replace('FOLDER', folder)} {length}", exit_code=load.exit_code)
+                    if length and usage.seconds < 0.7:
+                        sys.exit(f"ended early: {load.name}")
                     cores.append((server_seconds() - before) / usage.cpu_seconds)
                 rows.append([load.name, median(cores, ".1f")])
     table(*rows)

@@ -31,7 +31,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let whole = scan(protocol, bytes, bytes.len());
         assert_eq!(scan(protocol, bytes, 1), whole);
         assert_eq!(scan(protocol, bytes, 7), whole);
-        if let Some(first) = Scanner::new(protocol).whole_reply(bytes) {
+        let scanner = Scanner::new(protocol);
+        let error = scanner.whole_error(bytes).map(|(error, _)| error);
+        if let Some(first) = scanner.whole_reply(bytes).or(error) {
             let alike = 1..=first.count_alike(bytes, u64::MAX) as usize;
             let ends = Vec::from_iter(alike.map(|number| (number * first.length, first.reply)));
             assert!(whole.0.starts_with(&ends));

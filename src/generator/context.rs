@@ -94,7 +94,9 @@ impl Inbox {
     }
 }
 
+/// Threads write these counters, so they have cache lines of their own, apart from what every thread keeps reading.
 #[derive(Default)]
+#[repr(align(128))]
 struct PerPass<T> {
     warmup: T,
     measured: T,

@@ -58,11 +58,10 @@ pub fn whole_reply(bytes: &[u8]) -> Option<WholeReply> {
         }
     };
     let length = bytes.len() - rest.len();
-    Some(WholeReply {
-        reply: with_elements(kind, elements),
+    Some(WholeReply::without_header(
+        with_elements(kind, elements),
         length,
-        header: length,
-    })
+    ))
 }
 
 fn with_elements(kind: Kind, elements: u64) -> Reply {

@@ -10,7 +10,7 @@ mod whole;
 
 use value::RespVersion;
 pub use value::Value;
-pub use whole::{WholeReply, bulk_strings, error_text};
+pub use whole::{WholeReply, bulk_strings};
 
 use crate::plan::Protocol;
 use crate::plan::setting::{PROTOCOL, TLS, URI};
@@ -138,8 +138,8 @@ impl Scanner {
         }
     }
 
-    /// Scans the next reply without consuming it, if it lies complete in `bytes` and has a common form. Any other
-    /// reply needs [`next`](Self::next).
+    /// Scans the next reply without consuming it, if it lies complete in `bytes`, has a common form and holds no
+    /// error. Any other reply needs [`next`](Self::next).
     #[inline(always)]
     pub fn whole_reply(&self, bytes: &[u8]) -> Option<WholeReply> {
         match self {
@@ -147,6 +147,14 @@ impl Scanner {
             Scanner::Memcache(scanner) if scanner.is_between_replies() => {
                 memcache::whole_reply(bytes)
             }
+            _ => None,
+        }
+    }
+
+    /// Does what [`whole_reply`](Self::whole_reply) does for a RESP error, and also returns its text.
+    pub fn whole_error<'a>(&self, bytes: &'a [u8]) -> Option<(WholeReply, &'a [u8])> {
+        match self {
+            Scanner::Resp(scanner) if scanner.is_between_replies() => whole::error(bytes),
             _ => None,
         }
     }
@@ -167,7 +175,7 @@ impl Scanner {
         }
     }
 
-    /// The start of the first error in the latest reply that held one.
+    /// The start of the first error in the reply that [`next`](Self::next) has just returned, if that holds one.
     pub fn error(&self) -> &[u8] {
         match self {
             Scanner::Resp(scanner) => &scanner.error,

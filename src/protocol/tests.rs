@@ -6,12 +6,17 @@ use redis_protocol::resp3::types::OwnedFrame as Frame;
 
 use super::*;
 
+fn whole_reply_or_error(scanner: &Scanner, bytes: &[u8]) -> Option<WholeReply> {
+    let error = scanner.whole_error(bytes).map(|(whole, _)| whole);
+    scanner.whole_reply(bytes).or(error)
+}
+
 /// Scans the pieces as the worker does, and returns each reply with where it ends.
 fn scan(protocol: Protocol, pieces: &[&[u8]]) -> Result<Vec<(usize, Reply)>, ProtocolError> {
     let (mut scanner, mut replies, mut at) = (Scanner::new(protocol), Vec::new(), 0);
     for mut piece in pieces.iter().copied() {
         while !piece.is_empty() {
-            let whole = scanner.whole_reply(piece);
+            let whole = whole_reply_or_error(&scanner, piece);
             let (used, reply) = scanner.next(piece)?;
             if let Some(whole) = whole {
                 assert_eq!((whole.length, Some(whole.reply)), (used, reply));
@@ -233,7 +238,7 @@ fn alike_replies_are_counted_up_to_the_limit_and_to_one_that_differs() {
         let bytes = [first, &alike.repeat(4), other, alike, alike]
             .concat()
             .into_bytes();
-        let whole = Scanner::new(Protocol::Resp2).whole_reply(&bytes).unwrap();
+        let whole = whole_reply_or_error(&Scanner::new(Protocol::Resp2), &bytes).unwrap();
         assert_eq!(
             [3, 99].map(|limit| whole.count_alike(&bytes, limit)),
             [3, 5],
@@ -264,7 +269,7 @@ fn the_replies_of_everyday_commands_are_scanned_whole() {
         (Protocol::Memcache, &memcache),
     ] {
         for reply in replies {
-            let whole = Scanner::new(protocol).whole_reply(reply.as_bytes());
+            let whole = whole_reply_or_error(&Scanner::new(protocol), reply.as_bytes());
             let found = whole.map(|whole| (whole.length, whole.reply));
             assert_eq!(
                 found,

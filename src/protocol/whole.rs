@@ -17,26 +17,30 @@ pub struct WholeReply {
     pub reply: Reply,
     pub length: usize,
     /// How many of the reply's first bytes decide all that the scanner says of it.
-    pub(super) header: usize,
+    header: usize,
 }
 
 impl WholeReply {
-    /// Counts the replies like this one at the start of `bytes`, which begin with it, up to `limit`. Strings are alike
+    /// A reply of which every byte matters, so that only a copy of it is alike.
+    pub(super) fn without_header(reply: Reply, length: usize) -> WholeReply {
+        WholeReply {
+            reply,
+            length,
+            header: length,
+        }
+    }
+
+    /// Counts the replies like this one at the start of `bytes`, which begin with it, up to a `limit` of at least 1. Strings are alike
     /// if they have one length, and other replies only if they are the same.
     #[inline(always)]
     pub fn count_alike(&self, bytes: &[u8], limit: u64) -> u64 {
         if self.header <= WORD_BYTES {
             return count_same_header(bytes, self.header, self.length, limit);
         }
-        let (first, mut rest) = bytes.split_at(self.length);
-        let mut count = 1;
-        while count < limit
-            && let Some(after) = rest.strip_prefix(first)
-        {
-            rest = after;
-            count += 1;
-        }
-        count
+        let header = &bytes[..self.header];
+        let is_alike = |reply: &&[u8]| reply.starts_with(header) && reply.ends_with(b"\r\n");
+        let others = bytes[self.length..].chunks_exact(self.length);
+        1 + others.take(limit as usize - 1).take_while(is_alike).count() as u64
     }
 }
 
@@ -203,11 +207,11 @@ pub fn elements(bytes: &[u8], limit: u64, levels: usize) -> Elements {
     complete
 }
 
-/// Scans the reply at the start of `bytes`. An error counts only if it is the whole reply, and not within an aggregate.
+/// Scans the reply at the start of `bytes`. It declines one that is or holds an error.
 #[inline(always)]
 pub fn reply(bytes: &[u8]) -> Option<WholeReply> {
     match scalar_reply(bytes) {
-        None => error_or_aggregate(bytes),
+        None => aggregate(bytes),
         scalar => scalar,
     }
 }
@@ -227,20 +231,8 @@ pub fn scalar_reply(bytes: &[u8]) -> Option<WholeReply> {
     })
 }
 
-fn error_or_aggregate(bytes: &[u8]) -> Option<WholeReply> {
-    let whole = |reply, length| WholeReply {
-        reply,
-        length,
-        header: length,
-    };
+fn aggregate(bytes: &[u8]) -> Option<WholeReply> {
     let (kind, (count, header)) = match bytes.first()? {
-        b'-' => {
-            let end = memchr::memchr(b'\n', &bytes[..bytes.len().min(MAX_ERROR_BYTES)])?;
-            return Some(whole(
-                Reply::of(Kind::Error),
-                after_line_end(bytes, end - 1)?,
-            ));
-        }
         b'>' => (Kind::Push, count_line(bytes)?),
         _ => (Kind::Aggregate, aggregate_header(bytes)?),
     };
@@ -251,12 +243,17 @@ fn error_or_aggregate(bytes: &[u8]) -> Option<WholeReply> {
         depth: u8::from(count > 0) + inner.depth,
         ..Reply::of(kind)
     };
-    (inner.count == count as u64).then(|| whole(reply, header + inner.bytes))
+    (inner.count == count as u64).then(|| WholeReply::without_header(reply, header + inner.bytes))
 }
 
-/// The text of an error that is a [`WholeReply`].
-pub fn error_text(reply: &[u8]) -> &[u8] {
-    &reply[1..reply.len() - 2]
+/// Scans the reply at the start of `bytes`, if it is an error. Also returns the error's text.
+pub fn error(bytes: &[u8]) -> Option<(WholeReply, &[u8])> {
+    let line = bytes[..bytes.len().min(MAX_ERROR_BYTES)].strip_prefix(b"-")?;
+    let text = line[..memchr::memchr(b'\n', line)?].strip_suffix(b"\r")?;
+    Some((
+        WholeReply::without_header(Reply::of(Kind::Error), text.len() + 3),
+        text,
+    ))
 }
 
 /// Borrows the strings of a whole reply that is a bulk string or a flat aggregate of them. A null gives `None`. The

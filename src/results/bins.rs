@@ -57,7 +57,7 @@ impl Bins {
     pub fn add(&mut self, other: &Bins) {
         for (number, theirs) in other.used_pages() {
             for (ours, theirs) in self.page(number).iter_mut().zip(theirs) {
-                *ours = ours.wrapping_add(*theirs);
+                *ours = ours.saturating_add(*theirs);
             }
         }
     }

@@ -31,6 +31,7 @@ pub fn padded_digits(id: u64) -> [u8; ID_DIGITS] {
 #[inline(always)]
 pub fn to_digits(numbers: &mut [u64]) {
     for number in numbers.iter_mut() {
+        // The mask changes no value. It lets the compiler multiply numbers of 32 bits, which is faster.
         let value = *number & 0xffff_ffff;
         let high = (value * 109_951_163) >> 40;
         *number = high | ((value - high * 10_000) << 32);

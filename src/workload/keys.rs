@@ -293,6 +293,7 @@ impl IdField {
                 }
                 ranks.draw_block(block);
                 // This is `scatter` without a division. The quotient is estimated, and is at most one too small.
+                // The masks change no value. They let the compiler multiply numbers of 32 bits, which is faster.
                 let ratio = ((stride << 32) / count) & 0xffff_ffff;
                 for word in block {
                     let rank = ((*word).clamp(1, count) - 1) & 0xffff_ffff;

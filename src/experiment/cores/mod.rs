@@ -11,14 +11,14 @@ mod tests;
 
 pub use crowding::Crowding;
 use demand::Demand;
-use placement::Placement;
+use placement::CpuSplit;
 
 use crate::plan::Plan;
 use crate::system::cpu_layout::CpuLayout;
 use crate::system::source::Pipes;
 
 /// The cores that the generator and the servers are each pinned to.
-pub struct Cores(Placement);
+pub struct Cores(CpuSplit);
 
 /// Pins the generator and the servers of every plan to the same two sets of cores, if [`Cores::choose`] can
 /// divide them.

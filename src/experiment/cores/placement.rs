@@ -7,21 +7,21 @@ use super::demand::Demand;
 use crate::system::cpu_layout::{Core, CpuLayout};
 
 /// The numbers of the CPUs that the generator and the servers are each pinned to.
-pub(super) struct Placement {
+pub(super) struct CpuSplit {
     /// The generator's threads take these in order, so one CPU of each core comes before any sibling.
     pub generator: Vec<usize>,
     pub servers: Vec<usize>,
 }
 
 /// Returns `None` if there is not a CPU for each busy thread of the generator and of the servers.
-pub(super) fn place(layout: &CpuLayout, demand: &Demand) -> Option<Placement> {
+pub(super) fn place(layout: &CpuLayout, demand: &Demand) -> Option<CpuSplit> {
     let mut placement = on_own_cores(layout, demand).or_else(|| on_siblings(layout, demand))?;
     placement.servers.sort_unstable();
     Some(placement)
 }
 
 /// Places the two sides on a machine that has a physical core for each busy thread.
-fn on_own_cores(layout: &CpuLayout, demand: &Demand) -> Option<Placement> {
+fn on_own_cores(layout: &CpuLayout, demand: &Demand) -> Option<CpuSplit> {
     let cores = &layout.cores;
     let for_generator = demand.generators_share(cores.len())?;
     // Siblings stand in for spare cores, so that those do not spread the busy threads over another cache.
@@ -44,7 +44,7 @@ fn on_own_cores(layout: &CpuLayout, demand: &Demand) -> Option<Placement> {
     } else {
         generator.len()
     };
-    Some(Placement {
+    Some(CpuSplit {
         generator: spread(generator, generator_cpus),
         servers: spread(servers, server_cpus),
     })
@@ -52,7 +52,7 @@ fn on_own_cores(layout: &CpuLayout, demand: &Demand) -> Option<Placement> {
 
 /// Places the two sides on a machine on which busy threads must share physical cores. A core is split between the
 /// sides only if no other division gives each thread a CPU.
-fn on_siblings(layout: &CpuLayout, demand: &Demand) -> Option<Placement> {
+fn on_siblings(layout: &CpuLayout, demand: &Demand) -> Option<CpuSplit> {
     let cpus_of = |cores: &[Core]| -> Vec<usize> {
         cores.iter().flat_map(|core| core.cpus.clone()).collect()
     };
@@ -64,11 +64,11 @@ fn on_siblings(layout: &CpuLayout, demand: &Demand) -> Option<Placement> {
         .filter(|(generator, _)| enough.contains(&cpus_of(generator).len()))
         .min_by_key(|(generator, _)| cpus_of(generator).len().abs_diff(share));
     Some(match between_cores {
-        Some((generator, servers)) => Placement {
+        Some((generator, servers)) => CpuSplit {
             generator: spread(generator.iter().collect(), usize::MAX),
             servers: cpus_of(servers),
         },
-        None => Placement {
+        None => CpuSplit {
             servers: cpus.split_off(share),
             generator: cpus,
         },

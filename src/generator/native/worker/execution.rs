@@ -223,8 +223,11 @@ impl Execution {
         Some((&stores.commands[0], &stores.bytes))
     }
 
-    pub fn save(&mut self, save: &Save, traits: &Traits, step: usize, value: &Value) {
-        let saved = pick(value, &save.pick, traits).and_then(saved_form);
+    pub fn save(&mut self, save: &Save, traits: &Traits, step: usize, value: Value) {
+        let saved = match value {
+            Value::Bulk(bytes) if save.pick.is_empty() => Some(bytes),
+            _ => pick(&value, &save.pick, traits).and_then(saved_form),
+        };
         if save.must_be_number
             && let Some(text) = &saved
             && parse_number::<i64>(text).is_none()

@@ -1,7 +1,7 @@
 //! Cuts a connection's bytes into replies, and decodes only those that are wanted.
 
 use crate::plan::Protocol;
-use crate::protocol::{Kind, ProtocolError, Reply, Scanner, Value, WholeReply};
+use crate::protocol::{Kind, ProtocolError, Reply, Scanner, Value};
 
 /// From this size, copying a value costs more than the further system calls that avoid it.
 const LONG_VALUE_BYTES: u64 = 48 << 10;
@@ -67,10 +67,10 @@ impl ReplyReader {
         }
     }
 
-    /// Scans the next reply without consuming it, if it is complete in `bytes` and has a common form.
-    #[inline(always)]
-    pub fn whole_reply(&self, bytes: &[u8]) -> Option<WholeReply> {
-        self.scanner.whole_reply(bytes)
+    /// The scanner, for looking at whole replies without consuming them.
+    #[inline]
+    pub fn scanner(&self) -> &Scanner {
+        &self.scanner
     }
 
     /// Reads to the end of the next reply or of `bytes`. Returns how many bytes it used, and the reply if that has ended.
@@ -132,7 +132,7 @@ impl ReplyReader {
         }
     }
 
-    /// The text of the error in the latest reply that held one.
+    /// The text of the error in the reply that [`read`](Self::read) has just returned, if that holds one.
     pub fn error(&self) -> &[u8] {
         self.scanner.error()
     }

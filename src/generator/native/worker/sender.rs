@@ -234,15 +234,15 @@ impl<'a> Sender<'a> {
         let Execution {
             operation, ticket, ..
         } = execution;
-        let before = self.out.len();
         let program = &self.links.context.program;
         let connection = &mut self.links.connections[self.id];
-        match &execution.recorded {
-            Some(recorded) => {
-                let database = recorded.commands[0].database;
-                connection.select(database, self.links.settings.database, self.now, self.out);
-                connection.send_recorded(program, execution, self.now, self.out)
-            }
+        if let Some(recorded) = &execution.recorded {
+            let database = recorded.commands[0].database;
+            connection.select(database, self.links.settings.database, self.now, self.out);
+        }
+        let before = self.out.len();
+        match execution.recorded {
+            Some(_) => connection.send_recorded(program, execution, self.now, self.out),
             None => connection.send_steps(program, execution, self.now, self.out),
         }
         self.meter.sent(operation, ticket, self.out.len() - before);

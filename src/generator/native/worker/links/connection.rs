@@ -146,17 +146,14 @@ impl Connection {
     /// When a healthy server would have sent the next reply at the latest, if its last reply to anyone came at `heard_at`.
     pub fn reply_due(&self, program: &Program, heard_at: Instant) -> Option<Instant> {
         let flight = self.flights.oldest()?;
-        let steps = match flight.awaited {
-            Awaited::Batch(batch) => program.operations[batch.operation].steps.clone(),
-            Awaited::Step { command, .. } => command..command + 1,
-            Awaited::Ignored | Awaited::Greeting => 0..0,
+        let step = match flight.awaited {
+            // An operation leaves its batch once some of its steps are answered, so its first is the next.
+            Awaited::Batch(batch) => Some(program.operations[batch.operation].steps.start),
+            Awaited::Step { command, .. } => Some(command),
+            Awaited::Ignored | Awaited::Greeting => None,
         };
-        let blocks = program.commands[steps]
-            .iter()
-            .filter_map(|step| step.traits.blocks_for);
-        Some(blocks.fold(flight.sent.max(heard_at), |due, block| {
-            due + block + SERVER_TICK
-        }))
+        let block = step.and_then(|step| program.commands[step].traits.blocks_for);
+        Some(flight.sent.max(heard_at) + block.map_or(Span::ZERO, |block| block + SERVER_TICK))
     }
 
     /// The operations that are in flight.
@@ -332,18 +329,6 @@ impl Connection {
         self.executions.push_back(execution);
     }
 
-    /// Whether the oldest flight is a batch whose next reply, if it is read by itself, needs an execution to take it.
-    #[inline]
-    pub fn must_unbatch(&self, program: &Program) -> bool {
-        let Some(Awaited::Batch(batch)) = self.awaited() else {
-            return false;
-        };
-        match program.steps(&program.operations[batch.operation]) {
-            [only] => only.needs_value() || only.is_exec || self.flights.oldest_command().is_some(),
-            _ => true,
-        }
-    }
-
     /// Makes an execution of the oldest operation in a batch, so that its replies can be taken one at a time.
     pub fn unbatch(&mut self, program: &Program) {
         let (batch, sent, recorded) = self.flights.pop_operation();
@@ -401,6 +386,18 @@ mod tests {
         start: NOW,
         late: Span::ZERO,
     };
+
+    #[test]
+    fn a_sequence_owes_its_first_reply_at_once_although_a_later_step_blocks() {
+        let mut connection = Connection::new(0, 0, Protocol::Resp2);
+        connection.flights.push(Awaited::Batch(THREE), NOW);
+        let due = |commands| connection.reply_due(&program(commands), NOW);
+        assert_eq!(due("MULTI ; SET a b ; EXEC ; WAIT 1 1000"), Some(NOW));
+        assert_eq!(
+            due("WAIT 1 1000 ; PING"),
+            Some(NOW + Span::SECOND + SERVER_TICK)
+        );
+    }
 
     #[test]
     fn asking_is_sent_once_for_a_transaction() {

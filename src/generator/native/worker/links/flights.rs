@@ -92,6 +92,7 @@ impl Flights {
         });
     }
 
+    /// Takes off the oldest flight, which must not be a batch.
     pub fn pop(&mut self) {
         self.queue.pop_front();
     }
@@ -155,17 +156,17 @@ impl Flights {
             .then(|| self.commands.first())?
     }
 
-    /// Takes the answered operations off the oldest flight, which must be a batch. Returns them and their time of sending.
+    /// Takes the answered operations off the oldest flight, which must be a batch. Returns their time of sending.
     #[inline]
-    pub fn pop_batch(&mut self, count: u64) -> (Batch, Instant) {
+    pub fn pop_answered(&mut self, count: u64) -> Instant {
         if self.oldest_keeps(Kept::Commands) {
             self.commands.discard(count as usize);
         }
-        self.shorten_batch(count)
+        self.shorten_batch(count).1
     }
 
-    /// Takes one operation off the oldest flight, as [`pop_batch`](Self::pop_batch) does, with its recorded command if
-    /// that was kept.
+    /// Takes one operation off the oldest flight, which must be a batch. Returns it with its time of sending, and
+    /// with its recorded command if that was kept.
     pub fn pop_operation(&mut self) -> (Batch, Instant, Option<RecordedOperation>) {
         let is_recorded = self.oldest_keeps(Kept::Commands);
         let recorded = is_recorded.then(|| self.commands.take_operation());
@@ -173,6 +174,7 @@ impl Flights {
         (batch, sent, recorded.flatten())
     }
 
+    /// Shortens the oldest batch by `count` operations. Returns the first of them, and their time of sending.
     #[inline]
     fn shorten_batch(&mut self, count: u64) -> (Batch, Instant) {
         let Some(Flight {
@@ -183,7 +185,7 @@ impl Flights {
         else {
             unreachable!("the caller saw that a batch is awaited");
         };
-        let answered = (Batch { count, ..*batch }, *sent);
+        let answered = (Batch { count: 1, ..*batch }, *sent);
         batch.ticket = batch.ticket.plus(count);
         batch.count -= count;
         if *kept == Kept::Lineup {
@@ -242,20 +244,18 @@ mod tests {
         );
 
         assert_eq!(flights.ticket_in(&batch(0, 10, 3), 2), Ticket(12));
-        assert_eq!(
-            [2, 1].map(|count| flights.pop_batch(count).0),
-            [batch(0, 10, 2), batch(0, 12, 1)]
-        );
+        for (answered, left) in [
+            (2, batch(0, 12, 1)),
+            (1, batch(1, 20, 4)),
+            (1, batch(1, 25, 3)),
+            (2, batch(2, 32, 1)),
+            (1, batch(1, 20, 4)),
+        ] {
+            flights.pop_answered(answered);
+            assert_eq!(flights.oldest().unwrap().awaited, Awaited::Batch(left));
+        }
         assert_eq!(flights.ticket_in(&batch(1, 20, 4), 2), Ticket(31));
-        assert_eq!(
-            [1, 2, 1, 4].map(|count| flights.pop_batch(count).0),
-            [
-                batch(1, 20, 1),
-                batch(1, 25, 2),
-                batch(2, 32, 1),
-                batch(1, 20, 4)
-            ]
-        );
+        flights.pop_answered(4);
         assert!(
             flights.oldest().is_none()
                 && flights.tickets.is_empty()

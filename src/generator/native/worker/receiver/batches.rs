@@ -39,7 +39,7 @@ impl Successes {
         self.hits += hits * times;
         self.misses += misses * times;
         if step.check.is_some() {
-            self.verified += u64::from(reply.holds_value());
+            self.verified += u64::from(reply.holds_value()) * times;
         } else if reply.depth < 2 {
             self.skipped_values += reply.values().max(1) * times;
             self.skipped_bytes += length * times;
@@ -88,6 +88,18 @@ impl SuccessesByKind {
     }
 }
 
+/// Whether the next operation of a connection's oldest batch must become an execution before its reply is read by
+/// itself. A single command that is only counted stays in its batch, unless its reply turns out to hold an error.
+#[inline]
+pub fn needs_execution(program: &Program, connection: &Connection, batch: &Batch) -> bool {
+    match program.steps(&program.operations[batch.operation]) {
+        [only] => {
+            only.needs_value() || only.is_exec || connection.flights.oldest_command().is_some()
+        }
+        _ => true,
+    }
+}
+
 /// A connection's oldest flight, which is a batch, and the bytes that begin with its next reply.
 pub struct BatchReplies<'a> {
     pub program: &'a Program,
@@ -128,6 +140,7 @@ impl BatchReplies<'_> {
         let whole = self
             .connection
             .reader
+            .scanner()
             .whole_reply(&self.bytes[at as usize..])?;
         let is_success = match whole.reply.kind {
             Kind::Scalar | Kind::Aggregate => true,

@@ -2,10 +2,11 @@
 
 mod batches;
 mod deliveries;
+mod whole_replies;
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use batches::{BatchReplies, Successes, SuccessesByKind};
+use batches::{Successes, SuccessesByKind};
 use deliveries::{DeliveryTracker, Notification};
 
 use super::execution::{Execution, Next, RecordedOperation, Refill};
@@ -13,10 +14,10 @@ use super::links::{Awaited, Links};
 use super::pass::PassControl;
 use super::reader::{Decode, Received};
 use super::timers::Timers;
-use crate::generator::meter::{Attempt, Batch, Meter, RoundTrip};
+use crate::generator::meter::{Batch, Meter, RoundTrip};
 use crate::generator::{ConnectionFailure, Ending, Pass, Pauses};
 use crate::plan::Span;
-use crate::protocol::{Kind, ProtocolError, error_text, excerpt};
+use crate::protocol::{Kind, ProtocolError, excerpt};
 use crate::results::ErrorKind;
 use crate::results::dataset::Neighbours;
 use crate::system::clock::Instant;
@@ -200,105 +201,17 @@ impl<'a> Receiver<'a> {
         now: Instant,
     ) -> Result<(), ProtocolError> {
         while !bytes.is_empty() {
-            let used = match self.take_whole_replies(id, bytes, now) {
-                0 => self.read_reply(id, bytes, now)?,
-                used => used,
-            };
+            let used = self.take_whole_replies(id, bytes, now);
             bytes = &bytes[used..];
+            if !bytes.is_empty() && self.links.connections[id].expects_input() {
+                bytes = &bytes[self.read_reply(id, bytes, now)?..];
+            }
             // After a failure or a planned reconnection, the rest belongs to a closed connection.
             if !self.links.connections[id].expects_input() {
                 break;
             }
         }
         Ok(())
-    }
-
-    /// Handles as many of the next replies as need no decoding and can be counted together. Returns how many bytes
-    /// they were, which is 0 if the next reply must be read by itself.
-    #[inline]
-    fn take_whole_replies(&mut self, id: usize, bytes: &[u8], now: Instant) -> usize {
-        let connection = &mut self.links.connections[id];
-        match connection.awaited() {
-            _ if self.links.settings.decodes_all_replies => 0,
-            Some(Awaited::Batch(batch)) => {
-                let program = &self.links.context.program;
-                let replies = BatchReplies {
-                    program,
-                    connection,
-                    batch: &batch,
-                    bytes,
-                };
-                let successes = replies.count_successes(&mut self.state.successes);
-                if successes.count == 0 {
-                    return self.take_errors(id, batch, bytes, now).unwrap_or(0);
-                }
-                connection
-                    .reader
-                    .note_sizes(successes.skipped_values, successes.skipped_bytes);
-                self.record_successes(id, batch, successes.count, now);
-                successes.bytes as usize
-            }
-            None if self.links.settings.is_subscriber => self.take_messages(id, bytes, now),
-            _ => 0,
-        }
-    }
-
-    /// Counts the errors that answer the first commands of the connection's oldest batch, if they are the same and
-    /// final. Returns how many bytes they were.
-    fn take_errors(
-        &mut self,
-        id: usize,
-        batch: Batch,
-        bytes: &[u8],
-        now: Instant,
-    ) -> Option<usize> {
-        let steps = self.links.context.program.operations[batch.operation]
-            .steps
-            .clone();
-        let whole = self.links.connections[id].reader.whole_reply(bytes);
-        let whole = whole.filter(|whole| whole.reply.kind == Kind::Error && steps.len() == 1)?;
-        let text = error_text(&bytes[..whole.length]);
-        let kind = ErrorKind::of_reply(text);
-        if self.links.may_retry(steps.start, &kind, text) {
-            return None;
-        }
-        let stretch = self.links.connections[id].flights.stretch_in(&batch, 0);
-        let count = whole.count_alike(bytes, stretch.count);
-        let used = whole.length * count as usize;
-        let serves = self.links.note_error(id, &kind);
-        let connection = &mut self.links.connections[id];
-        let node = connection.node;
-        let (batch, sent) = connection.flights.pop_batch(count);
-        self.meter
-            .received(batch.operation, batch.ticket, used as u64);
-        self.note_replies(id, steps.start, count, serves, now);
-        let ending =
-            self.links
-                .fail_operations(node, Attempt::of(batch, sent), &kind, text, self.meter);
-        self.note_ending(ending);
-        self.links.release(id, count, self.unread, now);
-        Some(used)
-    }
-
-    /// Times the published messages that lie whole at the start of `bytes`. Returns how many bytes they were.
-    fn take_messages(&mut self, id: usize, bytes: &[u8], now: Instant) -> usize {
-        let reader = &self.links.connections[id].reader;
-        let mut rest = bytes;
-        while let Some(whole) = reader.whole_reply(rest)
-            && let Some(message) = Notification::message_in(&whole.reply, &rest[..whole.length])
-        {
-            let count = whole.count_alike(rest, u64::MAX);
-            self.state.deliveries.take(
-                &message,
-                count,
-                self.links.context.program.run_id,
-                self.pass.current().is_warmup,
-                now - self.unread,
-                &mut self.meter.recorder,
-            );
-            rest = &rest[whole.length * count as usize..];
-        }
-        bytes.len() - rest.len()
     }
 
     /// Handles the next reply, or as much as there is of it. Returns how many bytes that was.
@@ -311,7 +224,9 @@ impl<'a> Receiver<'a> {
         let program = &self.links.context.program;
         let connection = &mut self.links.connections[id];
         let is_subscriber = self.links.settings.is_subscriber;
-        if connection.must_unbatch(program) {
+        if let Some(Awaited::Batch(batch)) = connection.awaited()
+            && batches::needs_execution(program, connection, &batch)
+        {
             connection.unbatch(program);
         }
         let decode = match connection.awaited() {
@@ -397,7 +312,7 @@ impl<'a> Receiver<'a> {
             Some(Awaited::Step { command, is_last }) => {
                 connection.flights.pop();
                 self.note_replies(id, command, 1, serves, now);
-                self.take_step(id, command, &received, now);
+                self.take_step(id, command, received, now);
                 if is_last && let Some(execution) = self.links.connections[id].pop_execution() {
                     self.advance(id, execution, now);
                 }
@@ -424,69 +339,8 @@ impl<'a> Receiver<'a> {
         self.note_ending(ending);
     }
 
-    /// Records the successes that were counted, which are the first `count` operations of the connection's oldest batch.
-    #[inline]
-    fn record_successes(&mut self, id: usize, batch: Batch, count: u64, now: Instant) {
-        if self.links.settings.hands_over {
-            self.note_handovers(id, batch, count);
-        }
-        let connection = &mut self.links.connections[id];
-        let node = connection.node;
-        let trip = RoundTrip {
-            sent: connection.flights.pop_batch(count).1,
-            read: now,
-            unread: self.unread,
-        };
-        self.links.note_reply(id, true, self.meter, now);
-        while let Some((operation, successes)) = self.state.successes.pop() {
-            let count = successes.count;
-            for step in self.links.context.program.operations[operation]
-                .steps
-                .clone()
-            {
-                self.meter.replied(step, count, now);
-            }
-            self.meter.recorder.verified += successes.verified;
-            self.meter
-                .received(operation, batch.ticket, successes.bytes);
-            let found = (successes.hits, successes.misses);
-            self.meter.succeeded(
-                node,
-                Batch {
-                    operation,
-                    count,
-                    ..batch
-                },
-                found,
-                trip,
-            );
-        }
-        self.links.release(id, count, self.unread, now);
-    }
-
-    /// Counts the messages and timestamps that the server took from the first `count` operations of a batch.
-    fn note_handovers(&mut self, id: usize, batch: Batch, count: u64) {
-        let program = &self.links.context.program;
-        let flights = &self.links.connections[id].flights;
-        let mut from = 0;
-        for index in 0.. {
-            let stretch = flights.stretch_in(&batch, index);
-            let to = count.min(from + stretch.count);
-            let steps = program.steps(&program.operations[stretch.operation]);
-            for _ in steps.iter().filter(|step| step.hands_over) {
-                let ticket = |index: usize| flights.ticket_in(&batch, index as u64);
-                self.meter
-                    .handed_over((from as usize..to as usize).map(ticket));
-            }
-            if to == count {
-                break;
-            }
-            from = to;
-        }
-    }
-
     /// Takes in the reply to one step of the connection's oldest execution.
-    fn take_step(&mut self, id: usize, step: usize, received: &Received, now: Instant) {
+    fn take_step(&mut self, id: usize, step: usize, received: Received, now: Instant) {
         let context = &self.links.context;
         let program = &context.program;
         let command = &program.commands[step];
@@ -499,7 +353,7 @@ impl<'a> Receiver<'a> {
         if command.hands_over && !received.reply.holds_error {
             self.meter.handed_over(std::iter::once(execution.ticket));
         }
-        if !execution.take_reply(program, step, received, reader.error()) {
+        if !execution.take_reply(program, step, &received, reader.error()) {
             if execution.is_waiting {
                 execution.begin_at(now);
             }
@@ -557,7 +411,7 @@ impl<'a> Receiver<'a> {
             });
         }
         if let Some(save) = &command.save {
-            execution.save(save, &command.traits, step, &received.value);
+            execution.save(save, &command.traits, step, received.value);
         }
         execution.pause = match command.pause {
             Some((time, condition)) if execution.meets(condition) => Some(time),

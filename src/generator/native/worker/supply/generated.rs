@@ -82,7 +82,7 @@ impl Generated {
             && !self.queues.is_blocked(&links.pools, now)
             && !links.has_too_many_retries()
         {
-            // About one operation in `nodes` is for this node. The others fill queues that are about to be needed too.
+            // Only this node's share of the draws is for it. The others fill queues that are about to be needed too.
             let most = (lacking * links.router.loaded().len() as u64).min(MAX_ROUTED);
             let Some(tickets) = self.scheduler.take(None, most, pass.catch_up.reach(now)) else {
                 break;

@@ -75,19 +75,17 @@ impl NodeQueues {
     /// Returns false if the operation is skipped, since its node is down and has a full queue.
     #[inline]
     pub fn enqueue(&mut self, node: usize, drawn: Drawn, pools: &mut Pools, now: Instant) -> bool {
+        // Operations are drawn several at a time, so some may follow the one that blocked drawing. They do not lift that.
+        let was_blocked = self.is_blocked(pools, now);
         let is_skipped = self.is_full(node, pools) && self.is_given_up(node, pools, now);
-        if is_skipped {
-            self.skips += 1;
-            if pools[node].health.outage().is_none() {
-                let cause = "it fell silent, so its share of the load was left unsent";
-                pools[node].open_outage(Symptom::IgnoresRequests, cause, now);
-            }
-        } else {
-            self.skips = 0;
+        if !is_skipped {
             self.queues[node].push_back(drawn);
+        } else if pools[node].health.outage().is_none() {
+            let cause = "it fell silent, so its share of the load was left unsent";
+            pools[node].open_outage(Symptom::IgnoresRequests, cause, now);
         }
-        // Operations are drawn several at a time, so some may follow the one that filled a queue.
-        if !self.is_blocked(pools, now) {
+        if !was_blocked {
+            self.skips = if is_skipped { self.skips + 1 } else { 0 };
             self.blocked_on = self.is_full(node, pools).then_some(node);
         }
         !is_skipped
@@ -179,8 +177,9 @@ mod tests {
     #[test]
     fn a_full_queue_holds_up_drawing_although_later_draws_were_for_other_nodes() {
         let (mut queues, mut pools) = with_full_queue(false);
-        assert!(queues.enqueue(1, DRAWN, &mut pools, at(0)));
-        assert!(queues.is_blocked(&pools, at(500)));
+        pools[1].open_outage(Symptom::IgnoresRequests, "it is down", at(0));
+        while queues.enqueue(1, DRAWN, &mut pools, at(0)) {}
+        assert!(queues.is_blocked(&pools, at(500)) && !queues.can_take_more(&pools));
     }
 
     #[test]
