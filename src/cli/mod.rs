@@ -109,7 +109,7 @@ fn dispatch(arguments: &[OsString]) -> Result<Exit> {
             return outcome;
         }
     }
-    // Describing every command's flags would take longer than a short run, so only the module that is named does so.
+    // Describing the flags of all commands takes a few milliseconds, so the search stops at the one that is named.
     let is_named = |command: &Command| {
         arguments
             .get(1)

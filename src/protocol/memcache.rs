@@ -58,10 +58,7 @@ pub fn whole_reply(bytes: &[u8]) -> Option<WholeReply> {
         }
     };
     let length = bytes.len() - rest.len();
-    Some(WholeReply::without_header(
-        with_elements(kind, elements),
-        length,
-    ))
+    Some(WholeReply::exact(with_elements(kind, elements), length))
 }
 
 fn with_elements(kind: Kind, elements: u64) -> Reply {

@@ -184,6 +184,17 @@ proptest! {
     #![proptest_config(Config { cases: 150, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() })]
 
     #[test]
+    fn damaged_replies_are_scanned_alike_whole_and_a_byte_at_a_time(reply in any_reply(), place: prop::sample::Index) {
+        let original = reply.repeat(3);
+        for &byte in b"\r\n-.09$*%>,x" {
+            let mut bytes = original.clone();
+            *place.get_mut(&mut bytes) = byte;
+            let whole = scan(Protocol::Resp3, &[&bytes]).ok();
+            prop_assert_eq!(whole, scan(Protocol::Resp3, &Vec::from_iter(bytes.chunks(1))).ok());
+        }
+    }
+
+    #[test]
     fn the_scanner_agrees_with_an_independent_decoder(replies in vec(any_reply(), 1..4)) {
         let bytes = replies.concat();
         let found = scan_every_split(Protocol::Resp3, &bytes);

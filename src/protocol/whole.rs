@@ -6,7 +6,7 @@
 use super::{Kind, MAX_ERROR_BYTES, Reply};
 
 /// The deepest nesting that is scanned here.
-pub const MAX_LEVELS: usize = 8;
+const MAX_LEVELS: usize = 8;
 /// The longest status or number that is scanned here.
 const MAX_TEXT_BYTES: usize = 32;
 const WORD_BYTES: usize = 8;
@@ -22,7 +22,7 @@ pub struct WholeReply {
 
 impl WholeReply {
     /// A reply of which every byte matters, so that only a copy of it is alike.
-    pub(super) fn without_header(reply: Reply, length: usize) -> WholeReply {
+    pub(super) fn exact(reply: Reply, length: usize) -> WholeReply {
         WholeReply {
             reply,
             length,
@@ -30,8 +30,8 @@ impl WholeReply {
         }
     }
 
-    /// Counts the replies like this one at the start of `bytes`, which begin with it, up to a `limit` of at least 1. Strings are alike
-    /// if they have one length, and other replies only if they are the same.
+    /// Counts the replies like this one at the start of `bytes`, which begin with it, up to a `limit` of at least 1.
+    /// Strings are alike if they have one length, and other replies only if they are the same.
     #[inline(always)]
     pub fn count_alike(&self, bytes: &[u8], limit: u64) -> u64 {
         if self.header <= WORD_BYTES {
@@ -243,7 +243,7 @@ fn aggregate(bytes: &[u8]) -> Option<WholeReply> {
         depth: u8::from(count > 0) + inner.depth,
         ..Reply::of(kind)
     };
-    (inner.count == count as u64).then(|| WholeReply::without_header(reply, header + inner.bytes))
+    (inner.count == count as u64).then(|| WholeReply::exact(reply, header + inner.bytes))
 }
 
 /// Scans the reply at the start of `bytes`, if it is an error. Also returns the error's text.
@@ -251,7 +251,7 @@ pub fn error(bytes: &[u8]) -> Option<(WholeReply, &[u8])> {
     let line = bytes[..bytes.len().min(MAX_ERROR_BYTES)].strip_prefix(b"-")?;
     let text = line[..memchr::memchr(b'\n', line)?].strip_suffix(b"\r")?;
     Some((
-        WholeReply::without_header(Reply::of(Kind::Error), text.len() + 3),
+        WholeReply::exact(Reply::of(Kind::Error), text.len() + 3),
         text,
     ))
 }

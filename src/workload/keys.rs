@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use rand_distr::{Distribution as _, StandardNormal, ZipfError};
 
-use super::digits::{self, EIGHT_DIGITS, ID_DIGITS, padded_digits};
-use super::random::{Dice, Ticket, TicketSeries, below, below_small, unit};
-use super::zipf::{BLOCK_DRAWS, RankTables, Ranks};
+use super::digits::EIGHT_DIGITS;
+use super::random::{Dice, Ticket, below, below_small, unit};
+use super::zipf::{RankTables, Ranks};
 use crate::plan::keys::MAX_KEYS;
 use crate::plan::{Distribution, KeySpace, Part};
-use crate::system::simd::{Vectorised, run_widest};
 
 /// Where one occurrence of an id stands among the draws from a key space, in a cyclic mix. Only
 /// operations of one name share a walk, or writes and reads would never meet on a key.
@@ -251,28 +250,16 @@ impl IdField {
         self.first + offset
     }
 
-    /// Writes each ticket's id over the zeros at the position that `starts` gives for it.
+    /// Whether every id is below [`EIGHT_DIGITS`], as [`draw_block`](Self::draw_block) needs.
     #[inline]
-    pub fn patch(&self, commands: &mut [u8], starts: CommandStarts, tickets: TicketSeries) {
-        let fits_word = self.hit_rate.is_none() && self.first + self.count <= EIGHT_DIGITS;
-        if fits_word && tickets.count() >= FEWEST_IN_BLOCK {
-            return run_widest(BlockPatch {
-                field: self,
-                commands: &mut commands[ID_DIGITS - 8..],
-                starts,
-                tickets,
-            });
-        }
-        for (index, ticket) in tickets.iter().enumerate() {
-            let digits = &mut commands[starts.get(index)..][..ID_DIGITS];
-            digits.copy_from_slice(&padded_digits(self.draw(ticket)));
-        }
+    pub(super) fn has_short_ids(&self) -> bool {
+        self.hit_rate.is_none() && self.first + self.count <= EIGHT_DIGITS
     }
 
-    /// Replaces each ticket with the id that [`draw`](Self::draw) gives for it, which must be below [`EIGHT_DIGITS`].
+    /// Replaces each ticket with the id that [`draw`](Self::draw) gives for it.
     /// The commonest shapes have loops of their own, without a choice for each id.
     #[inline(always)]
-    fn draw_block<const HAS_WIDE_PRODUCTS: bool>(&self, block: &mut [u64]) {
+    pub(super) fn draw_block<const HAS_WIDE_PRODUCTS: bool>(&self, block: &mut [u64]) {
         let IdField {
             first, count, dice, ..
         } = *self;
@@ -292,88 +279,13 @@ impl IdField {
                     *word = dice.roll(Ticket(*word));
                 }
                 ranks.draw_block(block);
-                // This is `scatter` without a division. The quotient is estimated, and is at most one too small.
-                // The masks change no value. They let the compiler multiply numbers of 32 bits, which is faster.
-                let ratio = ((stride << 32) / count) & 0xffff_ffff;
                 for word in block {
-                    let rank = ((*word).clamp(1, count) - 1) & 0xffff_ffff;
-                    let quotient = (rank * ratio) >> 32;
-                    let rest = rank * (stride & 0xffff_ffff) - quotient * (count & 0xffff_ffff);
-                    *word = first + rest.min(rest.wrapping_sub(count));
+                    *word = first + scatter_small(*word, *stride as u32, count as u32);
                 }
             }
             _ => {
                 for word in block {
                     *word = self.draw_shaped(Ticket(*word));
-                }
-            }
-        }
-    }
-}
-
-/// Where each of some commands begins in a buffer.
-#[derive(Debug, Clone, Copy)]
-pub enum CommandStarts<'a> {
-    /// The commands have this length, and follow each other.
-    Every(usize),
-    Listed(&'a [usize]),
-}
-
-impl CommandStarts<'_> {
-    #[inline(always)]
-    fn get(self, index: usize) -> usize {
-        match self {
-            CommandStarts::Every(length) => index * length,
-            CommandStarts::Listed(starts) => starts[index],
-        }
-    }
-}
-
-/// Fewer ids than this are drawn one by one.
-const FEWEST_IN_BLOCK: usize = 4;
-
-/// Writes the last eight digits of an id into each of some commands, a block of ids at a time.
-struct BlockPatch<'a> {
-    field: &'a IdField,
-    commands: &'a mut [u8],
-    starts: CommandStarts<'a>,
-    tickets: TicketSeries<'a>,
-}
-
-impl Vectorised for BlockPatch<'_> {
-    #[inline(always)]
-    fn run<const HAS_WIDE_PRODUCTS: bool>(self) {
-        let mut block = [0; BLOCK_DRAWS];
-        for from in (0..self.tickets.count()).step_by(BLOCK_DRAWS) {
-            let block = &mut block[..BLOCK_DRAWS.min(self.tickets.count() - from)];
-            // Each loop is written once for each kind of series, as the compiler leaves a choice within it as it is.
-            match self.tickets {
-                TicketSeries::Consecutive { first, .. } => {
-                    for (index, word) in block.iter_mut().enumerate() {
-                        *word = first.plus((from + index) as u64).0;
-                    }
-                }
-                TicketSeries::Listed(tickets) => {
-                    for (word, ticket) in block.iter_mut().zip(&tickets[from..]) {
-                        *word = ticket.0;
-                    }
-                }
-            }
-            self.field.draw_block::<HAS_WIDE_PRODUCTS>(block);
-            digits::to_digits(block);
-            let mut write = |at: usize, word: &u64| {
-                self.commands[at..at + 8].copy_from_slice(&word.to_le_bytes())
-            };
-            match self.starts {
-                CommandStarts::Every(length) => {
-                    for (index, word) in block.iter().enumerate() {
-                        write((from + index) * length, word);
-                    }
-                }
-                CommandStarts::Listed(starts) => {
-                    for (word, &start) in block.iter().zip(&starts[from..]) {
-                        write(start, word);
-                    }
                 }
             }
         }
@@ -388,6 +300,18 @@ fn scatter(rank: u64, stride: u64, count: u64) -> u64 {
         Some(product) => product % count,
         None => (u128::from(rank) * u128::from(stride) % u128::from(count)) as u64,
     }
+}
+
+/// Gives what [`scatter`] does, by multiplications that vector instructions have. Its one division is the same for
+/// every rank.
+#[inline(always)]
+fn scatter_small(rank: u64, stride: u32, count: u32) -> u64 {
+    let (stride, count) = (u64::from(stride), u64::from(count));
+    let rank = u64::from((rank.max(1).min(count) - 1) as u32);
+    let ratio = u64::from((stride << 32).checked_div(count).unwrap_or(0) as u32);
+    // The estimate of the quotient is at most one too small.
+    let rest = rank * stride - ((rank * ratio) >> 32) * count;
+    rest.min(rest.wrapping_sub(count))
 }
 
 /// Draws a rank by rejection-inversion, and returns how far past `first` it lies. A point is drawn under the curve of
@@ -447,54 +371,6 @@ mod tests {
                     .all(|(share, weight)| (share - weight / total).abs() < 0.008),
                 "{exponent} {first}: {counts:?}"
             );
-        }
-    }
-
-    #[test]
-    fn patching_gives_the_ids_that_drawing_does() {
-        let distributions = ["uniform", "zipf", "sequential", "gaussian"];
-        let counts = [1, 2, 1000, 1_000_003, EIGHT_DIGITS - 7, EIGHT_DIGITS];
-        for (distribution, count) in distributions
-            .into_iter()
-            .flat_map(|name| counts.map(|count| (name, count)))
-        {
-            let space = KeySpace {
-                first: 7,
-                count,
-                distribution: distribution.parse().unwrap(),
-                ..KeySpace::default()
-            };
-            let context = IdContext {
-                dice: Dice::new(5, false),
-                position: CyclePosition::EACH_OPERATION,
-                part: Part::WHOLE,
-                streams: 1,
-                reads: true,
-                rank_tables: RankTables::default(),
-            };
-            let (field, mut commands) = (
-                IdField::new(&space, &context).unwrap(),
-                b"<000000000000>".repeat(1001),
-            );
-            field.patch(
-                &mut commands[1..],
-                CommandStarts::Every(14),
-                Ticket(40).consecutive(1001),
-            );
-            let expected: String = (40..1041)
-                .map(|ticket| format!("<{:012}>", field.draw(Ticket(ticket))))
-                .collect();
-            assert!(commands == expected.as_bytes(), "{distribution} {count}");
-            // A processor runs only one of the two forms, so both are called here.
-            if count < EIGHT_DIGITS {
-                let mut blocks = [[3, 99, 4]; 2];
-                field.draw_block::<true>(&mut blocks[0]);
-                field.draw_block::<false>(&mut blocks[1]);
-                assert_eq!(
-                    blocks,
-                    [[3, 99, 4].map(|ticket| field.draw(Ticket(ticket))); 2]
-                );
-            }
         }
     }
 

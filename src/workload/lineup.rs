@@ -1,8 +1,8 @@
 //! Operations that are to be sent together, and may be of several kinds and have any tickets.
 
 use super::field::Draw;
-use super::keys::CommandStarts;
 use super::outbox::Outbox;
+use super::patch::CommandStarts;
 use super::program::Program;
 use super::random::{Ticket, TicketSeries};
 

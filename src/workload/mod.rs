@@ -13,6 +13,7 @@ mod lineup;
 pub mod memcache;
 mod outbox;
 pub mod pacer;
+mod patch;
 pub mod placement;
 pub mod prefill;
 pub mod program;

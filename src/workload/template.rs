@@ -2,8 +2,9 @@
 
 use super::digits::ID_DIGITS;
 use super::field::{Draw, TemplateField, length, render};
-use super::keys::{CommandStarts, IdField};
+use super::keys::IdField;
 use super::outbox::Outbox;
+use super::patch::{CommandStarts, patch_ids};
 use super::random::TicketSeries;
 use super::row_template::RowTemplate;
 use super::values::Sink;
@@ -61,7 +62,7 @@ impl Stencil {
     #[inline(always)]
     pub fn patch(&self, bytes: &mut [u8], starts: CommandStarts, tickets: TicketSeries) {
         for (offset, id) in &self.ids {
-            id.patch(&mut bytes[*offset..], starts, tickets);
+            patch_ids(id, &mut bytes[*offset..], starts, tickets);
         }
     }
 

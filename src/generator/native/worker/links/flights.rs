@@ -45,6 +45,7 @@ pub struct Flights {
     queue: VecDeque<Flight>,
     stretches: VecDeque<Stretch>,
     tickets: VecDeque<Ticket>,
+    /// The recorded commands of the batches that were added by [`push_recorded`](Self::push_recorded).
     pub commands: CommandQueue,
 }
 

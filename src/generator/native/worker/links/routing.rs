@@ -47,7 +47,8 @@ impl Links {
         let pool = &self.pools[node];
         // Most clients have a connection of their own, and then no division is needed.
         let size = pool.size as u32;
-        pool.first + if client < size { client } else { client % size } as usize
+        let ordinal = if client < size { client } else { client % size };
+        pool.first + ordinal as usize
     }
 
     /// Whether so many retries wait that no new operation should start.
