@@ -18,7 +18,8 @@ const SPARE_FILES: u64 = 64;
 pub const DEFAULT_THREADS: usize = 4;
 /// A thread with fewer connections than this would mostly wait.
 const CONNECTIONS_PER_THREAD: usize = 8;
-/// With this many connections, a thread still has one to work on while it waits for another.
+/// The fewest connections that a thread gets when an experiment has set many cores aside. With two, the thread can send
+/// on one while it awaits a reply on the other.
 const FEWEST_CONNECTIONS_PER_THREAD: usize = 2;
 pub const RATE_PER_THREAD: f64 = 50_000.0;
 

@@ -23,7 +23,8 @@ use crate::workload::commands::Lookup;
 /// The chunks of a few workers together are sent at this size, which stays in the cache.
 const ROUND_BYTES: usize = 56 << 10;
 const ROUND_OPERATIONS: usize = 1024;
-/// A round grows by its first size for every this many workers, since every worker costs an allocation and a message in every round.
+/// The two sizes above are for this many workers, and are multiplied for more. Each worker costs an allocation and a
+/// message in every round, which larger rounds spread over more commands.
 const WORKERS_PER_ROUND: usize = 8;
 const ROUNDS_AHEAD: usize = 32;
 /// After a pass, this many more commands or bytes are read to count its backlog. The rest is estimated.

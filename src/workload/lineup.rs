@@ -54,7 +54,7 @@ impl Lineup {
         self.stretches.push(Stretch { operation, count });
     }
 
-    /// Encodes the operations, which must be plain, in their order. Each ticket takes the place of the one in `draw`.
+    /// Encodes the operations, which must be plain, in their order. `draw` gives their start time; its ticket is ignored.
     /// `written` is told each stretch's operation and its length in bytes.
     ///
     /// The ids are patched in last, for all commands of a kind at once, so that a mix draws them in blocks too.

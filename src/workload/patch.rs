@@ -49,7 +49,8 @@ pub fn patch_ids(
     }
 }
 
-/// Writes the last eight digits of an id into each of some commands, a block of ids at a time.
+/// The vectorised form of [`patch_ids`]. It draws a block of ids at a time, and writes only their last eight digits,
+/// since the digits before those are zeros already.
 struct BlockPatch<'a> {
     field: &'a IdField,
     commands: &'a mut [u8],

@@ -119,7 +119,7 @@ impl Template {
         self.encode_each(draw, draw.ticket.consecutive(1), out);
     }
 
-    /// Encodes the command once for each ticket, which takes the place of the one in `draw`.
+    /// Encodes the command once for each of `tickets`. `draw` gives the start time and saved replies; its ticket is ignored.
     #[inline]
     pub fn encode_each(&self, draw: &Draw, tickets: TicketSeries, out: &mut Outbox) {
         if let Some(stencil) = &self.stencil {

@@ -29,7 +29,7 @@ impl Buffers {
     /// # Safety
     /// The result must not be dropped while the ring can still receive into it.
     pub unsafe fn register(submitter: &Submitter, connections: usize) -> io::Result<Buffers> {
-        // The kernel uses the buffers in turn, so having more than one round of replies needs would only cause cache misses.
+        // There is about one buffer for each connection. The kernel uses them in turn, so more would only cause cache misses.
         let count = (connections + connections / 4)
             .next_power_of_two()
             .clamp(32, 1024);

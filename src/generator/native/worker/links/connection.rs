@@ -147,7 +147,7 @@ impl Connection {
     pub fn reply_due(&self, program: &Program, heard_at: Instant) -> Option<Instant> {
         let flight = self.flights.oldest()?;
         let step = match flight.awaited {
-            // An operation leaves its batch once some of its steps are answered, so its first is the next.
+            // An operation leaves its batch once some of its steps are answered, so the next reply is to its first step.
             Awaited::Batch(batch) => Some(program.operations[batch.operation].steps.start),
             Awaited::Step { command, .. } => Some(command),
             Awaited::Ignored | Awaited::Greeting => None,

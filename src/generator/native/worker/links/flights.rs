@@ -1,4 +1,4 @@
-//! What awaits a reply on one connection, oldest first.
+//! Keeps track of the requests that one connection has sent and that await replies. Each entry is called a flight.
 
 use std::collections::VecDeque;
 
@@ -60,7 +60,7 @@ impl Flights {
         self.push_keeping(awaited, Kept::Nothing, sent);
     }
 
-    /// Adds the batch that holds these operations.
+    /// Adds a batch, and keeps the operations and tickets of its lineup.
     #[inline]
     pub fn push_lineup(&mut self, batch: Batch, lineup: &Lineup, sent: Instant) {
         self.stretches.extend(lineup.stretches());

@@ -80,7 +80,7 @@ impl Router {
         }
     }
 
-    /// Calls `found` with the primary that holds the key of this operation, for each ticket in turn.
+    /// Draws the operation's key for each ticket in turn, and calls `found` with the primary node that holds that key.
     #[inline]
     pub fn find_primaries(
         &mut self,

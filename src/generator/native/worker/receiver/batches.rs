@@ -1,4 +1,4 @@
-//! Reads the replies to a batch together, for as long as they are what a batch expects.
+//! Reads the replies to a batch together, for as long as each is complete and shows success.
 //!
 //! The first reply that needs more care is left unread. Its operation then leaves the batch to become an execution.
 
@@ -62,7 +62,7 @@ impl Successes {
 #[derive(Default)]
 pub struct SuccessesByKind {
     by_operation: Vec<Successes>,
-    /// The operations that have any.
+    /// The indexes of the operations that have at least one success in `by_operation`.
     operations: Vec<usize>,
 }
 
@@ -100,7 +100,7 @@ pub fn needs_execution(program: &Program, connection: &Connection, batch: &Batch
     }
 }
 
-/// A connection's oldest flight, which is a batch, and the bytes that begin with its next reply.
+/// Matches received bytes to the batch that they answer, which must be the oldest one in flight on the connection.
 pub struct BatchReplies<'a> {
     pub program: &'a Program,
     pub connection: &'a Connection,

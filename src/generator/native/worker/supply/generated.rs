@@ -82,7 +82,7 @@ impl Generated {
             && !self.queues.is_blocked(&links.pools, now)
             && !links.has_too_many_retries()
         {
-            // Only this node's share of the draws is for it. The others fill queues that are about to be needed too.
+            // Draws are spread over all the loaded nodes, so it takes that many times more to fill this node's queue.
             let most = (lacking * links.router.loaded().len() as u64).min(MAX_ROUTED);
             let Some(tickets) = self.scheduler.take(None, most, pass.catch_up.reach(now)) else {
                 break;

@@ -75,7 +75,8 @@ impl NodeQueues {
     /// Returns false if the operation is skipped, since its node is down and has a full queue.
     #[inline]
     pub fn enqueue(&mut self, node: usize, drawn: Drawn, pools: &mut Pools, now: Instant) -> bool {
-        // Operations are drawn several at a time, so some may follow the one that blocked drawing. They do not lift that.
+        // Operations are drawn in blocks, so more may arrive after one has filled a queue. Drawing must then stay blocked
+        // on that queue, whichever nodes the later operations are for.
         let was_blocked = self.is_blocked(pools, now);
         let is_skipped = self.is_full(node, pools) && self.is_given_up(node, pools, now);
         if !is_skipped {

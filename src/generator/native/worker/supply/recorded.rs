@@ -163,7 +163,8 @@ impl Supply for Recorded {
                 execution.recorded = queues.take_operation(id).map(Box::new);
                 sender.send_steps(execution);
             } else {
-                // In a cluster any operation may be redirected, and a lookup's reply is read by what it asked for.
+                // A command is kept while it is in flight if a cluster may redirect it, or if its reply must be
+                // matched to the keys that it asked for.
                 let keeps = settings.is_cluster || first.asked > 0 || first.refills;
                 let connection = &mut sender.links.connections[id];
                 connection.select(first.database, settings.database, now, sender.out);

@@ -1,7 +1,11 @@
-//! Counts each operation from its start to its end, and cuts the counts into slices.
+//! Counts each operation from its start to its end.
+
+mod batch;
+mod slices;
 
 use std::collections::VecDeque;
 
+pub use batch::{Attempt, Batch, RoundTrip};
 use roaring::RoaringTreemap;
 
 use crate::generator::{GroupContext, SLICE, Slice};
@@ -10,76 +14,8 @@ use crate::results::ErrorKind;
 use crate::results::course::TimeGrid;
 use crate::results::recorder::{Recorder, Tally};
 use crate::system::clock::Instant;
+use crate::workload::Ticket;
 use crate::workload::timestamp::Timestamp;
-use crate::workload::{Draw, Stretch, Ticket};
-
-/// Operations that are sent and timed together. They are of one kind and have consecutive tickets, unless they are in
-/// flight and their connection keeps their [`Lineup`](crate::workload::Lineup).
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Batch {
-    /// The kind of the first operation.
-    pub operation: usize,
-    /// The ticket of the first operation.
-    pub ticket: Ticket,
-    pub count: u64,
-    /// When these operations were due or, in a closed loop, sent.
-    pub start: Instant,
-    /// How late the generator sent them. That is no part of their latency.
-    pub late: Span,
-}
-
-impl Batch {
-    #[inline]
-    pub fn as_stretch(&self) -> Stretch {
-        Stretch {
-            operation: self.operation,
-            count: self.count,
-        }
-    }
-
-    /// What these operations' templates are filled in from.
-    #[inline]
-    pub fn draw(&self) -> Draw<'static> {
-        Draw {
-            ticket: self.ticket,
-            start: self.start + self.late,
-            saved: &[],
-        }
-    }
-}
-
-/// When operations that succeeded were sent and answered.
-#[derive(Debug, Clone, Copy)]
-pub struct RoundTrip {
-    pub sent: Instant,
-    /// When the generator read the last reply.
-    pub read: Instant,
-    /// How long the replies lay unread, and the later steps of a sequence waited for the generator.
-    pub unread: Span,
-}
-
-/// How far some operations got before they failed or were lost.
-#[derive(Debug, Clone, Copy)]
-pub struct Attempt {
-    pub batch: Batch,
-    pub sent: Instant,
-    /// The hits and misses of the steps that were answered.
-    pub found: (u64, u64),
-    /// Whether this is a consumer that had no job yet, and so was not yet counted as an operation.
-    pub is_waiting: bool,
-}
-
-impl Attempt {
-    /// An attempt of which no step was answered.
-    pub fn of(batch: Batch, sent: Instant) -> Attempt {
-        Attempt {
-            batch,
-            sent,
-            found: (0, 0),
-            is_waiting: false,
-        }
-    }
-}
 
 pub struct Meter {
     pub recorder: Recorder,
@@ -468,86 +404,6 @@ impl Meter {
         }
         self.ended(lost);
         lost
-    }
-
-    /// Drops what was counted while connecting, and starts the first slice.
-    pub fn begin_pass(&mut self, start: Instant) {
-        self.recorder.take();
-        self.start = start;
-        self.next_slice = start + SLICE;
-        self.plan_next_cut();
-    }
-
-    /// Keeps apart what ends before this time.
-    pub fn begin_lead_in(&mut self, until: Instant) {
-        self.lead_in_until = Some(until);
-        self.plan_next_cut();
-    }
-
-    fn plan_next_cut(&mut self) {
-        self.next_cut = self
-            .next_slice
-            .min(self.lead_in_until.unwrap_or(Instant::NEVER));
-    }
-
-    #[inline]
-    pub fn next_slice(&self) -> Instant {
-        self.next_slice
-    }
-
-    #[inline]
-    pub fn cut_slice_if_due(&mut self, now: Instant) {
-        if now >= self.next_cut {
-            self.cut(now);
-        }
-    }
-
-    fn cut(&mut self, now: Instant) {
-        if self.lead_in_until.is_some() {
-            self.lead_in.push(self.recorder.take());
-            self.lead_in_until.take_if(|until| now >= *until);
-        }
-        if now >= self.next_slice {
-            self.hand_over(false);
-            self.next_slice = self.start + SLICE * ((now - self.start).div_floor(SLICE) + 1);
-        }
-        self.plan_next_cut();
-    }
-
-    /// Hands over what was recorded so far, so that none of it is taken for a later turn's.
-    pub fn end_turn(&mut self) {
-        self.lead_in_until = None;
-        self.hand_over(true);
-        self.plan_next_cut();
-    }
-
-    pub fn end_pass(&mut self) {
-        self.lead_in_until = None;
-        self.hand_over(false);
-        self.next_slice = Instant::NEVER;
-        self.plan_next_cut();
-    }
-
-    fn hand_over(&mut self, is_partial: bool) {
-        self.slices.push_back(Slice {
-            index: (self.next_slice - self.start).div_floor(SLICE) - 1,
-            recorders: vec![self.recorder.take()],
-            lead_in: std::mem::take(&mut self.lead_in),
-            is_partial,
-        });
-    }
-
-    #[inline]
-    pub fn has_slice(&self) -> bool {
-        !self.slices.is_empty()
-    }
-
-    pub fn poll_slice(&mut self) -> Option<Slice> {
-        self.slices.pop_front()
-    }
-
-    pub fn poll_slice_before(&mut self, index: u64) -> Option<Slice> {
-        self.slices.pop_front_if(|slice| slice.index < index)
     }
 }
 
